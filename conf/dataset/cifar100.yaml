@@ -1,0 +1,8 @@
+# @package _global_
+# The official archive, unpacked: the Python or the binary version.
+defaults:
+  - /recipe: cifar
+
+dataset:
+  name: cifar100
+  root: ${data_dir}/cifar100

@@ -1,0 +1,10 @@
+# @package _global_
+# ImageNet-1K as train/WNID/ and val/WNID/. scripts/prepare_imagenet.py makes that layout.
+defaults:
+  - /recipe: deit
+
+dataset:
+  name: imagenet
+  root: ${data_dir}/imagenet
+  image_size: 224
+  eval_crop: 0.875

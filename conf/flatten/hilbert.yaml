@@ -1,0 +1,2 @@
+# The paper's curve.
+name: hilbert

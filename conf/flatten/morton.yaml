@@ -1,0 +1,2 @@
+# Z-order.
+name: morton

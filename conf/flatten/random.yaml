@@ -1,0 +1,2 @@
+# A fixed shuffle, as a control.
+name: random

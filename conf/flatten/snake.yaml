@@ -1,0 +1,2 @@
+# Row by row, every second row backwards.
+name: snake

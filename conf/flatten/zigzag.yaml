@@ -1,0 +1,2 @@
+# Row by row, as every ViT reads its patches.
+name: zigzag

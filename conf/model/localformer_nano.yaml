@@ -1,0 +1,7 @@
+# @package _global_
+defaults:
+  - override /flatten: hilbert
+  - override /nano: ${dataset}
+
+model:
+  name: localformer_nano

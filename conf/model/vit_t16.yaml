@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: vit_t16
+  drop_path: 0.1 # our reading: the paper gives none for T

@@ -1,0 +1,33 @@
+# Later entries win: a dataset brings its recipe, a nano model shortens it, SGD sets its own rate.
+defaults:
+  - train_cls_schema
+  - plain_hydra
+  - _self_
+  - dataset: imagenet
+  - optional nano: null
+  - flatten: zigzag
+  - model: localformer_b16
+  - optimizer: adamw
+  - override hydra/job_logging: none
+
+task: classification
+data_dir: ${oc.env:LOCALFORMER_DATA,data}
+
+hydra:
+  help:
+    template: |
+      Train an image classifier. Repeat a command to resume it.
+
+      Examples:
+        python train_cls.py model=localformer_nano dataset=digits
+        python train_cls.py model=localformer_b16 flatten=hilbert data_dir=/datasets
+        python train_cls.py model=localformer_nano dataset=folder dataset.root=my_pictures
+        python train_cls.py -m model=vit_nano,localformer_nano dataset=digits seed=0,1,2
+
+      Choices:
+      ${choices:model,flatten,dataset,optimizer}
+
+      Settings, as this command line has them. Change one with key=value, as in train.epochs=10.
+      localformer/config/schema.py says what each one means.
+
+      $CONFIG

@@ -1,0 +1,26 @@
+"""Hilbert flattening and the Localformer (Zhao et al., arXiv 2202.10240).
+
+Names load on first use, so that `--help`, a config error or a table never waits for torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from localformer.curves import flatten, fold, order
+    from localformer.weights.loading import load
+
+__all__ = ["flatten", "fold", "load", "order"]
+
+_HOMES = {"flatten": "curves", "fold": "curves", "order": "curves", "load": "weights.loading"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'localformer' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"localformer.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,111 @@
+"""From Hydra's composed config to typed, checked settings, with errors that name the fix."""
+
+import re
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import hydra
+from hydra.core.config_store import ConfigStore
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from localformer.cli.overrides import PATH_KEYS, quote_paths
+from localformer.config import schema
+from localformer.config.checks import check
+from localformer.config.identity import leaves
+from localformer.errors import UserError, suggest
+
+CONFIG_MODULE = "localformer.conf"
+CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
+COMMANDS: dict[str, type] = {"train_cls": schema.ClassificationConfig, "predict": schema.PredictConfig}
+GROUPS = ("model", "flatten", "dataset", "optimizer")
+
+
+def choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
+
+
+def _list_choices(*groups: str) -> str:
+    """For --help. Hydra's own list would include the folders that only other configs refer to."""
+    lines = (f"{group.rpartition('/')[2] + '=':<12}{' '.join(choices(group))}" for group in groups)
+    return "\n".join(
+        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines
+    )
+
+
+OmegaConf.register_new_resolver("choices", _list_choices, replace=True)
+for _name, _schema in COMMANDS.items():
+    ConfigStore.instance().store(name=f"{_name}_schema", node=_schema)
+
+
+def compose(command: str, overrides: list[str]) -> Any:
+    """The settings that `command` would run with."""
+    with explained(command), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+        return typed(command, hydra.compose(command, quote_paths(overrides)))
+
+
+def typed(command: str, composed: DictConfig) -> Any:
+    with explained(command):
+        # Merged once more, because `+key=value` gets a misspelt key past Hydra.
+        merged = OmegaConf.merge(COMMANDS[command], OmegaConf.to_container(composed, resolve=True))
+        if missing := sorted(OmegaConf.missing_keys(merged)):
+            raise UserError(f"Give {' and '.join(f'{key}=...' for key in missing)}. --help has examples.")
+        config = OmegaConf.to_object(merged)
+    _settle_paths(config)
+    if isinstance(config, schema.RunConfig):
+        check(config)
+    return config
+
+
+def _settle_paths(config: Any) -> None:
+    """One spelling for each path, so that `x`, `./x/` and `~/x` are one run."""
+    for key, value in leaves(asdict(config)):
+        if key not in PATH_KEYS or value is None or value.startswith(("hf:", "timm:")):
+            continue
+        if not value:
+            raise UserError(f"{key}= is empty. Give a path.")
+        path = Path(value).expanduser()
+        if isinstance(config, schema.RunConfig):
+            path = (path / "last.pt" if key == "init" and path.is_dir() else path).resolve()
+        owner, _, name = key.rpartition(".")
+        setattr(attrgetter(owner)(config) if owner else config, name, str(path))
+
+
+@contextmanager
+def explained(command: str) -> Iterator[None]:
+    """Reword the errors of Hydra, which answers a misspelt key by advising to add it with `+`."""
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_explain(error, command)) from error
+
+
+def _explain(error: Exception, command: str) -> str:
+    text, cause = (
+        str(error),
+        error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error,
+    )
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        options = ", ".join(sorted(error.options))
+        return f"There is no {group}={choice}.{suggest(choice, error.options)} Choose from {options}."
+    unknown = re.match(r"Could not override '(.+?)'", text)
+    if unknown or isinstance(cause, (KeyError, AttributeError)):
+        key = unknown[1] if unknown else getattr(cause, "full_key", "")
+        keys = [name for name, _ in leaves(asdict(COMMANDS[command]()))]
+        if key.startswith(("optimizer.groups.", "model.extra.")):
+            return f"There is no setting {key} yet. If it is spelt right, add it with +{key}=..."
+        same_end = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
+        hint = f" Did you mean {same_end[0]}?" if same_end else suggest(key, [*keys, *GROUPS])
+        return f"There is no setting {key}.{hint} --help lists them all."
+    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        return f"{cause.full_key}: {str(cause).splitlines()[0]}"
+    if hasattr(error, "override"):
+        return f"Cannot parse `{error.override}`. Write key=value, with no spaces, or key=[a,b] for a list."
+    return text

@@ -1,0 +1,140 @@
+"""Refusing impossible settings at once, before torch is loaded or a job is queued."""
+
+import math
+import re
+from collections.abc import Collection
+from operator import attrgetter
+
+from localformer.config.schema import AugmentConfig, ClassificationConfig, RunConfig
+from localformer.errors import UserError, suggest
+
+# The closed range of each number. Upper limits lie far above real use and only catch slips.
+RANGES: dict[str, tuple[float, float]] = {
+    "seed": (0, 2**32 - 1),
+    "model.patch_size": (1, 256),
+    "model.drop_path": (0, 0.99),
+    "dataset.image_size": (1, 4096),
+    "dataset.eval_crop": (0.1, 1),
+    "optimizer.lr": (1e-12, math.inf),
+    "optimizer.warmup_lr": (0, math.inf),
+    "optimizer.min_lr": (0, math.inf),
+    "optimizer.weight_decay": (0, math.inf),
+    "optimizer.momentum": (0, 0.9999),
+    "optimizer.clip_norm": (1e-12, math.inf),
+    "train.epochs": (1, 10**6),
+    "train.max_steps": (1, 10**9),
+    "train.warmup_epochs": (0, 10**6),
+    "train.warmup_steps": (0, 10**9),
+    "train.batch_size": (1, 2**20),
+    "train.micro_batch_size": (1, 2**20),
+    "train.devices": (1, 64),
+    "train.workers": (0, 256),
+    "train.checkpoint_every": (1, math.inf),
+    "train.eval_every": (1, math.inf),
+    "train.log_every": (1, math.inf),
+}
+AUGMENT_RANGES: dict[str, tuple[float, float]] = {
+    "augment.padding": (0, 1024),
+    "augment.erasing": (0, 1),
+    "augment.mixup": (0, 100),
+    "augment.cutmix": (0, 100),
+    "augment.smoothing": (0, 0.99),
+    "augment.repeats": (1, 64),
+}
+CHOICES = {
+    "model.pooling": ("avg", "token"),
+    "model.tokens": ("patches", "runs"),
+    "model.resize": ("grid", "sequence"),
+    "optimizer.name": ("adamw", "sgd"),
+    "optimizer.decay": ("cosine", "linear"),
+    "train.precision": ("auto", "bf16", "fp16", "fp32"),
+}
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def check_choice(key: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise UserError(
+            f"{key}={value} is not known.{suggest(value, choices)} Choose from {', '.join(choices)}."
+        )
+
+
+def check_ranges(config: object, ranges: dict[str, tuple[float, float]]) -> None:
+    for key, (low, high) in ranges.items():
+        value = attrgetter(key)(config)
+        if value is not None and not (low <= value <= high and math.isfinite(value)):
+            limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise UserError(f"{key}={value} is out of range. Give a number {limits}.")
+
+
+def check(config: RunConfig) -> None:
+    """Raise a `UserError` for the first setting, or combination of settings, that cannot work."""
+    check_ranges(config, RANGES)
+    for key, choices in CHOICES.items():
+        if (value := attrgetter(key)(config)) is not None:
+            check_choice(key, value, choices)
+    _check_model(config)
+    _check_training(config)
+    for key, values in (("mean", config.dataset.mean), ("std", config.dataset.std)):
+        require(len(values) == 3, f"dataset.{key} needs three numbers: red, green and blue.")
+    require(min(config.dataset.std) > 0, "dataset.std needs numbers above 0.")
+    if isinstance(config, ClassificationConfig):
+        check_ranges(config, AUGMENT_RANGES)
+        _check_augment(config.augment)
+
+
+def _check_model(config: RunConfig) -> None:
+    model, side = config.model, config.dataset.image_size
+    in_name = re.search(r"_[a-z](\d+)$", model.name)
+    patch = model.patch_size or (int(in_name[1]) if in_name else 1)
+    require(
+        side % patch == 0,
+        f"{model.name} cannot cut images of {side} pixels into patches of {patch}. "
+        f"Set dataset.image_size to a multiple, such as {math.ceil(side / patch) * patch}.",
+    )
+    has_aggregator = model.name.startswith("localformer_") if model.aggregator is None else model.aggregator
+    require(
+        has_aggregator or not model.pointwise,
+        "model.pointwise is part of the token aggregator. Choose a localformer_* model, or drop it.",
+    )
+
+
+def _check_training(config: RunConfig) -> None:
+    train, optimizer = config.train, config.optimizer
+    require(train.epochs or train.max_steps, "The run has no end. Set train.epochs or train.max_steps.")
+    require(
+        train.batch_size >= (train.devices or 1),
+        f"train.batch_size={train.batch_size} is the global batch, too small for "
+        f"train.devices={train.devices}. Raise the first or lower the second.",
+    )
+    for key, rate in (("min_lr", optimizer.min_lr), ("warmup_lr", optimizer.warmup_lr)):
+        require(
+            rate <= optimizer.lr,
+            f"optimizer.{key}={rate} is above optimizer.lr={optimizer.lr}. Lower optimizer.{key} too.",
+        )
+    require(
+        len(optimizer.betas) == 2 and all(0 <= beta < 1 for beta in optimizer.betas),
+        "optimizer.betas needs two numbers from 0 to below 1, such as [0.9,0.999].",
+    )
+    for name, group in optimizer.groups.items():
+        require(
+            group.lr_scale >= 0 and (group.weight_decay or 0) >= 0,
+            f"optimizer.groups.{name} needs an lr_scale and a weight_decay of at least 0.",
+        )
+
+
+def _check_augment(augment: AugmentConfig) -> None:
+    area = augment.crop_area
+    require(
+        area is None or (len(area) == 2 and 0 < area[0] <= area[1] <= 1),
+        "augment.crop_area needs the least and the most of the area to keep, such as [0.08,1], or null.",
+    )
+    require(
+        augment.rand_augment is None
+        or re.fullmatch(r"rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*", augment.rand_augment),
+        f"augment.rand_augment={augment.rand_augment} is not understood. Write it as rand-m9-mstd0.5-inc1.",
+    )

@@ -1,0 +1,126 @@
+"""Every setting, with its type and meaning. The values that recipes give them are in `conf/`.
+
+A run is identified by the settings that differ from the defaults in this file (see `identity.py`). So a
+default here never changes, and a new setting gets the default that keeps the old behaviour.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from omegaconf import MISSING
+
+
+@dataclass
+class ModelConfig:
+    name: str = MISSING
+    aggregator: bool | None = None  # null: on for localformer_*, off for vit_*
+    pointwise: bool = False  # adds a pointwise convolution to the aggregator
+    pooling: str | None = None  # avg or token; null: that of `init`, else the model's own
+    patch_size: int | None = None  # null: in the name; a nano follows `init`, else the image size
+    tokens: str = "patches"  # or runs: runs of pixels along the curve
+    resize: str = "grid"  # or sequence: how a position table is brought to another size
+    drop_path: float = 0.0
+    extra: dict[str, Any] = field(default_factory=dict)  # further arguments of timm.create_model
+
+
+@dataclass
+class FlattenConfig:
+    name: str = MISSING
+
+
+@dataclass
+class DatasetConfig:
+    name: str = MISSING
+    root: str | None = None
+    image_size: int = 224
+    eval_crop: float = 1.0  # the share of the shorter side that evaluation keeps
+    mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
+    std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
+
+
+@dataclass
+class AugmentConfig:
+    crop_area: list[float] | None = None  # a random resized crop keeps this range of the area
+    padding: int = 0  # pads with black, then crops at random
+    flip: bool = False
+    rand_augment: str | None = None  # in timm's notation
+    erasing: float = 0.0  # probability
+    mixup: float = 0.0  # alpha
+    cutmix: float = 0.0  # alpha
+    smoothing: float = 0.0
+    repeats: int = 1  # views of each image in a batch
+
+
+@dataclass
+class GroupConfig:
+    """Settings for the parameters that `match` or `max_dims` selects. Groups may overlap."""
+
+    match: list[str] = field(default_factory=list)  # shell patterns over parameter names
+    max_dims: int | None = None  # also selects every parameter with at most this many dimensions
+    lr_scale: float = 1.0  # the scales of overlapping groups multiply
+    weight_decay: float | None = None  # of overlapping groups, the last one wins
+
+
+@dataclass
+class OptimizerConfig:
+    name: str = MISSING
+    lr: float = 1e-3
+    warmup_lr: float = 0.0  # where the warm-up starts
+    min_lr: float = 0.0  # where the decay ends
+    decay: str = "cosine"  # or linear
+    weight_decay: float = 0.0
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])  # AdamW
+    momentum: float = 0.9  # SGD
+    clip_norm: float | None = None
+    groups: dict[str, GroupConfig] = field(default_factory=dict)
+
+
+@dataclass
+class TrainConfig:
+    epochs: int | None = None
+    max_steps: int | None = None  # the run, and its schedule, end at whichever limit comes first
+    warmup_epochs: float = 0.0
+    warmup_steps: int = 0  # added to warmup_epochs
+    batch_size: int = MISSING  # global: over all processes and accumulated passes
+    micro_batch_size: int = 256  # the most images that one process takes in one pass
+    devices: int | None = None  # processes on each node; null: one for each visible GPU, or one on the CPU
+    workers: int | None = None  # loader processes for each rank; null: its share of the cores, none on a CPU
+    precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
+    compile: bool = False
+    activation_checkpointing: bool = False  # recomputes each block's activations, to save memory
+    checkpoint_every: int = 1000  # steps; there is also a checkpoint before each evaluation
+    eval_every: int | None = None  # steps; null: after each epoch
+    log_every: int = 50  # steps
+
+
+@dataclass
+class RunConfig:
+    """What every task's training has."""
+
+    task: str = MISSING
+    seed: int = 0
+    init: str | None = None  # weights to start from
+    data_dir: str = "data"  # where all datasets live
+    runs_dir: str = "runs"  # where all runs live
+    run_dir: str | None = None  # null: a folder in runs_dir, named after the settings
+    model: ModelConfig = field(default_factory=ModelConfig)
+    flatten: FlattenConfig = field(default_factory=FlattenConfig)
+    dataset: DatasetConfig = field(default_factory=DatasetConfig)
+    optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    train: TrainConfig = field(default_factory=TrainConfig)
+
+
+@dataclass
+class ClassificationConfig(RunConfig):
+    augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+
+@dataclass
+class PredictConfig:
+    checkpoint: str = MISSING
+    images: str = MISSING  # a file, or a folder that is searched to any depth
+    out: str = MISSING
+    batch_size: int = 64
+
+
+SCHEMAS: dict[str, type[RunConfig]] = {"classification": ClassificationConfig}

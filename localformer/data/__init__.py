@@ -1,0 +1,1 @@
+"""Where images come from, the order in which they are drawn, and their augmentation."""

@@ -1,0 +1,75 @@
+"""The augmentation that works on a whole batch, on the device: shift, flip, erase and mix.
+
+Parameters are drawn on the host, so nothing here waits for the GPU.
+"""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from timm.data.mixup import cutmix_bbox_and_lam
+from torch import Tensor
+
+from localformer.data.sampling import Draw, Stream, generator, seed_libraries
+
+
+def to_device(array: np.ndarray, device: torch.device) -> Tensor:
+    values = torch.from_numpy(array)
+    return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
+
+
+def shift_and_flip(pixels: Tensor, draw: Draw, padding: int, flip: bool) -> Tensor:
+    """Pad with black, crop back at random, and mirror half of the images: uint8 [B, S, S, 3] -> the same."""
+    count, side = pixels.shape[:2]
+    chance = draw.uniform(Stream.SHIFT, 3)
+    top, left = (chance[:, :2] * (2 * padding + 1)).astype(np.int64).T[..., None]
+    steps = np.arange(side)
+    columns = left + np.where(flip & (chance[:, 2:] < 0.5), steps[::-1], steps)
+    rows = top + steps + (side + 2 * padding) * np.arange(count)[:, None]
+    row, column = to_device(np.stack([rows * (side + 2 * padding), columns]), pixels.device)
+    padded = F.pad(pixels, (0, 0, padding, padding, padding, padding)).view(-1, 3)
+    return padded.index_select(0, (row[:, :, None] + column[:, None, :]).flatten()).view(pixels.shape)
+
+
+def erasing_boxes(draw: Draw, side: int, probability: float) -> np.ndarray:
+    """int64 [B, 4] of (top, left, height, width), distributed as in timm. An image left whole has height 0."""
+    chance = draw.uniform(Stream.ERASE, 23)
+    area = side**2 * (0.02 + chance[:, 3:13] * (1 / 3 - 0.02))
+    aspect = np.exp(math.log(0.3) * (1 - 2 * chance[:, 13:]))
+    tries = np.rint(np.sqrt([area * aspect, area / aspect])).transpose(1, 2, 0)  # [B, 10, 2]
+    fits = (tries < side).all(2)
+    size = (
+        tries[np.arange(len(tries)), fits.argmax(1)] * (fits.any(1) & (chance[:, 0] < probability))[:, None]
+    )
+    return np.concatenate([chance[:, 1:3] * (side - size + 1), size], axis=1).astype(np.int64)
+
+
+def erase(images: Tensor, draw: Draw, probability: float) -> Tensor:
+    """Fill a random box of some images with normal noise: float [B, 3, S, S] -> the same."""
+    count, _, side, _ = images.shape
+    top, left, height, width = to_device(erasing_boxes(draw, side, probability), images.device).T[..., None]
+    steps = torch.arange(side, device=images.device)
+    rows, columns = (steps >= top) & (steps < top + height), (steps >= left) & (steps < left + width)
+    # One field of noise a step, shifted by each image's place in the global batch: cheaper than a field
+    # for each image, and the same however the batch is sliced.
+    seed = int(generator(draw.seed, Stream.ERASE, draw.step, 1).integers(2**63))
+    source = torch.Generator(images.device).manual_seed(seed)
+    field = torch.randn(images[0].numel(), generator=source, device=images.device).roll(-draw.first)
+    noise = field.repeat(2 + count // len(field)).as_strided(images.shape, (1, *images.stride()[1:]))
+    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], noise, images)
+
+
+def mix(images: Tensor, draw: Draw, mixup: float, cutmix: float) -> tuple[Tensor, float]:
+    """Mix each image with its partner in the reversed batch. Also returns the weight of its own label.
+
+    One of mixup and CutMix is chosen for the whole pass, as in DeiT. An odd batch's middle image keeps itself.
+    """
+    rng = generator(draw.seed, Stream.MIX, draw.step, draw.first)
+    if cutmix and (not mixup or rng.random() < 0.5):
+        seed_libraries(rng)
+        (top, bottom, left, right), weight = cutmix_bbox_and_lam(images.shape, rng.beta(cutmix, cutmix))
+        images[..., top:bottom, left:right] = images[..., top:bottom, left:right].flip(0)
+        return images, float(weight)
+    weight = float(rng.beta(mixup, mixup))
+    return images.lerp_(images.flip(0), 1 - weight), weight

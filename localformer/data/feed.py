@@ -1,0 +1,92 @@
+"""Feeding a model: from draws to normalised, augmented batches on its device."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from localformer.config.schema import AugmentConfig
+from localformer.data.batch_augment import erase, mix, shift_and_flip, to_device
+from localformer.data.images import Images
+from localformer.data.preprocessing import Preprocessing
+from localformer.data.sampling import Draw, Stream, evaluation_draws, generator
+from localformer.data.views import RandomView
+from localformer.data.workers import in_workers
+
+RESIDENT_BYTES = 2**29  # a set up to this size is decoded once and lives on the device; CIFAR takes 150 MB
+
+
+class Batch(NamedTuple):
+    images: Tensor  # float [B, 3, S, S]
+    labels: Tensor  # int64 [B]
+    weight: float = 1.0  # of each image's own label; the rest belongs to `labels.flip(0)`
+
+
+class Feed:
+    """Batches of `images`. Without `augment` they are preprocessed as for evaluation.
+
+    `reused` says that the set will be read more than once, so a small one is worth keeping on the device.
+    """
+
+    def __init__(
+        self,
+        images: Images,
+        preprocessing: Preprocessing,
+        device: torch.device,
+        workers: int = 0,
+        augment: AugmentConfig | None = None,
+        reused: bool = False,
+    ) -> None:
+        self.images, self.preprocessing, self.device, self.workers = images, preprocessing, device, workers
+        self.augment = augment = augment or AugmentConfig()
+        self.random_view = (
+            RandomView(augment, preprocessing) if augment.crop_area or augment.rand_augment else None
+        )
+        self.resident: Tensor | None = None
+        shape = (len(images), preprocessing.image_size, preprocessing.image_size, 3)
+        if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
+            resident = torch.empty(shape, dtype=torch.uint8, device=device)
+            for draw, pixels in self._pixels(evaluation_draws(len(images), 256)):
+                resident[draw.indices] = pixels
+            self.resident = resident
+
+    def batches(self, draws: Iterable[Draw]) -> Generator[Batch, None, None]:
+        augment = self.augment
+        flip = augment.flip and self.random_view is None  # a random view flips before its RandAugment
+        with closing(self._pixels(draws)) as stream:
+            for draw, pixels in stream:
+                if augment.padding or flip:
+                    pixels = shift_and_flip(pixels, draw, augment.padding, flip)
+                images, weight = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2)), 1.0
+                if augment.erasing:
+                    images = erase(images, draw, augment.erasing)
+                if augment.mixup or augment.cutmix:
+                    images, weight = mix(images, draw, augment.mixup, augment.cutmix)
+                yield Batch(images, to_device(self.images.labels[draw.indices], self.device), weight)
+
+    def _pixels(self, draws: Iterable[Draw]) -> Generator[tuple[Draw, Tensor], None, None]:
+        """uint8 [B, S, S, 3] on the device."""
+        if self.resident is not None:
+            for draw in draws:
+                yield draw, self.resident.index_select(0, to_device(draw.indices, self.device))
+            return
+        with closing(in_workers(self._decode, draws, self.workers, self.device)) as stream:
+            for draw, pixels in stream:
+                yield draw, pixels.to(self.device, non_blocking=True)
+
+    def _decode(self, draw: Draw) -> Tensor:
+        side = self.preprocessing.image_size
+        views = np.empty((len(draw.indices), side, side, 3), np.uint8)
+        for i, index in enumerate(draw.indices):
+            if i == 0 or index != draw.indices[i - 1]:
+                picture = self.images.picture(index)
+            if self.random_view is None:
+                views[i] = self.preprocessing.view(picture)
+            else:
+                views[i] = self.random_view(
+                    picture, generator(draw.seed, Stream.VIEW, draw.step, draw.first + i)
+                )
+        return torch.from_numpy(views)

@@ -1,0 +1,44 @@
+"""How a picture becomes a model's input outside training. It is stored with the weights."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Resize so that `image_size` is the share `crop` of the shorter side, cut out the centre, normalise."""
+
+    image_size: int
+    crop: float
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    interpolation: str = "bicubic"
+    squash: bool = False  # resize both sides, giving up the aspect ratio
+
+    def __call__(self, picture: Image.Image) -> Tensor:
+        """float [3, S, S], ready for the model."""
+        return self.normalize(torch.from_numpy(self.view(picture.convert("RGB"))).permute(2, 0, 1))
+
+    def view(self, picture: Image.Image) -> np.ndarray:
+        """uint8 [S, S, 3]. The rounding is torchvision's, and so timm's and DeiT's."""
+        side, short = self.image_size, int(self.image_size / self.crop)
+        width, height = (short if self.squash else int(short * n / min(picture.size)) for n in picture.size)
+        resized = np.asarray(picture.resize((width, height), Image.Resampling[self.interpolation.upper()]))
+        top, left = round((height - side) / 2), round((width - side) / 2)
+        return resized[top : top + side, left : left + side].copy()
+
+    def normalize(self, pixels: Tensor) -> Tensor:
+        """uint8 [..., 3, H, W] -> float, on the same device."""
+        mean, std = _on_device(tuple(self.mean), tuple(self.std), pixels.device)
+        return pixels.float().sub_(mean).div_(std)
+
+
+@lru_cache
+def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
+    """Cached, because making a tensor on a GPU makes the host wait for it."""
+    return 255 * torch.tensor([mean, std], device=device).view(2, 3, 1, 1)

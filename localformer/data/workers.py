@@ -1,0 +1,60 @@
+"""Preparing batches in worker processes, in order."""
+
+import signal
+from collections.abc import Callable, Generator, Iterable
+from typing import Any, Generic, TypeVar
+
+import torch
+from torch.utils.data import DataLoader, Dataset
+
+from localformer.data.sampling import Draw
+from localformer.errors import UserError
+
+Batch = TypeVar("Batch")
+
+
+class _Batches(Dataset[Any], Generic[Batch]):
+    def __init__(self, make: Callable[[Draw], Batch]) -> None:
+        self.make = make
+
+    def __getitem__(self, draw: Any) -> tuple[Draw, Batch | UserError]:
+        try:
+            return draw, self.make(draw)
+        except UserError as error:  # returned, since torch would bury a raised one in a traceback
+            return draw, error
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _outlive_stop_signals(worker: int) -> None:
+    """SLURM and Ctrl-C signal every process of a job. A worker that died would end its rank before the save."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def in_workers(
+    make: Callable[[Draw], Batch], draws: Iterable[Draw], workers: int, device: torch.device
+) -> Generator[tuple[Draw, Batch], None, None]:
+    """Yield `(draw, make(draw))` for each draw. With no workers, this process makes them."""
+    loader = DataLoader(
+        _Batches(make),
+        sampler=draws,
+        batch_size=None,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        worker_init_fn=_outlive_stop_signals,
+        # A spawned rank would spawn its workers too, and each would import torch and copy the index.
+        multiprocessing_context="fork" if workers else None,
+    )
+    batches = iter(loader)
+    try:
+        for draw, batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield draw, batch
+    finally:
+        if workers:  # not left to the interpreter's exit, whose SIGTERM they ignore
+            batches._shutdown_workers()  # type: ignore[attr-defined]

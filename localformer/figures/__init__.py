@@ -1,0 +1,1 @@
+"""Drawing: the one style, and the parts that figures share."""

@@ -1,0 +1,40 @@
+"""The one style of every figure."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from matplotlib import cycler, rc_context
+from matplotlib.figure import Figure
+
+from localformer.runs.files import replacing
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+PALETTE = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 9,
+    "figure.titlesize": 9,
+    "axes.prop_cycle": cycler(color=PALETTE),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "image.cmap": "magma",
+    "image.interpolation": "nearest",
+    "text.parse_math": False,  # users' names may hold dollar signs
+    "pdf.fonttype": 42,  # TrueType, which publishers ask for
+    "savefig.dpi": 200,
+}
+
+
+@contextmanager
+def figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
+    """Yield a page of `size` inches, then save it: as `path`, or as PDF and PNG if that has no suffix."""
+    with rc_context(STYLE):
+        page = Figure(figsize=size, layout="constrained")
+        yield page
+        for target in [path] if path.suffix else [path.with_suffix(".pdf"), path.with_suffix(".png")]:
+            with replacing(target) as partial:
+                page.savefig(partial, metadata={"CreationDate": None} if target.suffix == ".pdf" else None)

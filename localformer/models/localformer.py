@@ -1,0 +1,101 @@
+"""The Localformer (Section 3.3): a ViT that reads its tokens along a curve and aggregates neighbours."""
+
+from typing import Any
+
+import torch
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
+
+from localformer import curves
+from localformer.errors import UserError
+from localformer.models.positions import RESIZE_METHODS, resize_positions
+from localformer.models.tokens import embedding_layer
+
+
+class TokenAggregator(nn.Module):
+    """A depthwise convolution over 3 neighbours in the sequence, then LayerNorm: [B, N, C] -> [B, N, C].
+
+    `pointwise` adds the second half of a depthwise separable convolution. `residual` adds the result to the
+    input with a gain that starts at zero, so that a pretrained ViT keeps its function.
+    """
+
+    def __init__(self, width: int, pointwise: bool = False, residual: bool = False) -> None:
+        super().__init__()
+        self.depthwise = nn.Conv1d(width, width, kernel_size=3, padding=1, groups=width)
+        self.pointwise = nn.Linear(width, width) if pointwise else nn.Identity()
+        self.norm = nn.LayerNorm(width, eps=1e-6)
+        self.residual = residual
+        if residual:
+            nn.init.zeros_(self.norm.weight)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        mixed = self.norm(self.pointwise(self.depthwise(tokens.mT).mT))
+        return tokens + mixed if self.residual else mixed
+
+
+class Localformer(VisionTransformer):
+    """timm's ViT with the paper's two additions, each a switch. With neither, it is timm's ViT.
+
+    Args:
+        flatten: the curve along which tokens are read (Hilbert token sampling).
+        aggregator: whether a `TokenAggregator` follows; `pointwise` and `residual` are its options.
+        tokens: "patches", or "runs" of pixels along the curve.
+        resize: how `set_input_size` resizes the position table, "grid" or "sequence".
+        **vit: the arguments of timm's `VisionTransformer`, such as `global_pool`.
+    """
+
+    def __init__(
+        self,
+        flatten: str = "hilbert",
+        aggregator: bool = True,
+        pointwise: bool = False,
+        residual: bool = False,
+        tokens: str = "patches",
+        resize: str = "grid",
+        **vit: Any,
+    ) -> None:
+        if resize not in RESIZE_METHODS:
+            raise UserError(f"resize must be one of {', '.join(RESIZE_METHODS)}, not {resize!r}.")
+        super().__init__(embed_layer=embedding_layer(tokens, flatten), **vit)
+        self.curve, self.resize = flatten, resize
+        # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
+        self.aggregator = TokenAggregator(self.embed_dim, pointwise, residual) if aggregator else None
+        self.visit: Tensor
+        self.register_buffer("visit", curves.order(flatten, *self.patch_embed.grid_size), persistent=False)
+
+    def _pos_embed(self, x: Tensor) -> Tensor:
+        """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
+        visit = curves.order(self.curve, *x.shape[1:3]).to(x.device) if self.dynamic_img_size else self.visit
+        x = super()._pos_embed(x)
+        prefix, patches = x[:, : self.num_prefix_tokens], x[:, self.num_prefix_tokens :]
+        patches = patches.index_select(1, visit)
+        if self.aggregator is not None:
+            patches = self.aggregator(patches)
+        return torch.cat([prefix, patches], dim=1)
+
+    def forward_intermediates(self, x: Tensor, *args: Any, output_fmt: str = "NCHW", **kwargs: Any) -> Any:
+        """As in timm. "NCHW" maps are folded back along the curve; "NLC" tokens stay in curve order."""
+        output = super().forward_intermediates(x, *args, output_fmt=output_fmt, **kwargs)
+        if output_fmt == "NCHW":
+            _fold_maps(output, self.curve)
+        return output
+
+    def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
+        """As in timm, but the position table is resized by this model's `resize` method."""
+        table, old_grid = self.pos_embed, self.patch_embed.grid_size
+        super().set_input_size(img_size, patch_size)
+        grid = self.patch_embed.grid_size
+        if table is not None and self.pos_embed is not None:
+            self.pos_embed.data = resize_positions(table.data, old_grid, grid, self.resize, self.curve)
+        self.visit = curves.order(self.curve, *grid).to(self.visit.device)
+
+
+def _fold_maps(output: Any, curve: str) -> None:
+    """timm lays tokens into its maps row by row. Put them where the curve took them from, in place."""
+    if isinstance(output, dict):
+        output = output["image_intermediates"]
+    maps = output[1] if isinstance(output, tuple) else output
+    for i, entry in enumerate(maps):
+        rows, *prefix = entry if isinstance(entry, tuple) else (entry,)
+        folded = curves.fold(rows.flatten(2), rows.shape[2:], curve)
+        maps[i] = (folded, *prefix) if prefix else folded

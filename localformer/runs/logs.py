@@ -1,0 +1,35 @@
+"""Where the package's log goes: to the console, and to a run's `train.log`."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tqdm import tqdm
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stdout)  # above a progress bar, not through it
+        sys.stdout.flush()
+
+
+@contextmanager
+def logging_to(file: Path | None = None, leads: bool = True) -> Iterator[None]:
+    """Within the block, the leader logs to the console and to `file`. Other ranks are silent."""
+    logger = logging.getLogger("localformer")
+    before = logger.handlers, logger.level, logger.propagate
+    handlers: list[logging.Handler] = [_Console(logging.INFO) if leads else logging.NullHandler()]
+    if file is not None and leads:
+        handlers.append(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger.handlers, logger.propagate = handlers, False
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.close()
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

@@ -1,0 +1,27 @@
+"""`curves.png`: a run's loss and its score on the validation set."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from matplotlib.axes import Axes
+
+from localformer.figures.style import figure
+from localformer.runs.metrics import SCORES, Line
+
+
+def draw_series(axes: Axes, lines: Sequence[Line], key: str, label: str) -> None:
+    if points := [(line["epoch"], line[key]) for line in lines if key in line]:
+        axes.plot(*zip(*points, strict=True), label=label, marker="." if len(points) < 40 else None)
+    axes.set_xlabel("epoch")
+
+
+def plot_run(lines: Sequence[Line], title: str, path: Path) -> None:
+    with figure(path, size=(7, 2.8)) as page:
+        loss, score = page.subplots(1, 2)
+        page.suptitle(title)
+        draw_series(loss, lines, "loss", "training")
+        for key, label in SCORES.items():
+            draw_series(score, lines, key, label)
+        loss.set_ylabel("training loss")
+        score.set_ylabel("validation score (%)")
+        score.legend()

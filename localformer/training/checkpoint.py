@@ -1,0 +1,40 @@
+"""Reading and writing `last.pt`. docs/training.md lists its keys."""
+
+import pickle
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from localformer.errors import UserError
+from localformer.runs.files import FORMAT_VERSION, check_version, replacing
+
+
+def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
+    with replacing(path) as partial, partial.open("wb") as file:
+        try:
+            torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
+        except RuntimeError as error:  # how torch's zip writer reports a full disk
+            raise OSError(error.__context__ or error) from error
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    """Only tensors and plain values are built, so a checkpoint cannot run code."""
+    if not path.is_file():
+        raise UserError(f"There is no checkpoint {path}. Give a run's last.pt, or the run's folder.")
+    try:
+        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+        raise UserError(
+            f"Cannot read {path}: it is damaged, or holds more than tensors and plain values. "
+            "Give a whole last.pt from a Localformer run."
+        ) from error
+    check_version(content, path)
+    return content
+
+
+def _on_cpu(value: Any) -> Any:
+    """So that a plain `torch.load` opens the file on a machine with no GPU."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.cpu() if isinstance(value, torch.Tensor) else value

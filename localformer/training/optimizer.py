@@ -1,0 +1,52 @@
+"""The optimizer, its parameter groups, and the learning rate as a function of the step."""
+
+import math
+from collections import defaultdict
+from fnmatch import fnmatchcase
+
+import torch
+from torch import nn
+
+from localformer.config.schema import GroupConfig, OptimizerConfig
+from localformer.errors import UserError
+
+
+def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
+    """For the update that follows `step` finished ones: a linear warm-up, then a cosine or linear decay."""
+    if step < warmup:
+        return config.warmup_lr + (config.lr - config.warmup_lr) * step / warmup
+    progress = (step - warmup) / (total - warmup)
+    remaining = (1 + math.cos(math.pi * progress)) / 2 if config.decay == "cosine" else 1 - progress
+    return config.min_lr + (config.lr - config.min_lr) * remaining
+
+
+def _selects(group: GroupConfig, name: str, parameter: nn.Parameter) -> bool:
+    few_dims = group.max_dims is not None and parameter.ndim <= group.max_dims
+    return few_dims or any(fnmatchcase(name, pattern) for pattern in group.match)
+
+
+def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Optimizer:
+    """Each of its groups has an `lr_scale`, by which the schedule's rate is to be multiplied."""
+    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    for key, group in config.groups.items():
+        has_effect = group.lr_scale != 1 or group.weight_decay is not None
+        if has_effect and not any(_selects(group, *entry) for entry in parameters.items()):
+            beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
+            raise UserError(
+                f"optimizer.groups.{key} selects no parameter with match={group.match}. "
+                f"Patterns cover whole names, as in 'head.*', and this model's begin with: {beginnings}."
+            )
+    alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        scale, decay = 1.0, config.weight_decay
+        for group in config.groups.values():
+            if _selects(group, name, parameter):
+                scale *= group.lr_scale
+                decay = decay if group.weight_decay is None else group.weight_decay
+        alike[scale, decay].append(parameter)
+    groups = [
+        {"params": members, "lr_scale": key[0], "weight_decay": key[1]} for key, members in alike.items()
+    ]
+    if config.name == "sgd":
+        return torch.optim.SGD(groups, config.lr, config.momentum, nesterov=config.momentum > 0, fused=True)
+    return torch.optim.AdamW(groups, config.lr, (config.betas[0], config.betas[1]), fused=True)

@@ -1,0 +1,26 @@
+"""Mixed precision."""
+
+import torch
+
+from localformer.errors import UserError
+
+
+class Precision:
+    def __init__(self, name: str, device: torch.device) -> None:
+        cuda = device.type == "cuda"
+        has_bf16 = not cuda or torch.cuda.is_bf16_supported(including_emulation=False)
+        if name == "bf16" and not has_bf16:
+            raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16. Set train.precision=fp16.")
+        if name == "auto":
+            name = "fp32" if not cuda else "bf16" if has_bf16 else "fp16"
+        if cuda:
+            torch.backends.cudnn.benchmark = True
+            torch.set_float32_matmul_precision("highest" if name == "fp32" else "high")  # "high" is TF32
+        self.name, self.device = name, device
+
+    def autocast(self) -> torch.autocast:
+        dtype = torch.float16 if self.name == "fp16" else torch.bfloat16
+        return torch.autocast(self.device.type, dtype, enabled=self.name != "fp32")
+
+    def scaler(self) -> torch.amp.GradScaler:
+        return torch.amp.GradScaler(self.device.type, enabled=self.name == "fp16")

@@ -1,0 +1,54 @@
+"""One process's place among those that share a job."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+from localformer.runs.provenance import cores, cpu_name
+
+
+@dataclass(frozen=True)
+class Ranks:
+    device: torch.device
+    rank: int = 0
+    world: int = 1
+    on_this_node: int = 1
+
+    @classmethod
+    def alone(cls) -> "Ranks":
+        return cls(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"))
+
+    @property
+    def leads(self) -> bool:
+        """Only the leader writes files and prints."""
+        return self.rank == 0
+
+    def workers(self, wanted: int | None = None) -> int:
+        """Loader processes for this rank. On a CPU the model has better use for the cores."""
+        if wanted is not None:
+            return wanted
+        return min(max(cores() // self.on_this_node - 1, 1), 16) if self.device.type == "cuda" else 0
+
+    def sum(self, values: Tensor) -> Tensor:
+        """Over all ranks, in place. A CPU tensor travels by gloo, which leaves the GPU's queue undisturbed."""
+        if self.world > 1:
+            dist.all_reduce(values)
+        return values
+
+    def max(self, value: int) -> int:
+        if self.world == 1:
+            return value
+        values = torch.tensor(value)
+        dist.all_reduce(values, dist.ReduceOp.MAX)
+        return int(values)
+
+    def copy_from_leader(self, values: Tensor) -> None:
+        if self.world > 1:
+            dist.broadcast(values, src=0)
+
+    def hardware(self) -> dict[str, Any]:
+        gpu = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None
+        return {"cpu": cpu_name(), "cores": cores(), "gpu": gpu, "ranks": self.world}

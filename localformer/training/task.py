@@ -1,0 +1,24 @@
+"""What the loop needs from a task."""
+
+from collections.abc import Generator, Iterable
+from typing import Any, Protocol
+
+from torch import Tensor, nn
+
+from localformer.data.sampling import Draw
+
+
+class Task(Protocol):
+    model: nn.Module  # bare, and on its device
+    repeats: int  # views of each image in a batch
+    data: dict[str, Any]  # identifies the data; "train" is the number of training images
+    description: dict[str, Any]  # what a checkpoint needs, besides weights, to rebuild the model
+
+    def batches(self, draws: Iterable[Draw]) -> Generator[Any, None, None]:
+        """One batch on the device for each draw."""
+
+    def loss(self, model: nn.Module, batch: Any) -> Tensor:
+        """The mean over the batch. `model` is the wrapped one: bypassing it would bypass DDP."""
+
+    def evaluate(self) -> dict[str, Any]:
+        """Scores over the whole validation set, with `num_images`. Every rank calls this."""

@@ -1,0 +1,1 @@
+"""Trained weights: reading them, rebuilding their model, and starting another model from them."""

@@ -1,0 +1,38 @@
+"""`localformer.load`: a ready model from trained weights."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from localformer.errors import UserError
+from localformer.weights.saved import SavedModel, fill, read_saved
+
+
+def load(source: str | Path, flatten: str | None = None) -> nn.Module:
+    """The model of a run's `last.pt` or folder, on the CPU and in eval mode.
+
+    `model.preprocess` turns a PIL image into its input, and `model.classes` names its outputs. `flatten` puts
+    a plain ViT on another curve. Every other model belongs to the curve that it was trained on.
+    """
+    return rebuild(read_saved(source), flatten)
+
+
+def rebuild(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
+    architecture, preprocessing = saved.architecture, saved.preprocessing
+    if flatten not in (None, architecture.curve) and not architecture.fits_every_curve:
+        raise UserError(
+            f"{saved.source} was trained on the {architecture.curve} curve, and its weights are meaningless "
+            f"on {flatten}. Leave flatten out, or fine-tune them with init= and flatten={flatten}."
+        )
+    model: Any = architecture.changed(flatten=flatten or architecture.curve, **changes).build()
+    fill(model, saved.weights, saved.source, "The file was changed after it was written.")
+    model.classes, model.preprocess = saved.classes, preprocessing
+    model.pretrained_cfg.update(  # so that timm's `resolve_model_data_config` gives the same preprocessing
+        mean=tuple(preprocessing.mean),
+        std=tuple(preprocessing.std),
+        crop_pct=preprocessing.crop,
+        crop_mode="squash" if preprocessing.squash else "center",
+        interpolation=preprocessing.interpolation,
+    )
+    return model.eval()

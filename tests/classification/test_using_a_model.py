@@ -1,0 +1,142 @@
+import csv
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from PIL import Image
+
+import localformer
+from localformer.data.datasets import read_digits
+from tests.support import (
+    DIGITS,
+    assert_same_weights,
+    checkpoint,
+    command,
+    picture_folder,
+    refusal,
+    result,
+    train,
+)
+
+
+def rows(path):
+    with Path(path).open(newline="") as file:
+        return list(csv.DictReader(file))
+
+
+def test_a_run_leaves_its_record(trained):
+    assert {"config.yaml", "train.log", "metrics.jsonl", "last.pt", "curves.png"} <= {
+        p.name for p in trained.iterdir()
+    }
+    assert {"format_version", "top5", "config", "commit", "versions", "hardware", "wall_seconds"} <= set(
+        result(trained)
+    )
+    assert result(trained)["top1"] > 50
+
+
+def test_load_and_predict_give_the_recorded_accuracy(trained):
+    val, model = read_digits().val, localformer.load(trained / "last.pt")
+    logits = model(torch.stack([model.preprocess(val.picture(i)) for i in range(len(val))]))
+    assert not model.training
+    assert 100 * (logits.argmax(1).numpy() == val.labels).mean() == pytest.approx(result(trained)["top1"])
+
+    Path("my digits").mkdir()
+    for i in range(len(val)):
+        val.picture(i).save(f"my digits/{i:03}.PNG")
+    command("predict", f"checkpoint={trained}", "images=my digits", "out=new/labels.csv")
+    written = rows("new/labels.csv")
+    assert list(written[0]) == ["path", "label", "probability"]
+    assert [int(row["label"]) for row in written] == logits.argmax(1).tolist()
+    assert [float(row["probability"]) for row in written] == pytest.approx(
+        logits.softmax(1).amax(1).tolist(), abs=1e-4
+    )
+
+
+def test_predict_names_a_broken_picture_and_keeps_the_old_file(trained):
+    (picture_folder("pictures") / "red/1.png").write_text("no picture")
+    Path("out.csv").write_text("old")
+    assert "red/1.png" in refusal(
+        command, "predict", f"checkpoint={trained}", "images=pictures", "out=out.csv"
+    )
+    assert Path("out.csv").read_text() == "old"
+
+
+def test_a_file_name_is_no_formula(trained):
+    Image.new("RGB", (8, 8)).save("=1+1.png")
+    command("predict", f"checkpoint={trained}", "images==1+1.png", "out=out.csv")
+    assert rows("out.csv")[0]["path"] == "'=1+1.png"
+
+
+def test_a_localformer_keeps_to_its_curve(trained):
+    with pytest.raises(ValueError, match="trained on the hilbert curve"):
+        localformer.load(trained, flatten="zigzag")
+
+
+def test_a_checkpoint_cannot_run_code():
+    class Payload:
+        def __reduce__(self):
+            return Path.mkdir, (Path("ran"),)
+
+    torch.save({"format_version": 1, "model": Payload()}, "last.pt")
+    with pytest.raises(ValueError, match=r"last\.pt"):
+        localformer.load("last.pt")
+    assert not Path("ran").exists()
+
+
+def test_a_later_format_asks_for_an_upgrade(trained):
+    torch.save(checkpoint(trained) | {"format_version": 99}, "last.pt")
+    with pytest.raises(ValueError, match="Upgrade"):
+        localformer.load("last.pt")
+
+
+def test_init_starts_from_the_weights(trained):
+    train(*DIGITS, f"init={trained}", "train.max_steps=1", "optimizer.lr=1e-9", "run_dir=run")
+    assert_same_weights("run", trained, atol=1e-6)
+
+
+def test_init_says_what_it_changes(trained, capsys):
+    own = ("dataset=folder", f"dataset.root={picture_folder('pictures', 5)}", "dataset.image_size=16")
+    train(
+        "model=localformer_nano", "flatten=morton", *own, f"init={trained}", "train.epochs=2", "run_dir=run"
+    )
+    said = capsys.readouterr().out
+    for change in ("trained on the hilbert curve", "The head is new", "from 4x4 to 8x8"):
+        assert change in said
+    assert localformer.load("run").classes == ["blue", "green", "red"]
+
+
+def test_weights_that_do_not_fit_are_an_error(trained):
+    assert "aggregator.depthwise.weight has no place" in refusal(
+        train, "model=vit_nano", "dataset=digits", f"init={trained}"
+    )
+
+
+def test_a_changed_folder_is_not_taken_for_the_finished_run():
+    run = (
+        "model=vit_nano",
+        "dataset=folder",
+        f"dataset.root={picture_folder('pictures', 5)}",
+        "train.max_steps=1",
+    )
+    train(*run)
+    shutil.copy("pictures/red/0.png", "pictures/red/new.png")
+    assert "other data" in refusal(train, *run)
+
+
+def test_the_headline_command_takes_real_steps(imagenet_sample):
+    for number, folder in enumerate(sorted((imagenet_sample / "val").iterdir())[:4]):
+        shutil.copytree(folder, Path("root/train", folder.name))
+        if number < 2:
+            shutil.copytree(folder, Path("root/val", folder.name))
+    train(
+        "model=localformer_b16",
+        "flatten=hilbert",
+        "dataset.root=root",
+        "train.batch_size=3",
+        "train.max_steps=2",
+    )
+    [folder] = Path("runs/imagenet").iterdir()
+    assert (result(folder)["step"], result(folder)["parameters"] // 10**6) == (2, 85)
+    assert result(folder)["config"]["augment"]["rand_augment"] == "rand-m9-mstd0.5-inc1"
+    shutil.rmtree(folder)  # a gigabyte

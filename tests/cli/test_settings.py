@@ -1,0 +1,83 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from localformer.cli.settings import choices, compose
+from localformer.config.identity import run_path
+from localformer.curves.orders import CURVES
+from localformer.models.registry import MODELS
+from tests.support import DIGITS, REPO, refusal, result, train
+
+
+@pytest.mark.parametrize(
+    ("arguments", "fix"),
+    [
+        (["train.epoch=3"], "Did you mean train.epochs?"),
+        (["+train.epoch=3"], "Did you mean train.epochs?"),
+        (["epochs=3"], "Did you mean train.epochs?"),
+        (["modle=vit_b16"], "Did you mean model?"),
+        (["model=Localformer_B16"], "Did you mean localformer_b16?"),
+        (["flatten=peano"], "hilbert, morton"),
+        (["train.epochs=many"], "train.epochs"),
+        (["train.epochs=0"], "from 1 to"),
+        (["optimizer.lr=nan"], "optimizer.lr"),
+        (["train.precision=bfloat16"], "bf16"),
+        (["model=vit_s14", "dataset=cifar10"], "such as 42"),
+        (["model=vit_b16", "model.pointwise=true"], "localformer_*"),
+        (["train.batch_size=2", "train.devices=4"], "global batch"),
+        (["dataset=folder"], "dataset.root=FOLDER"),
+        (["-m", *DIGITS, "seed=0,1", "run_dir=one"], "share one folder"),
+        (["-m", *DIGITS, "train.epochs=1,0"], "train.epochs=0"),
+    ],
+)
+def test_bad_settings_are_refused_with_the_fix(arguments, fix):
+    assert fix in refusal(train, *arguments)
+    assert not list(Path().rglob("last.pt"))
+
+
+def test_every_model_and_curve_has_its_config():
+    assert choices("model") == sorted(MODELS)
+    assert choices("flatten") == sorted(CURVES)
+
+
+def test_recipes_and_default_orders():
+    assert [compose("train_cls", [f"model={name}_b16"]).flatten.name for name in ("vit", "localformer")] == [
+        "zigzag",
+        "hilbert",
+    ]
+    assert compose("train_cls", ["flatten=zigzag"]).flatten.name == "zigzag"
+    epochs = [
+        compose("train_cls", [f"model=vit_{size}", "dataset=cifar10"]).train.epochs for size in ("t2", "nano")
+    ]
+    assert epochs == [300, 4]
+
+
+def test_a_runs_name_follows_what_affects_its_result():
+    def name(*arguments):
+        return run_path(compose("train_cls", list(arguments))).name
+
+    assert name() == name("flatten=hilbert", "train.devices=4", "data_dir=/x", "optimizer.lr=0.001")
+    assert name("optimizer.lr=0.002") != name() != name("seed=1")
+    assert (name(), name(*DIGITS)) == (
+        "localformer_b16-hilbert-e9c71af6-seed0",
+        "localformer_nano-hilbert-4cc7b628-seed0",
+    )  # stored runs are found by these
+
+
+def test_paths_are_taken_as_typed():
+    train(*DIGITS, "train.max_steps=1", "run_dir=mes essais (é), lr=1/it's")
+    assert result("mes essais (é), lr=1/it's")["step"] == 1
+
+
+@pytest.mark.parametrize(
+    ("argument", "shown"), [("--help", "localformer_nano"), ("sed=1", "Did you mean seed")]
+)
+def test_help_and_errors_do_not_wait_for_torch(argument, shown):
+    done = subprocess.run(
+        [sys.executable, "-Ximporttime", REPO / "train_cls.py", argument], capture_output=True, text=True
+    )
+    assert shown in done.stdout + done.stderr
+    assert "| torch\n" not in done.stderr.replace("  ", "").replace("|torch", "| torch")
+    assert "hydra" in done.stderr

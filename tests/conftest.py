@@ -1,0 +1,32 @@
+import os
+
+import pytest
+
+from tests import support
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """Each test works in an empty folder, on the CPU, without the settings of whoever runs it."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if name.startswith(("LOCALFORMER_", "SLURM_", "SBATCH_", "WANDB_", "MAKE")) and name != "SLURM_CONF":
+            monkeypatch.delenv(name)
+
+
+def pytest_configure(config):
+    if config.getoption("markexpr") != "gpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """The folder of a finished Localformer run on digits."""
+    folder = tmp_path_factory.mktemp("trained") / "run"
+    support.train("model=localformer_nano", "dataset=digits", "train.epochs=6", f"run_dir={folder}")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def imagenet_sample(tmp_path_factory):
+    return support.unpack("imagenet-sample.tar", tmp_path_factory.mktemp("data")) / "imagenet-sample"

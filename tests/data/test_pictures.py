@@ -1,0 +1,47 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from localformer.data.pictures import read_picture
+from tests.support import picture_folder, script
+
+ORANGE = (250, 120, 10)
+
+
+@pytest.mark.parametrize(
+    ("picture", "format", "shown"),
+    [
+        (Image.new("RGB", (8, 8), ORANGE), "PNG", ORANGE),
+        (Image.new("RGB", (8, 8), ORANGE).convert("CMYK"), "JPEG", ORANGE),
+        (Image.new("RGB", (8, 8), ORANGE).quantize(), "GIF", ORANGE),
+        (Image.new("L", (8, 8), 90), "JPEG", (90, 90, 90)),
+        (Image.new("I;16", (8, 8), 90 * 256), "PNG", (90, 90, 90)),
+        (Image.new("RGBA", (8, 8), (*ORANGE, 255)), "PNG", ORANGE),
+        (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
+    ],
+)
+def test_a_picture_reads_as_a_viewer_shows_it_whatever_its_name(picture, format, shown):
+    picture.save("picture.JPEG", format)
+    np.testing.assert_allclose(read_picture(Path("picture.JPEG")), np.full((8, 8, 3), shown), atol=3)
+
+
+def test_a_photo_is_turned_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.new("RGB", (8, 4)).save("photo.jpg", exif=exif)
+    assert read_picture(Path("photo.jpg")).size == (4, 8)
+
+
+def test_check_folder_lists_every_unreadable_file(capsys):
+    root = picture_folder("pictures", size=(64, 64))
+    Image.open(root / "red/0.png").save(root / "red/cut.jpg")
+    (root / "red/cut.jpg").write_bytes((root / "red/cut.jpg").read_bytes()[:-300])
+    (root / "blue/empty.png").touch()
+    (root / "blue/._0.png").write_text("left by macOS")
+    with pytest.raises(SystemExit, match="1"):
+        script("scripts/check_folder.py", root)
+    *faults, total = capsys.readouterr().out.splitlines()
+    assert [line.split(":")[0] for line in faults] == ["pictures/blue/empty.png", "pictures/red/cut.jpg"]
+    assert total == "2 of 14 pictures cannot be read."

@@ -1,0 +1,121 @@
+"""Running the real commands, and making data for them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import tarfile
+import time
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+REPO = Path(__file__).parents[1]
+DATA = Path(os.environ.get("TEST_DATA", REPO.parent / "shared" / "data"))
+DIGITS = ("model=localformer_nano", "dataset=digits")
+FULL_AUGMENTATION = (
+    "augment.crop_area=[0.6,1]",
+    "augment.flip=true",
+    "augment.rand_augment=rand-m9-mstd0.5-inc1",
+    "augment.erasing=0.25",
+    "augment.repeats=3",
+)
+MIXING = ("augment.mixup=0.8", "augment.cutmix=1", "model.drop_path=0.1")
+
+
+def need(available, reason):
+    """Users may lack what a test needs. CI may not."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def unpack(archive, target):
+    need((DATA / archive).exists(), f"needs the sample data {archive}; TEST_DATA names its folder")
+    with tarfile.open(DATA / archive) as opened:
+        opened.extractall(target, filter="data")
+    return target
+
+
+def command(name, *arguments):
+    """A command's real `main`, in this process, which saves importing torch each time."""
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]):
+        import_module(f"localformer.cli.{name}").main()
+
+
+def train(*arguments):
+    command("train_cls", *arguments)
+
+
+def script(path, *arguments):
+    import runpy
+
+    with mock.patch.object(sys, "argv", [path, *map(str, arguments)]):
+        runpy.run_path(str(REPO / path), run_name="__main__")
+
+
+def refusal(function, *arguments):
+    """The message with which a command ends."""
+    with pytest.raises(SystemExit) as ended:
+        function(*arguments)
+    assert str(ended.value.code).startswith("Error: ")
+    return ended.value.code
+
+
+@contextmanager
+def started(*arguments, entry="train_cls.py", python=()):
+    """A command in a process group of its own, which is gone afterwards."""
+    words = [sys.executable, *python, str(REPO / entry), *map(str, arguments)]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(words, start_new_session=True, **pipes) as process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.02)
+    return found
+
+
+def checkpoint(folder):
+    return torch.load(Path(folder, "last.pt"), weights_only=True)
+
+
+def result(folder):
+    return json.loads(Path(folder, "result.json").read_text())
+
+
+def metrics(folder):
+    """Without the timings, which no two runs share."""
+    lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
+    return [{k: v for k, v in line.items() if k not in ("images_per_second", "data_wait")} for line in lines]
+
+
+def assert_same_weights(first, second, atol=0.0):
+    torch.testing.assert_close(checkpoint(first)["model"], checkpoint(second)["model"], atol=atol, rtol=0)
+
+
+COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
+
+
+def picture_folder(root, count=4, classes=COLOURS, size=(20, 16)):
+    """`root`/CLASS/N.png: noisy pictures, of one colour for each class."""
+    rng = np.random.default_rng(0)
+    for name, colour in classes.items():
+        Path(root, name).mkdir(parents=True, exist_ok=True)
+        for i in range(count):
+            pixels = np.clip(rng.normal(colour, 20, (size[1], size[0], 3)), 0, 255).astype(np.uint8)
+            Image.fromarray(pixels).save(Path(root, name, f"{i}.png"))
+    return Path(root)
