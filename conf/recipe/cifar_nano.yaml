@@ -1,5 +1,5 @@
 # @package _global_
-# A few minutes on a laptop. In so few epochs a nano does not overfit, so the padded crop would only slow it.
+# Minutes on a laptop. Four epochs leave little room to overfit, so the only augmentation is the flip.
 train:
   epochs: 4
   warmup_epochs: 0.5

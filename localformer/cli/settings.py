@@ -41,7 +41,8 @@ def _list_choices(*groups: str) -> str:
 
 OmegaConf.register_new_resolver("choices", _list_choices, replace=True)
 for _name, _schema in COMMANDS.items():
-    ConfigStore.instance().store(name=f"{_name}_schema", node=_schema)
+    # Plain values, which `typed` checks later: Hydra cannot add a new group to a typed mapping.
+    ConfigStore.instance().store(name=f"{_name}_schema", node=asdict(_schema()))
 
 
 def compose(command: str, overrides: list[str]) -> Any:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Collection
 from operator import attrgetter
 
+from localformer.config.identity import OWN_DATA
 from localformer.config.schema import AugmentConfig, ClassificationConfig, RunConfig
 from localformer.errors import UserError, suggest
 
@@ -77,6 +78,10 @@ def check(config: RunConfig) -> None:
     for key, choices in CHOICES.items():
         if (value := attrgetter(key)(config)) is not None:
             check_choice(key, value, choices)
+    require(
+        config.dataset.root or config.dataset.name not in OWN_DATA,
+        f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your pictures.",
+    )
     _check_model(config)
     _check_training(config)
     for key, values in (("mean", config.dataset.mean), ("std", config.dataset.std)):
@@ -96,6 +101,16 @@ def _check_model(config: RunConfig) -> None:
         f"{model.name} cannot cut images of {side} pixels into patches of {patch}. "
         f"Set dataset.image_size to a multiple, such as {math.ceil(side / patch) * patch}.",
     )
+    if not model.name.startswith(("vit_", "localformer_")):
+        for key, default in (("aggregator", None), ("pooling", None), ("resize", "grid")):
+            require(
+                getattr(model, key) == default,
+                f"model.{key} is for vit_* and localformer_*, not for {model.name}. Drop it.",
+            )
+        require(
+            model.tokens == "patches" or model.name.startswith("mixer_"),
+            f"model.tokens=runs is for vit_*, localformer_* and mixer_*, not for {model.name}. Drop it.",
+        )
     has_aggregator = model.name.startswith("localformer_") if model.aggregator is None else model.aggregator
     require(
         has_aggregator or not model.pointwise,

@@ -14,14 +14,14 @@ MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
 
 def order(curve: str, height: int, width: int) -> Tensor:
     """The raster indices of a grid's cells in the order that `curve` visits them: int64 [height * width]."""
-    return _indices(curve, height, width, False, torch.device("cpu"))
+    return indices(curve, height, width, False, torch.device("cpu"))
 
 
 def flatten(x: Tensor, curve: str) -> Tensor:
     """[..., H, W] -> [..., H * W], along the curve. `flatten(x, "zigzag")` equals `x.flatten(-2)`."""
     if x.ndim < 2:
         raise UserError(f"flatten needs a tensor of shape [..., H, W], not {list(x.shape)}.")
-    return x.flatten(-2)[..., _indices(curve, x.shape[-2], x.shape[-1], False, x.device)]
+    return x.flatten(-2)[..., indices(curve, x.shape[-2], x.shape[-1], False, x.device)]
 
 
 def fold(sequence: Tensor, size: Sequence[int], curve: str) -> Tensor:
@@ -32,11 +32,12 @@ def fold(sequence: Tensor, size: Sequence[int], curve: str) -> Tensor:
             f"Folding to {height}x{width} needs a last axis of {height * width}, "
             f"but the shape is {list(sequence.shape)}."
         )
-    places = _indices(curve, height, width, True, sequence.device)
+    places = indices(curve, height, width, True, sequence.device)
     return sequence[..., places].unflatten(-1, (height, width))
 
 
-def _indices(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
+def indices(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
+    """The visiting order on `device`, or with `inverse` each cell's place in it."""
     if torch.compiler.is_compiling():
         return _indices_operator(curve, height, width, inverse, device)
     return _cached_indices(curve, height, width, inverse, device).clone()

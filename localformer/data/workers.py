@@ -45,6 +45,7 @@ def in_workers(
         collate_fn=_unchanged,
         num_workers=workers,
         pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # starting up must not take a number from the model's generator
         worker_init_fn=_outlive_stop_signals,
         # A spawned rank would spawn its workers too, and each would import torch and copy the index.
         multiprocessing_context="fork" if workers else None,

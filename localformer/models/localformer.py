@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from localformer import curves
 from localformer.errors import UserError
 from localformer.models.positions import RESIZE_METHODS, resize_positions
-from localformer.models.tokens import embedding_layer
+from localformer.models.tokens import NeighbourConv, embedding_layer, fold_maps
 
 
 class TokenAggregator(nn.Module):
@@ -21,7 +21,7 @@ class TokenAggregator(nn.Module):
 
     def __init__(self, width: int, pointwise: bool = False, residual: bool = False) -> None:
         super().__init__()
-        self.depthwise = nn.Conv1d(width, width, kernel_size=3, padding=1, groups=width)
+        self.depthwise = NeighbourConv(width)
         self.pointwise = nn.Linear(width, width) if pointwise else nn.Identity()
         self.norm = nn.LayerNorm(width, eps=1e-6)
         self.residual = residual
@@ -29,7 +29,7 @@ class TokenAggregator(nn.Module):
             nn.init.zeros_(self.norm.weight)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        mixed = self.norm(self.pointwise(self.depthwise(tokens.mT).mT))
+        mixed = self.norm(self.pointwise(self.depthwise(tokens)))
         return tokens + mixed if self.residual else mixed
 
 
@@ -76,9 +76,7 @@ class Localformer(VisionTransformer):
     def forward_intermediates(self, x: Tensor, *args: Any, output_fmt: str = "NCHW", **kwargs: Any) -> Any:
         """As in timm. "NCHW" maps are folded back along the curve; "NLC" tokens stay in curve order."""
         output = super().forward_intermediates(x, *args, output_fmt=output_fmt, **kwargs)
-        if output_fmt == "NCHW":
-            _fold_maps(output, self.curve)
-        return output
+        return fold_maps(output, self.curve) if output_fmt == "NCHW" else output
 
     def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
         """As in timm, but the position table is resized by this model's `resize` method."""
@@ -88,14 +86,3 @@ class Localformer(VisionTransformer):
         if table is not None and self.pos_embed is not None:
             self.pos_embed.data = resize_positions(table.data, old_grid, grid, self.resize, self.curve)
         self.visit = curves.order(self.curve, *grid).to(self.visit.device)
-
-
-def _fold_maps(output: Any, curve: str) -> None:
-    """timm lays tokens into its maps row by row. Put them where the curve took them from, in place."""
-    if isinstance(output, dict):
-        output = output["image_intermediates"]
-    maps = output[1] if isinstance(output, tuple) else output
-    for i, entry in enumerate(maps):
-        rows, *prefix = entry if isinstance(entry, tuple) else (entry,)
-        folded = curves.fold(rows.flatten(2), rows.shape[2:], curve)
-        maps[i] = (folded, *prefix) if prefix else folded

@@ -9,7 +9,10 @@ from timm.models import build_model_with_cfg, generate_default_cfgs, register_mo
 from torch import nn
 
 from localformer.errors import UserError
+from localformer.models.fpn_mlp import FpnMlp
 from localformer.models.localformer import Localformer
+from localformer.models.mixer import Mixer
+from localformer.models.swin import Swin
 
 VIT_SIZES: dict[str, dict[str, Any]] = {
     "t16": {"patch_size": 16, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
@@ -29,6 +32,11 @@ def nano_patch(side: int) -> int:
     return max(patch for patch in (2, 4, 8, 16) if patch == 2 or (side >= 8 * patch and side % patch == 0))
 
 
+def pyramid_patch(side: int) -> int:
+    """Half of that, for the nanos that shrink their grid from stage to stage."""
+    return nano_patch(side) // 2
+
+
 def _register(
     name: str, family: type[nn.Module], side: int, patch: Callable[[int], int] = nano_patch, **size: Any
 ) -> None:
@@ -46,10 +54,11 @@ def _register(
                 f"{name} cannot cut {height}x{width} images into patches of {patch_size}. "
                 f"Use a multiple of {patch_size} as the image size, such as {nearest}."
             )
-        model = build_model_with_cfg(
-            family, name, False, feature_cfg={"out_indices": 3, "feature_cls": "getter"}, **arguments
-        )
-        model.pretrained_cfg["input_size"] = (arguments.get("in_chans", 3), height, width)  # type: ignore[operator]
+        stages = size.get("widths") or size.get("depths")
+        features = {"out_indices": tuple(range(len(stages))) if stages else 3, "feature_cls": "getter"}
+        model: Any = build_model_with_cfg(family, name, False, feature_cfg=features, **arguments)
+        model.patch_size = patch_size
+        model.pretrained_cfg["input_size"] = (arguments.get("in_chans", 3), height, width)
         return model
 
     create.__name__ = name
@@ -69,3 +78,13 @@ for _suffix, _size in VIT_SIZES.items():
     _side = 32 if _suffix in ("t2", "nano") else 224
     _register(f"vit_{_suffix}", Localformer, _side, flatten="zigzag", aggregator=False, **_size)
     _register(f"localformer_{_suffix}", Localformer, _side, flatten="hilbert", aggregator=True, **_size)
+
+_register("mixer_b4", Mixer, 32, patch_size=4, embed_dim=768, num_blocks=12)
+_register("mixer_b8", Mixer, 32, patch_size=8, embed_dim=768, num_blocks=12)
+_register("mixer_nano", Mixer, 32, embed_dim=64, num_blocks=4, mlp_ratio=(0.5, 2))
+_register("fpn_mlp", FpnMlp, 32, patch_size=1)
+_register("fpn_mlp_nano", FpnMlp, 32, pyramid_patch, widths=(32, 64, 128), depth=1, mlp_ratio=2)
+_S3_TINY: dict[str, Any] = {"window_size": (7, 7, 14, 7), "depths": (2, 2, 6, 2), "num_heads": (3, 6, 12, 24)}
+_register("swin_s3_t", Swin, 224, patch_size=4, embed_dim=96, drop_path_rate=0.0, **_S3_TINY)
+_SWIN_NANO: dict[str, Any] = {"window_size": 4, "depths": (2, 2), "num_heads": (2, 4), "mlp_ratio": 2}
+_register("swin_nano", Swin, 32, embed_dim=64, drop_path_rate=0.0, **_SWIN_NANO)

@@ -1,4 +1,4 @@
-"""What a token is: a square patch, or a run of pixels along the curve (a second reading of the paper)."""
+"""Layers that make tokens (patches, or runs of pixels: a second reading of the paper) and follow their order."""
 
 from collections.abc import Callable
 from functools import partial
@@ -6,9 +6,10 @@ from typing import Any
 
 import torch.nn.functional as F
 from timm.layers import PatchEmbed
-from torch import Tensor
+from torch import Tensor, nn
 
 from localformer import curves
+from localformer.curves.flattening import indices
 from localformer.errors import UserError
 
 
@@ -41,3 +42,46 @@ def embedding_layer(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
     if tokens not in ("patches", "runs"):
         raise UserError(f"tokens must be patches or runs, not {tokens!r}.")
     return partial(RunEmbed, curve) if tokens == "runs" else PatchEmbed
+
+
+def along_curve(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
+    """As `embedding_layer`, for models with no position table: the layer itself emits tokens in curve order."""
+
+    def make(**arguments: Any) -> PatchEmbed:
+        layer = embedding_layer(tokens, curve)(**arguments)
+        curves.order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
+        layer.register_forward_hook(partial(_reorder, curve))
+        return layer
+
+    return make
+
+
+def _reorder(curve: str, layer: PatchEmbed, inputs: Any, tokens: Tensor) -> Tensor:
+    """[B, N, C] or [B, H, W, C], from raster order to curve order."""
+    grid = tokens if tokens.ndim == 4 else tokens.unflatten(1, layer.grid_size)
+    visit = indices(curve, grid.shape[1], grid.shape[2], False, tokens.device)
+    return grid.flatten(1, 2).index_select(1, visit).view(tokens.shape)
+
+
+def fold_maps(output: Any, curve: str) -> Any:
+    """timm's `forward_intermediates` lays tokens into maps row by row. Put them where the curve took them from."""
+    found = output["image_intermediates"] if isinstance(output, dict) else output
+    maps = found[1] if isinstance(found, tuple) else found
+    for i, entry in enumerate(maps):
+        rows, *prefix = entry if isinstance(entry, tuple) else (entry,)
+        folded = curves.fold(rows.flatten(2), rows.shape[2:], curve)
+        maps[i] = (folded, *prefix) if prefix else folded
+    return output
+
+
+class NeighbourConv(nn.Conv1d):
+    """A zero-padded depthwise convolution over 3 neighbours in the sequence: [B, N, C] -> [B, N, C]."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width, kernel_size=3, padding=1, groups=width)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        # Seen as a channels-last image of one row, the tokens need no transposed copy.
+        row = tokens[:, None].permute(0, 3, 1, 2)
+        mixed = F.conv2d(row, self.weight[:, :, None], self.bias, padding=(0, 1), groups=self.groups)
+        return mixed.permute(0, 2, 3, 1)[:, 0]

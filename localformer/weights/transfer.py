@@ -46,7 +46,7 @@ def choose_architecture(
 def pinned(architecture: Architecture, model: Any) -> Architecture:
     """With the choices that the model made for itself written out, for a checkpoint to record."""
     pooling = {"global_pool": model.global_pool} if architecture.is_vit else {}
-    return architecture.changed(patch_size=model.patch_embed.patch_size[0], **pooling)
+    return architecture.changed(patch_size=model.patch_size, **pooling)
 
 
 def transfer(

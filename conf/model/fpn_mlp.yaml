@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: fpn_mlp
+  drop_path: 0.1 # our reading: what Section 4.1 gives its small models

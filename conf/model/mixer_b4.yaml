@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: mixer_b4
+  drop_path: 0.1 # our reading: what Section 4.1 gives its small models

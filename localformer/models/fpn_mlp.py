@@ -1,0 +1,121 @@
+"""FPN-MLP (Section 3.3 and Table 8), as we read it: a 1-D backbone fed by an image pyramid."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from timm.layers import DropPath, Mlp, to_2tuple
+from timm.models import checkpoint_seq
+from timm.models._features import feature_take_indices
+from torch import Tensor, nn
+
+from localformer import curves
+from localformer.errors import UserError
+from localformer.models.tokens import NeighbourConv
+
+
+class Block(nn.Module):
+    """A depthwise convolution along the sequence, then an MLP on each token: [B, N, C] -> [B, N, C]."""
+
+    def __init__(self, width: int, mlp_ratio: float, drop_path: float) -> None:
+        super().__init__()
+        self.depthwise = NeighbourConv(width)
+        self.norm = nn.LayerNorm(width, eps=1e-6)
+        self.mlp = Mlp(width, int(width * mlp_ratio))
+        self.drop_path = DropPath(drop_path)
+
+    def forward(self, tokens: Tensor) -> Tensor:
+        return tokens + self.drop_path(self.mlp(self.norm(self.depthwise(tokens))))
+
+
+class FpnMlp(nn.Module):
+    """Each stage merges every 4 consecutive tokens, and adds the image at half the previous scale.
+
+    By Eq. 14 the two branches describe the same places under Hilbert and Morton, and not under zigzag. The
+    paper's strided Conv1d layers are linear layers here, applied to the tokens that a kernel would cover.
+    """
+
+    def __init__(
+        self,
+        flatten: str = "zigzag",
+        img_size: int | tuple[int, int] = 32,
+        patch_size: int = 1,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        widths: Sequence[int] = (64, 128, 256, 512),
+        depth: int = 2,
+        mlp_ratio: float = 4,
+        drop_path_rate: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.curve, self.patch_size, self.grad_checkpointing = flatten, patch_size, False
+        self.num_features = self.head_hidden_size = widths[-1]
+        self.reduction = patch_size * 2 ** (len(widths) - 1)
+        self._check_size(*to_2tuple(img_size))
+        curves.order(flatten, 1, 1)  # refuses an unknown curve now, not at the first batch
+        rates = torch.linspace(0, drop_path_rate, len(widths) * depth, device="cpu").view(-1, depth).tolist()
+        self.pyramid = nn.ModuleList(nn.Linear(in_chans * patch_size**2, width) for width in widths)
+        self.merges = nn.ModuleList(
+            nn.Sequential(nn.LayerNorm(4 * narrow, eps=1e-6), nn.Linear(4 * narrow, wide))
+            for narrow, wide in zip(widths, widths[1:], strict=False)
+        )
+        self.stages = nn.ModuleList(
+            nn.Sequential(*(Block(width, mlp_ratio, rate) for rate in stage))
+            for width, stage in zip(widths, rates, strict=True)
+        )
+        self.feature_info = [
+            {"module": f"stages.{i}", "num_chs": width, "reduction": patch_size * 2**i}
+            for i, width in enumerate(widths)
+        ]
+        self.norm = nn.LayerNorm(widths[-1], eps=1e-6)
+        self.reset_classifier(num_classes)
+
+    def _stage_outputs(self, image: Tensor) -> Iterator[Tensor]:
+        """[B, 3, H, W] -> each stage's [B, N / 4^stage, C], in curve order."""
+        self._check_size(*image.shape[-2:])
+        previous = None
+        for level, (embed, stage) in enumerate(zip(self.pyramid, self.stages, strict=True)):
+            tokens = embed(curves.flatten(F.pixel_unshuffle(image, self.patch_size), self.curve).mT)
+            if previous is not None:
+                tokens = tokens + self.merges[level - 1](previous.unflatten(1, (-1, 4)).flatten(2))
+            previous = checkpoint_seq(stage, tokens) if self.grad_checkpointing else stage(tokens)
+            yield previous
+            if level + 1 < len(self.stages):
+                image = F.avg_pool2d(image, 2)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        return self.norm(list(self._stage_outputs(x))[-1])
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return x.mean(1) if pre_logits else self.head(x.mean(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
+
+    def forward_intermediates(
+        self, x: Tensor, indices: Any = None, intermediates_only: bool = False, **unused: Any
+    ) -> Any:
+        """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]."""
+        outputs = list(self._stage_outputs(x))
+        maps = [
+            curves.fold(outputs[i].mT, [side // self.patch_size >> i for side in x.shape[-2:]], self.curve)
+            for i in feature_take_indices(len(outputs), indices)[0]
+        ]
+        return maps if intermediates_only else (self.norm(outputs[-1]), maps)
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def reset_classifier(self, num_classes: int) -> None:
+        self.num_classes = num_classes
+        self.head = nn.Linear(self.num_features, num_classes) if num_classes else nn.Identity()
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    def _check_size(self, height: int, width: int) -> None:
+        if height % self.reduction or width % self.reduction:
+            raise UserError(
+                f"This FPN-MLP needs image sides that are multiples of {self.reduction}, not {height}x{width}."
+            )
