@@ -8,6 +8,8 @@ defaults:
   - flatten: zigzag
   - model: localformer_b16
   - optimizer: adamw
+  - experiment: null
+  - launcher: local
   - override hydra/job_logging: none
 
 task: classification
@@ -23,9 +25,11 @@ hydra:
         python train_cls.py model=localformer_b16 flatten=hilbert data_dir=/datasets
         python train_cls.py model=localformer_nano dataset=folder dataset.root=my_pictures
         python train_cls.py -m model=vit_nano,localformer_nano dataset=digits seed=0,1,2
+        python train_cls.py -m launcher=slurm flatten=zigzag,hilbert seed=0,1,2
+        python train_cls.py model=localformer_b16 dataset=folder dataset.root=pets init=hf:google/vit-base-patch16-224
 
       Choices:
-      ${choices:model,flatten,dataset,optimizer}
+      ${choices:model,flatten,dataset,optimizer,launcher,experiment}
 
       Settings, as this command line has them. Change one with key=value, as in train.epochs=10.
       localformer/config/schema.py says what each one means.

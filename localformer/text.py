@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from localformer.runs.files import replacing
+
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 
 
@@ -16,5 +18,30 @@ def _csv_cell(value: Any) -> Any:
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    with path.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file:
+    with (
+        replacing(path) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="surrogateescape") as file,
+    ):
         csv.writer(file, lineterminator="\n").writerows(map(_csv_cell, row) for row in [header, *rows])
+
+
+def markdown(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.splitlines()))
+
+
+_LATEX = {sign: f"\\{sign}" for sign in "&%$#_{}"} | {
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # after a row's end, a bare bracket would open an argument
+    "]": "{]}",
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+def latex(text: str) -> str:
+    return " ".join(text.splitlines()).translate(str.maketrans(_LATEX))

@@ -1,5 +1,6 @@
 """Running the real commands, and making data for them."""
 
+import csv
 import json
 import os
 import signal
@@ -19,6 +20,7 @@ from PIL import Image
 
 REPO = Path(__file__).parents[1]
 DATA = Path(os.environ.get("TEST_DATA", REPO.parent / "shared" / "data"))
+CURVES = ("zigzag", "hilbert", "morton", "snake", "random")
 DIGITS = ("model=localformer_nano", "dataset=digits")
 FULL_AUGMENTATION = (
     "augment.crop_area=[0.6,1]",
@@ -34,6 +36,22 @@ def need(available, reason):
     """Users may lack what a test needs. CI may not."""
     if not available:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def on_hub(repo):
+    """Skips, outside CI, for a user who cannot reach the hub."""
+    from huggingface_hub import hf_hub_download
+
+    try:
+        hf_hub_download(repo, "config.json")
+    except Exception as error:
+        need(False, f"needs {repo} from the Hugging Face hub ({type(error).__name__})")
+    return repo
+
+
+def rows(path):
+    with Path(path).open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
 
 
 def unpack(archive, target):

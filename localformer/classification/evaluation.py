@@ -1,10 +1,11 @@
 """Scoring a classifier. Every image counts once, however many ranks share the work."""
 
+from collections.abc import Callable
 from contextlib import closing
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from localformer.data.feed import Feed
 from localformer.data.sampling import evaluation_draws
@@ -14,7 +15,7 @@ TOP = 5
 
 
 @torch.no_grad()
-def label_places(model: nn.Module, feed: Feed, batch_size: int, ranks: Ranks) -> Tensor:
+def label_places(model: Callable[[Tensor], Tensor], feed: Feed, batch_size: int, ranks: Ranks) -> Tensor:
     """int64 [N]: where each image's label stands among the model's guesses, from 0. `TOP` is any later place."""
     places = torch.zeros(len(feed.images), dtype=torch.int64, device=ranks.device)
     draws = evaluation_draws(len(places), batch_size, ranks.rank, ranks.world)

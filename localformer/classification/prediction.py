@@ -11,7 +11,7 @@ from localformer.data.feed import Feed
 from localformer.data.images import FileImages
 from localformer.data.sampling import evaluation_draws
 from localformer.errors import UserError
-from localformer.runs.files import replacing
+from localformer.runs.files import check_writable
 from localformer.text import write_csv
 from localformer.training.ranks import Ranks
 from localformer.weights.loading import rebuild
@@ -33,15 +33,13 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], out: Path, batch_si
     model = rebuild(saved).to(ranks.device)
     feed = Feed(FileImages.unlabelled(paths), saved.preprocessing, ranks.device, ranks.workers())
     draws = evaluation_draws(len(paths), batch_size)
-    with replacing(out) as partial:
-        partial.touch()  # a place that cannot be written is refused before the work
-        guesses: list[tuple[str, float]] = []
-        for batch in tqdm(feed.batches(draws), total=len(draws), unit="batch", disable=None):
-            chances, labels = model(batch.images).softmax(1).max(1)
-            guesses += [
-                (saved.classes[i], round(p, 6))
-                for i, p in zip(labels.tolist(), chances.tolist(), strict=True)
-            ]
-        rows = [(str(path), *guess) for path, guess in zip(paths, guesses, strict=True)]
-        write_csv(partial, ("path", "label", "probability"), rows)
+    check_writable(out)
+    guesses: list[tuple[str, float]] = []
+    for batch in tqdm(feed.batches(draws), total=len(draws), unit="batch", disable=None):
+        chances, labels = model(batch.images).softmax(1).max(1)
+        guesses += [
+            (saved.classes[i], round(p, 6)) for i, p in zip(labels.tolist(), chances.tolist(), strict=True)
+        ]
+    rows = [(str(path), *guess) for path, guess in zip(paths, guesses, strict=True)]
+    write_csv(out, ("path", "label", "probability"), rows)
     log.info(f"Wrote {len(paths):,} predictions to {out}")

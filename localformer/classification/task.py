@@ -16,7 +16,8 @@ from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import Draw
 from localformer.errors import UserError
 from localformer.training.ranks import Ranks
-from localformer.weights.saved import SavedModel, read_saved
+from localformer.weights.saved import SavedModel
+from localformer.weights.sources import read_saved
 from localformer.weights.transfer import choose_architecture, pinned, transfer
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ def job(composed: DictConfig) -> None:
     paths = pictures_at(Path(config.images))
 
     from localformer.classification.prediction import predict_labels
-    from localformer.weights.saved import read_saved
+    from localformer.weights.sources import read_saved
 
     with logging_to():
         predict_labels(read_saved(config.checkpoint), paths, Path(config.out), config.batch_size)

@@ -15,16 +15,20 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from localformer.cli.overrides import PATH_KEYS, quote_paths
-from localformer.config import schema
+from localformer.cli.overrides import PATH_KEYS, normalize
+from localformer.config import schema, site
 from localformer.config.checks import check
 from localformer.config.identity import leaves
 from localformer.errors import UserError, suggest
 
 CONFIG_MODULE = "localformer.conf"
 CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
-COMMANDS: dict[str, type] = {"train_cls": schema.ClassificationConfig, "predict": schema.PredictConfig}
-GROUPS = ("model", "flatten", "dataset", "optimizer")
+COMMANDS: dict[str, type] = {
+    "train_cls": schema.ClassificationConfig,
+    "eval_extrapolation": schema.ExtrapolationConfig,
+    "predict": schema.PredictConfig,
+}
+GROUPS = ("model", "flatten", "dataset", "optimizer", "launcher", "experiment")
 
 
 def choices(group: str) -> list[str]:
@@ -40,6 +44,10 @@ def _list_choices(*groups: str) -> str:
 
 
 OmegaConf.register_new_resolver("choices", _list_choices, replace=True)
+OmegaConf.register_new_resolver("site", site.setting, replace=True)
+OmegaConf.register_new_resolver("minutes", site.minutes, replace=True)
+OmegaConf.register_new_resolver("notice", site.notice_seconds, replace=True)
+OmegaConf.register_new_resolver("nonzero", lambda number: int(number) or None, replace=True)
 for _name, _schema in COMMANDS.items():
     # Plain values, which `typed` checks later: Hydra cannot add a new group to a typed mapping.
     ConfigStore.instance().store(name=f"{_name}_schema", node=asdict(_schema()))
@@ -47,19 +55,27 @@ for _name, _schema in COMMANDS.items():
 
 def compose(command: str, overrides: list[str]) -> Any:
     """The settings that `command` would run with."""
+    with composing(command):
+        return typed(command, hydra.compose(command, normalize(command, overrides)))
+
+
+@contextmanager
+def composing(command: str) -> Iterator[None]:
     with explained(command), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
-        return typed(command, hydra.compose(command, quote_paths(overrides)))
+        yield
 
 
 def typed(command: str, composed: DictConfig) -> Any:
     with explained(command):
+        if composed.get("launcher") == "slurm":
+            site.read_site()  # its errors read better from here than from inside an interpolation
         # Merged once more, because `+key=value` gets a misspelt key past Hydra.
         merged = OmegaConf.merge(COMMANDS[command], OmegaConf.to_container(composed, resolve=True))
         if missing := sorted(OmegaConf.missing_keys(merged)):
             raise UserError(f"Give {' and '.join(f'{key}=...' for key in missing)}. --help has examples.")
         config = OmegaConf.to_object(merged)
     _settle_paths(config)
-    if isinstance(config, schema.RunConfig):
+    if isinstance(config, schema.JobConfig):
         check(config)
     return config
 
@@ -70,10 +86,10 @@ def _settle_paths(config: Any) -> None:
         if key not in PATH_KEYS or value is None or value.startswith(("hf:", "timm:")):
             continue
         if not value:
-            raise UserError(f"{key}= is empty. Give a path.")
+            raise UserError(f"{key} is empty. Give {key}=PATH.")
         path = Path(value).expanduser()
-        if isinstance(config, schema.RunConfig):
-            path = (path / "last.pt" if key == "init" and path.is_dir() else path).resolve()
+        if isinstance(config, schema.JobConfig):
+            path = (path / "last.pt" if key in ("init", "checkpoint") and path.is_dir() else path).resolve()
         owner, _, name = key.rpartition(".")
         setattr(attrgetter(owner)(config) if owner else config, name, str(path))
 
@@ -100,7 +116,7 @@ def _explain(error: Exception, command: str) -> str:
     if unknown or isinstance(cause, (KeyError, AttributeError)):
         key = unknown[1] if unknown else getattr(cause, "full_key", "")
         keys = [name for name, _ in leaves(asdict(COMMANDS[command]()))]
-        if key.startswith(("optimizer.groups.", "model.extra.")):
+        if key.startswith(("optimizer.groups.", "model.extra.", "slurm.sbatch.")):
             return f"There is no setting {key} yet. If it is spelt right, add it with +{key}=..."
         same_end = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
         hint = f" Did you mean {same_end[0]}?" if same_end else suggest(key, [*keys, *GROUPS])

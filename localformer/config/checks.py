@@ -6,7 +6,14 @@ from collections.abc import Collection
 from operator import attrgetter
 
 from localformer.config.identity import OWN_DATA
-from localformer.config.schema import AugmentConfig, ClassificationConfig, RunConfig
+from localformer.config.schema import (
+    AugmentConfig,
+    ClassificationConfig,
+    ExtrapolationConfig,
+    JobConfig,
+    RunConfig,
+)
+from localformer.config.site import minutes
 from localformer.errors import UserError, suggest
 
 # The closed range of each number. Upper limits lie far above real use and only catch slips.
@@ -42,6 +49,13 @@ AUGMENT_RANGES: dict[str, tuple[float, float]] = {
     "augment.smoothing": (0, 0.99),
     "augment.repeats": (1, 64),
 }
+SLURM_RANGES: dict[str, tuple[float, float]] = {
+    "slurm.nodes": (1, 1024),
+    "slurm.gpus": (0, 64),
+    "slurm.cpus": (1, 4096),
+    "slurm.memory_gb": (1, 10**5),
+    "slurm.throttle": (1, 10**5),
+}
 CHOICES = {
     "model.pooling": ("avg", "token"),
     "model.tokens": ("patches", "runs"),
@@ -49,6 +63,7 @@ CHOICES = {
     "optimizer.name": ("adamw", "sgd"),
     "optimizer.decay": ("cosine", "linear"),
     "train.precision": ("auto", "bf16", "fp16", "fp32"),
+    "wandb.mode": ("disabled", "online", "offline"),
 }
 
 
@@ -72,8 +87,29 @@ def check_ranges(config: object, ranges: dict[str, tuple[float, float]]) -> None
             raise UserError(f"{key}={value} is out of range. Give a number {limits}.")
 
 
-def check(config: RunConfig) -> None:
+def check(config: JobConfig) -> None:
     """Raise a `UserError` for the first setting, or combination of settings, that cannot work."""
+    check_ranges(config, SLURM_RANGES)
+    minutes(config.slurm.time)
+    if isinstance(config, RunConfig):
+        _check_run(config)
+    elif isinstance(config, ExtrapolationConfig):
+        _check_extrapolation(config)
+
+
+def _check_extrapolation(config: ExtrapolationConfig) -> None:
+    check_ranges(config, {"batch_size": (1, 2**16), "devices": (1, 64), "workers": (0, 256)})
+    check_choice("precision", config.precision, CHOICES["train.precision"])
+    require(
+        config.sizes and all(1 <= size <= 4096 for size in config.sizes),
+        f"sizes={config.sizes} needs image sides from 1 to 4096, such as sizes=[224,384].",
+    )
+    require(config.resize, "resize is empty. Give resize=[grid,sequence], or one of the two.")
+    for method in config.resize:
+        check_choice("resize", method, CHOICES["model.resize"])
+
+
+def _check_run(config: RunConfig) -> None:
     check_ranges(config, RANGES)
     for key, choices in CHOICES.items():
         if (value := attrgetter(key)(config)) is not None:

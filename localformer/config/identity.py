@@ -8,12 +8,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from localformer.config.schema import SCHEMAS, GroupConfig, RunConfig
+from localformer.config.schema import SCHEMAS, GroupConfig, JobConfig, RunConfig
 
+CELLS = ("sizes", "resize", "curves")  # an evaluation can be given more of these, and keeps what it has
 # Where and how fast a run goes. These may change when it resumes.
 CIRCUMSTANCES = (
     "format_version",
     "experiment",
+    "paper.*",
+    "launcher",
     "*_dir",
     "dataset.root",
     "train.micro_batch_size",
@@ -24,6 +27,10 @@ CIRCUMSTANCES = (
     "train.*_every",
     "wandb.*",
     "slurm.*",
+    "batch_size",
+    "devices",
+    "workers",
+    *CELLS,
 )
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
 
@@ -50,10 +57,10 @@ def identity(settings: Mapping[str, Any]) -> dict[str, Any]:
         if (key not in defaults or value != defaults[key])
         and not any(fnmatchcase(key, pattern) for pattern in CIRCUMSTANCES)
     }
-    if settings["dataset"]["name"] in OWN_DATA:
+    if settings["dataset"]["name"] in (*OWN_DATA, None) and settings["dataset"]["root"]:
         found["dataset.root"] = _within(settings["dataset"]["root"], settings["data_dir"])
-    if "init" in found:
-        found["init"] = _within(found["init"], settings["runs_dir"])
+    for key in found.keys() & {"init", "checkpoint"}:
+        found[key] = _within(found[key], settings["runs_dir"])
     return found
 
 
@@ -68,19 +75,22 @@ def differences(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> list[st
     ]
 
 
-def run_path(config: RunConfig) -> Path:
+def run_path(config: JobConfig) -> Path:
     """`run_dir`, or else RUNS/DATASET/MODEL-CURVE-DIGEST-seedN. The digest stands for the other settings."""
     if config.run_dir is not None:
         return Path(config.run_dir)
     settings = {key: value for key, value in identity(asdict(config)).items() if key != "seed"}
     digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
+    if not isinstance(config, RunConfig):
+        return Path(config.runs_dir, config.task, digest)
     name = f"{config.model.name}-{config.flatten.name}-{digest}-seed{config.seed}"
     return Path(config.runs_dir, config.dataset.name, name)
 
 
 def _defaults(settings: Mapping[str, Any]) -> dict[str, Any]:
     schema = SCHEMAS[settings["task"]]()
-    schema.optimizer.groups = dict.fromkeys(settings["optimizer"]["groups"], GroupConfig())
+    if isinstance(schema, RunConfig):
+        schema.optimizer.groups = dict.fromkeys(settings["optimizer"]["groups"], GroupConfig())
     return dict(leaves(asdict(schema)))
 
 

@@ -94,25 +94,81 @@ class TrainConfig:
 
 
 @dataclass
-class RunConfig:
-    """What every task's training has."""
+class WandbConfig:
+    mode: str = "disabled"  # online or offline
+    project: str = "localformer"
+    entity: str | None = None
+    group: str | None = None  # null: the experiment, so that its seeds stand together
+
+
+@dataclass
+class SlurmConfig:
+    """One job's request. `site.yaml` sets these once; see docs/cluster.md."""
+
+    partition: str | None = None
+    account: str | None = None
+    qos: str | None = None
+    constraint: str | None = None
+    time: str = "24:00:00"  # as sbatch takes it; a longer run is requeued
+    nodes: int = 1
+    gpus: int = 4  # on each node
+    cpus: int = 32  # on each node
+    memory_gb: int | None = None  # on each node
+    throttle: int = 16  # the most jobs of one array that run at once
+    setup: list[str] = field(default_factory=list)  # shell lines that run first, such as `module load cuda`
+    sbatch: dict[str, Any] = field(default_factory=dict)  # any other options of sbatch
+
+
+@dataclass
+class JobConfig:
+    """What every job with a folder of its own has."""
 
     task: str = MISSING
-    seed: int = 0
-    init: str | None = None  # weights to start from
     data_dir: str = "data"  # where all datasets live
     runs_dir: str = "runs"  # where all runs live
     run_dir: str | None = None  # null: a folder in runs_dir, named after the settings
+    launcher: str = "local"
+    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+
+
+@dataclass
+class RunConfig(JobConfig):
+    """What every task's training has."""
+
+    experiment: str | None = None
+    paper: dict[str, Any] = field(default_factory=dict)  # what the paper reports for the experiment
+    seed: int = 0
+    init: str | None = None  # weights to start from: a run, hf:REPO or timm:NAME
     model: ModelConfig = field(default_factory=ModelConfig)
     flatten: FlattenConfig = field(default_factory=FlattenConfig)
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
+    wandb: WandbConfig = field(default_factory=WandbConfig)
 
 
 @dataclass
 class ClassificationConfig(RunConfig):
     augment: AugmentConfig = field(default_factory=AugmentConfig)
+
+
+@dataclass
+class ValidationData:
+    name: str | None = None  # null: the class folders in `root`; without a root, the checkpoint's own data
+    root: str | None = None
+
+
+@dataclass
+class ExtrapolationConfig(JobConfig):
+    checkpoint: str = MISSING  # a run, hf:REPO or timm:NAME
+    sizes: list[int] = MISSING  # image sides, in pixels
+    resize: list[str] = field(default_factory=lambda: ["grid", "sequence"])
+    curves: list[str] = field(default_factory=list)  # set by flatten=; empty: the checkpoint's own
+    dataset: ValidationData = field(default_factory=ValidationData)
+    batch_size: int = 32  # of each process
+    devices: int | None = None  # these three as in `TrainConfig`
+    workers: int | None = None
+    precision: str = "auto"
 
 
 @dataclass
@@ -123,4 +179,7 @@ class PredictConfig:
     batch_size: int = 64
 
 
-SCHEMAS: dict[str, type[RunConfig]] = {"classification": ClassificationConfig}
+SCHEMAS: dict[str, type[JobConfig]] = {
+    "classification": ClassificationConfig,
+    "extrapolation": ExtrapolationConfig,
+}

@@ -1,14 +1,25 @@
 """The classification datasets by name, and what to do when one is missing."""
 
+import re
 import shlex
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from localformer.data.cifar import LAYOUTS, read_cifar
-from localformer.data.folders import read_own_folder, read_split_folders
-from localformer.data.images import ArrayImages, FileImages, Splits
-from localformer.data.pictures import refuse_unreadable
+from localformer.data.folders import (
+    TRAIN_NAMES,
+    VAL_NAMES,
+    canonical,
+    find_split,
+    read_classes,
+    read_own_folder,
+    read_split_folders,
+)
+from localformer.data.images import ArrayImages, FileImages, Images, Splits
+from localformer.data.pictures import refuse_unreadable, subfolders
 from localformer.errors import UserError
 
 CHECKED_FIRST = 20_000  # a user's folder up to this size is decoded in full before training starts
@@ -55,6 +66,33 @@ def open_dataset(name: str, root: str | None) -> Splits:
         files = [images for images in (splits.train, splits.val) if isinstance(images, FileImages)]
         refuse_unreadable([images.path(i) for images in files for i in range(len(images))])
     return splits
+
+
+def open_validation(
+    name: str | None, root: str | None, classes: Sequence[str], wnids: Sequence[str]
+) -> Images:
+    """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the folders are.
+
+    Without a `name`, `root` holds val/CLASS/, or is itself such a folder.
+    """
+    if name not in ("digits", *LAYOUTS):
+        hint = _how_to_prepare(name or "imagenet", Path(root or "ROOT"))
+        folder = existing_root(name or "folder", root, hint, "a run on dataset=digits")
+        val = find_split(folder, VAL_NAMES)
+        if val is None and name != "folder" and find_split(folder, TRAIN_NAMES):
+            raise UserError(f"{folder} has no val folder. {hint}")
+        if val is not None or name != "folder":
+            val = val or folder
+            by_wnid = wnids and any(re.fullmatch(r"n\d{8}", canonical(each.name)) for each in subfolders(val))
+            return read_classes(val, wnids if by_wnid else classes, hint)[0]
+    splits = open_dataset(name or "folder", root)
+    label_of = {canonical(each): label for label, each in enumerate(classes)}
+    if unknown := [each for each in splits.classes if canonical(each) not in label_of]:
+        raise UserError(
+            f"dataset={name} has the class {unknown[0]}, which the model lacks. Choose its own data."
+        )
+    labels = np.array([label_of[canonical(each)] for each in splits.classes])
+    return replace(splits.val, labels=labels[splits.val.labels])
 
 
 def read_digits() -> Splits:

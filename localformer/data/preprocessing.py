@@ -19,6 +19,7 @@ class Preprocessing:
     std: tuple[float, ...]
     interpolation: str = "bicubic"
     squash: bool = False  # resize both sides, giving up the aspect ratio
+    round_down: bool = False  # the crop's corner, as `transformers` does
 
     def __call__(self, picture: Image.Image) -> Tensor:
         """float [3, S, S], ready for the model."""
@@ -26,10 +27,12 @@ class Preprocessing:
 
     def view(self, picture: Image.Image) -> np.ndarray:
         """uint8 [S, S, 3]. The rounding is torchvision's, and so timm's and DeiT's."""
-        side, short = self.image_size, int(self.image_size / self.crop)
+        side, short = self.image_size, int(self.image_size / self.crop + 1e-9)
         width, height = (short if self.squash else int(short * n / min(picture.size)) for n in picture.size)
         resized = np.asarray(picture.resize((width, height), Image.Resampling[self.interpolation.upper()]))
         top, left = round((height - side) / 2), round((width - side) / 2)
+        if self.round_down:
+            top, left = (height - side) // 2, (width - side) // 2
         return resized[top : top + side, left : left + side].copy()
 
     def normalize(self, pixels: Tensor) -> Tensor:

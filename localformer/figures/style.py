@@ -29,6 +29,12 @@ STYLE: dict[Any, Any] = {
 }
 
 
+def curve_colour(curve: str) -> str:
+    """Each curve has one colour in every figure."""
+    known = ("zigzag", "hilbert", "morton", "snake", "random")
+    return PALETTE[known.index(curve) if curve in known else len(known)]
+
+
 @contextmanager
 def figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
     """Yield a page of `size` inches, then save it: as `path`, or as PDF and PNG if that has no suffix."""

@@ -1,12 +1,15 @@
 """The Localformer (Section 3.3): a ViT that reads its tokens along a curve and aggregates neighbours."""
 
+from functools import partial
 from typing import Any
 
 import torch
+from timm.layers import LayerNorm
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from localformer import curves
+from localformer.curves.flattening import indices
 from localformer.errors import UserError
 from localformer.models.positions import RESIZE_METHODS, resize_positions
 from localformer.models.tokens import NeighbourConv, embedding_layer, fold_maps
@@ -41,6 +44,8 @@ class Localformer(VisionTransformer):
         aggregator: whether a `TokenAggregator` follows; `pointwise` and `residual` are its options.
         tokens: "patches", or "runs" of pixels along the curve.
         resize: how `set_input_size` resizes the position table, "grid" or "sequence".
+        antialias: whether "grid" resizing is timm's (True) or that of `transformers`.
+        norm_eps: LayerNorm's epsilon, for public weights that were trained with another.
         **vit: the arguments of timm's `VisionTransformer`, such as `global_pool`.
     """
 
@@ -52,12 +57,17 @@ class Localformer(VisionTransformer):
         residual: bool = False,
         tokens: str = "patches",
         resize: str = "grid",
+        antialias: bool = True,
+        norm_eps: float = 1e-6,
         **vit: Any,
     ) -> None:
         if resize not in RESIZE_METHODS:
             raise UserError(f"resize must be one of {', '.join(RESIZE_METHODS)}, not {resize!r}.")
+        if vit.get("pos_embed", "learn") != "learn":
+            raise UserError("A Localformer needs its position table. Drop pos_embed.")
+        vit.setdefault("norm_layer", partial(LayerNorm, eps=norm_eps))
         super().__init__(embed_layer=embedding_layer(tokens, flatten), **vit)
-        self.curve, self.resize = flatten, resize
+        self.curve, self.resize, self.antialias = flatten, resize, antialias
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
         self.aggregator = TokenAggregator(self.embed_dim, pointwise, residual) if aggregator else None
         self.visit: Tensor
@@ -65,13 +75,21 @@ class Localformer(VisionTransformer):
 
     def _pos_embed(self, x: Tensor) -> Tensor:
         """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
-        visit = curves.order(self.curve, *x.shape[1:3]).to(x.device) if self.dynamic_img_size else self.visit
-        x = super()._pos_embed(x)
-        prefix, patches = x[:, : self.num_prefix_tokens], x[:, self.num_prefix_tokens :]
-        patches = patches.index_select(1, visit)
+        table, visit = self.pos_embed, self.visit
+        assert table is not None
+        if self.dynamic_img_size:  # x is [B, H, W, C], of any size
+            grid = x.shape[1], x.shape[2]
+            table = resize_positions(
+                table, self.patch_embed.grid_size, grid, "grid", self.curve, self.antialias
+            )
+            x, visit = x.flatten(1, 2), indices(self.curve, *grid, False, x.device)
+        tokens = (x + table[:, -len(visit) :]).index_select(1, visit)  # Hilbert token sampling
         if self.aggregator is not None:
-            patches = self.aggregator(patches)
-        return torch.cat([prefix, patches], dim=1)
+            tokens = self.aggregator(tokens)
+        if learnt := [token for token in (self.cls_token, self.reg_token) if token is not None]:
+            prefix = torch.cat(learnt, dim=1) + (0 if self.no_embed_class else table[:, : -len(visit)])
+            tokens = torch.cat([prefix.expand(len(x), -1, -1), tokens], dim=1)
+        return self.pos_drop(tokens)
 
     def forward_intermediates(self, x: Tensor, *args: Any, output_fmt: str = "NCHW", **kwargs: Any) -> Any:
         """As in timm. "NCHW" maps are folded back along the curve; "NLC" tokens stay in curve order."""
@@ -84,5 +102,7 @@ class Localformer(VisionTransformer):
         super().set_input_size(img_size, patch_size)
         grid = self.patch_embed.grid_size
         if table is not None and self.pos_embed is not None:
-            self.pos_embed.data = resize_positions(table.data, old_grid, grid, self.resize, self.curve)
+            self.pos_embed.data = resize_positions(
+                table.data, old_grid, grid, self.resize, self.curve, self.antialias
+            )
         self.visit = curves.order(self.curve, *grid).to(self.visit.device)

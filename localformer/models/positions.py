@@ -10,7 +10,7 @@ RESIZE_METHODS = ("grid", "sequence")
 
 
 def resize_positions(
-    table: Tensor, old: tuple[int, int], new: tuple[int, int], method: str, curve: str
+    table: Tensor, old: tuple[int, int], new: tuple[int, int], method: str, curve: str, antialias: bool = True
 ) -> Tensor:
     """[1, prefix + h * w, C] -> [1, prefix + H * W, C], both in raster order. The prefix is untouched.
 
@@ -22,7 +22,7 @@ def resize_positions(
     prefix, cells = table[:, : -old[0] * old[1]], table[:, -old[0] * old[1] :]
     grid = cells.mT.unflatten(-1, old).to(torch.promote_types(table.dtype, torch.float32))
     if method == "grid":
-        grid = F.interpolate(grid, size=new, mode="bicubic", antialias=True)
+        grid = F.interpolate(grid, size=new, mode="bicubic", antialias=antialias)
     else:
         sequence = F.interpolate(curves.flatten(grid, curve), size=new[0] * new[1], mode="linear")
         grid = curves.fold(sequence, new, curve)

@@ -1,6 +1,7 @@
 """Writing a file so that it is either whole or as it was, and telling which release can read it."""
 
 import os
+import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -29,6 +30,15 @@ def replacing(path: Path) -> Iterator[Path]:
             f"Cannot write {path}: {error.strerror or error}. Any earlier version of it is intact. "
             "Free some space or choose another place, then repeat the command."
         ) from error
+
+
+def check_writable(path: Path) -> None:
+    """So that a place that cannot be written is refused before the work, not after it."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
 
 
 def write_text(path: Path, text: str) -> None:

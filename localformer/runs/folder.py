@@ -25,6 +25,8 @@ class RunFolder:
         self.checkpoint = path / "last.pt"
         self.result = path / "result.json"  # written last: only this file says that the run is done
         self.failure = path / "failure.txt"
+        self.submission = path / "slurm.json"  # which SLURM job was last given this run
+        self.wandb_id = path / "wandb_id.txt"
         self._lock = path / ".lock"
 
     def read_result(self) -> dict[str, Any] | None:

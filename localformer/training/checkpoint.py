@@ -21,7 +21,9 @@ def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
 def read_checkpoint(path: Path) -> dict[str, Any]:
     """Only tensors and plain values are built, so a checkpoint cannot run code."""
     if not path.is_file():
-        raise UserError(f"There is no checkpoint {path}. Give a run's last.pt, or the run's folder.")
+        raise UserError(
+            f"There is no checkpoint {path}. Give a run's last.pt or folder, hf:REPO or timm:NAME."
+        )
     try:
         content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:

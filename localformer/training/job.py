@@ -9,11 +9,12 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any
 
 from localformer.config.identity import OWN_DATA, run_path
-from localformer.config.schema import RunConfig
+from localformer.config.schema import JobConfig, RunConfig
 from localformer.runs.folder import RunFolder, check_same_data
 from localformer.runs.logs import logging_to
 from localformer.runs.metrics import format_scores
 from localformer.runs.nodes import is_first_process
+from localformer.training.mirror import Mirror
 from localformer.training.stopping import StopFlag, Stopped, exit_after
 
 if TYPE_CHECKING:
@@ -37,19 +38,26 @@ def train(config: RunConfig, open_data: Callable[[], Any], task: str) -> None:
                 check_same_data(folder, result["data"], open_data().summary())
             log.info(f"{folder.path} is already done: {format_scores(result)}")
             return
-    stop = StopFlag()
+    run_claimed(config, open_data, partial(_on_rank, config, task), config.train.devices)
+
+
+def run_claimed(
+    config: JobConfig, open_data: Callable[[], Any], work: Callable[..., None], devices: int | None
+) -> None:
+    """Hold the job's folder, and call `work(data, ranks, stop)` on every rank. A stop signal ends the process."""
+    folder, first, stop = RunFolder(run_path(config)), is_first_process(), StopFlag()
     try:
-        with folder.claim(settings) if first else nullcontext(), logging_to(folder.log, first):
+        with folder.claim(asdict(config)) if first else nullcontext(), logging_to(folder.log, first):
             with stop.listening(patient=False):
                 data = open_data()
                 from localformer.training.launch import launch
             with stop.listening():
-                launch(partial(_on_rank, config, data, task), config.train.devices, stop)
+                launch(partial(work, data), devices, stop)
     except Stopped as stopped:
         exit_after(stopped)
 
 
-def _on_rank(config: RunConfig, data: Any, task: str, ranks: "Ranks", stop: StopFlag) -> None:
+def _on_rank(config: RunConfig, task: str, data: Any, ranks: "Ranks", stop: StopFlag) -> None:
     import torch
 
     from localformer.training.checkpoint import read_checkpoint
@@ -62,4 +70,5 @@ def _on_rank(config: RunConfig, data: Any, task: str, ranks: "Ranks", stop: Stop
         torch.manual_seed(config.seed)
         trainer = Trainer(resolve_name(task)(config, data, ranks, saved), config, folder, ranks, saved)
         del saved
-        trainer.run(stop)
+        with Mirror(config, folder, ranks.leads) as mirror:
+            trainer.run(stop, mirror)

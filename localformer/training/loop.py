@@ -15,6 +15,7 @@ from localformer.runs.folder import RunFolder, check_same_data
 from localformer.runs.provenance import software
 from localformer.training.checkpoint import write_checkpoint
 from localformer.training.learner import Learner
+from localformer.training.mirror import Mirror
 from localformer.training.optimizer import learning_rate
 from localformer.training.plan import make_plan
 from localformer.training.progress import Progress
@@ -47,9 +48,9 @@ class Trainer:
             self.began -= saved["wall_seconds"]
             log.info(f"Resuming after step {self.step}")
 
-    def run(self, stop: StopFlag) -> None:
+    def run(self, stop: StopFlag, mirror: Mirror) -> None:
         plan, train, sampler = self.plan, self.config.train, self.plan.sampler
-        progress = Progress(self.folder, self.ranks.leads, self.step, plan)
+        progress = Progress(self.folder, self.ranks.leads, self.step, plan, mirror)
         draws = sampler.draws(self.step, plan.total)
         with closing(progress), closing(self.task.batches(draws)) as stream:
             batches = progress.timed(stream)

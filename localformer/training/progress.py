@@ -11,6 +11,7 @@ from tqdm import tqdm
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, append_metrics, format_scores, rewind_metrics
 from localformer.runs.plot import plot_run
+from localformer.training.mirror import Mirror
 from localformer.training.plan import Plan
 
 log = logging.getLogger(__name__)
@@ -21,8 +22,8 @@ PLOT_SECONDS = 60  # between redrawings, so that plotting does not outweigh shor
 class Progress:
     """Every rank has one, and only the leader's writes anything."""
 
-    def __init__(self, folder: RunFolder, leads: bool, start: int, plan: Plan) -> None:
-        self.folder, self.leads, self.plan = folder, leads, plan
+    def __init__(self, folder: RunFolder, leads: bool, start: int, plan: Plan, mirror: Mirror) -> None:
+        self.folder, self.leads, self.plan, self.mirror = folder, leads, plan, mirror
         self.total, self.per_epoch, self.batch = (
             plan.total,
             plan.sampler.steps_per_epoch,
@@ -84,3 +85,4 @@ class Progress:
         self.lines.append({"step": step, "epoch": round(step / self.per_epoch, 4), **values})
         if self.leads:
             append_metrics(self.folder.metrics, self.lines[-1])
+            self.mirror.log(self.lines[-1])

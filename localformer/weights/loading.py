@@ -6,11 +6,12 @@ from typing import Any
 from torch import nn
 
 from localformer.errors import UserError
-from localformer.weights.saved import SavedModel, fill, read_saved
+from localformer.weights.saved import SavedModel, fill
+from localformer.weights.sources import read_saved
 
 
 def load(source: str | Path, flatten: str | None = None) -> nn.Module:
-    """The model of a run's `last.pt` or folder, on the CPU and in eval mode.
+    """The model of a run's `last.pt` or folder, of "hf:REPO" or of "timm:NAME", on the CPU and in eval mode.
 
     `model.preprocess` turns a PIL image into its input, and `model.classes` names its outputs. `flatten` puts
     a plain ViT on another curve. Every other model belongs to the curve that it was trained on.
@@ -18,13 +19,24 @@ def load(source: str | Path, flatten: str | None = None) -> nn.Module:
     return rebuild(read_saved(source), flatten)
 
 
-def rebuild(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
-    architecture, preprocessing = saved.architecture, saved.preprocessing
+def check_curve(saved: SavedModel, flatten: str | None) -> None:
+    architecture = saved.architecture
+    if flatten not in (None, "zigzag") and architecture.name.startswith("timm:"):
+        raise UserError(
+            f"{saved.source} is not a plain ViT, so it cannot be put on a curve. Leave flatten out."
+        )
     if flatten not in (None, architecture.curve) and not architecture.fits_every_curve:
         raise UserError(
             f"{saved.source} was trained on the {architecture.curve} curve, and its weights are meaningless "
             f"on {flatten}. Leave flatten out, or fine-tune them with init= and flatten={flatten}."
         )
+
+
+def rebuild(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
+    architecture, preprocessing = saved.architecture, saved.preprocessing
+    check_curve(saved, flatten)
+    if architecture.is_vit:  # drawing weights only to replace them takes seconds at full size
+        changes["weight_init"] = "skip"
     model: Any = architecture.changed(flatten=flatten or architecture.curve, **changes).build()
     fill(model, saved.weights, saved.source, "The file was changed after it was written.")
     model.classes, model.preprocess = saved.classes, preprocessing

@@ -1,25 +1,28 @@
 """Trained weights, with all that is needed to use them, whatever their source."""
 
-from dataclasses import asdict, dataclass
-from pathlib import Path
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
+import timm
 from torch import Tensor, nn
 
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError, suggest
 from localformer.models.registry import MODELS
-from localformer.training.checkpoint import read_checkpoint
 
 
 @dataclass(frozen=True)
 class Architecture:
-    """The arguments of `timm.create_model`, for one of this package's models."""
+    """The arguments of `timm.create_model`, for one of this package's models or, as timm:NAME, for any other."""
 
     name: str
     arguments: dict[str, Any]
 
     def build(self) -> nn.Module:
+        if self.name.startswith("timm:"):
+            return timm.create_model(
+                self.name.removeprefix("timm:"), num_classes=self.arguments["num_classes"]
+            )
         if self.name not in MODELS:
             raise UserError(f"There is no model {self.name}.{suggest(self.name, MODELS)}")
         try:
@@ -58,6 +61,10 @@ class SavedModel:
     preprocessing: Preprocessing
     classes: list[str]
     weights: dict[str, Tensor]
+    wnids: list[str] = field(default_factory=list)  # of public ImageNet classes, whose own names are in words
+    dataset: dict[str, Any] = field(
+        default_factory=dict
+    )  # the settings of the data that a run was trained on
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any], source: str) -> "SavedModel":
@@ -65,7 +72,13 @@ class SavedModel:
             architecture = Architecture(**content["architecture"])
             preprocessing = Preprocessing(**content["preprocessing"])
             return cls(
-                source, content["task"], architecture, preprocessing, content["classes"], content["model"]
+                source,
+                content["task"],
+                architecture,
+                preprocessing,
+                content["classes"],
+                content["model"],
+                dataset=content["config"]["dataset"],
             )
         except (KeyError, TypeError) as error:
             raise UserError(
@@ -76,13 +89,6 @@ class SavedModel:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
         return {"task": self.task, **parts, "classes": self.classes}
-
-
-def read_saved(source: str | Path) -> SavedModel:
-    """From a run's `last.pt`, or from the run's folder."""
-    path = Path(source).expanduser()
-    path = path / "last.pt" if path.is_dir() else path
-    return SavedModel.from_checkpoint(read_checkpoint(path), str(path))
 
 
 def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) -> None:

@@ -7,13 +7,14 @@ from typing import Any
 from torch import Tensor, nn
 
 from localformer.config.schema import ModelConfig
+from localformer.errors import UserError
 from localformer.models.positions import resize_positions
 from localformer.weights.saved import Architecture, SavedModel, fill
 
 log = logging.getLogger(__name__)
 
 # What weights assume of their model. Unless the settings say otherwise, these follow `init`.
-INHERITED = ("global_pool", "fc_norm", "norm_eps", "residual")
+INHERITED = ("global_pool", "fc_norm", "norm_eps", "antialias", "num_heads", "residual")
 
 
 def choose_architecture(
@@ -22,7 +23,13 @@ def choose_architecture(
     """Arguments that the settings leave open are left to `source`, and then to the model's name."""
     arguments: dict[str, Any] = {"flatten": curve, "img_size": image_size, "num_classes": num_classes}
     if source is not None:
+        if source.architecture.name.startswith("timm:"):
+            raise UserError(
+                f"init={source.source} is not a plain ViT, so none of our models can start from it."
+            )
         inherited = source.architecture.arguments
+        if source.architecture.is_vit and not config.name.startswith(("vit_", "localformer_")):
+            raise UserError(f"init={source.source} is a ViT, which {config.name} cannot start from.")
         keys = [*INHERITED, "patch_size"] if config.name.endswith("nano") else INHERITED
         arguments |= {key: inherited[key] for key in keys if key in inherited}
         if config.pooling not in (None, arguments.get("global_pool")):
@@ -62,10 +69,10 @@ def transfer(
     was, now = (side.arguments.get("tokens", "patches") for side in (source.architecture, architecture))
     if was != now:
         log.warning(f"These weights were trained on {was}, and go on with {now}.")
-    if list(classes) != source.classes:
+    if list(classes) not in (source.classes, source.wnids or None):
         _renew(weights, fresh, "head.")
         log.warning(
-            f"The head is new: {len(classes)} classes replace {len(source.classes)} others."
+            f"The head is new: {len(classes)} classes, where the weights had {len(source.classes) or 'none'}."
             if classes
             else "The classification head is dropped."
         )
@@ -75,7 +82,8 @@ def transfer(
     if architecture.is_vit and source.architecture.is_vit:
         _follow_pooling(weights, fresh)
         _resize_table(weights, source.architecture, model, architecture)
-    fix = f"They are from model={source.architecture.name}: choose that model, with its settings."
+    patch = source.architecture.arguments["patch_size"]
+    fix = f"They are from model={source.architecture.name} with model.patch_size={patch}. Choose those."
     fill(model, weights, source.source, fix)
 
 
@@ -104,6 +112,6 @@ def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any, 
     old, new = source.arguments["img_size"] // source.arguments["patch_size"], model.patch_embed.grid_size
     if (old, old) != new:
         weights["pos_embed"] = resize_positions(
-            weights["pos_embed"], (old, old), new, model.resize, target.curve
+            weights["pos_embed"], (old, old), new, model.resize, target.curve, model.antialias
         )
         log.info(f"The position table is resized from {old}x{old} to {new[0]}x{new[1]}, by {model.resize}.")

@@ -1,4 +1,3 @@
-import csv
 import shutil
 from pathlib import Path
 
@@ -16,13 +15,9 @@ from tests.support import (
     picture_folder,
     refusal,
     result,
+    rows,
     train,
 )
-
-
-def rows(path):
-    with Path(path).open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_a_run_leaves_its_record(trained):

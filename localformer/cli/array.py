@@ -1,0 +1,133 @@
+"""Submitting jobs as one SLURM array, through Hydra's submitit launcher.
+
+The array sweeps over the numbers of jobs whose settings are frozen in a file. So one array can hold any mix
+of jobs, and editing `conf/` changes nothing that is queued or requeued.
+"""
+
+import json
+import shutil
+import subprocess
+import sys
+import time
+import uuid
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import hydra
+from omegaconf import DictConfig, OmegaConf
+
+from localformer.cli.settings import compose, composing
+from localformer.config.identity import run_path
+from localformer.config.schema import JobConfig
+from localformer.config.site import read_site
+from localformer.config.stored import from_settings
+from localformer.errors import UserError
+from localformer.runs.files import write_text
+from localformer.runs.folder import RunFolder
+from localformer.sweeps.execute import execute_and_exit
+from localformer.sweeps.queue import Submission
+
+LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")
+
+
+def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
+    """Queue the jobs and return. Of `overrides`, those of the launcher apply."""
+    if not shutil.which("sbatch"):
+        raise UserError("There is no sbatch here. Use a cluster's login node, or run locally.")
+    name = f"localformer-{uuid.uuid4().hex[:8]}"
+    sweep = Path(configs[0].runs_dir, ".sweeps", name)
+    launcher = _launcher(overrides) | {"name": name, "submitit_folder": str(sweep)}
+    plan = {
+        "defaults": [
+            {"override hydra/launcher": "submitit_slurm"},
+            {"override hydra/job_logging": "none"},
+            "_self_",
+        ],
+        "jobs": str(sweep / "jobs.json"),
+        "job": 0,
+        "hydra": {"launcher": launcher, "sweep": {"dir": str(sweep), "subdir": ""}, "output_subdir": None},
+    }
+    write_text(sweep / "jobs.json", json.dumps([asdict(config) for config in configs]))
+    # Escaped, so that a ${VARIABLE} in the site's shell lines is left to the shell.
+    write_text(sweep / "array.yaml", json.dumps(plan, indent=1, ensure_ascii=False).replace("${", r"\\${"))
+    folders = [RunFolder(run_path(config)) for config in configs]
+    for index, folder in enumerate(folders):
+        Submission(name, index, str(sweep)).write(folder)
+        folder.failure.unlink(missing_ok=True)
+    if fault := _hand_over(sweep, len(configs)):
+        for folder in folders:
+            folder.submission.unlink()
+        raise UserError(
+            f"SLURM did not take the jobs:\n{fault}\nCheck site.yaml. The details are in {sweep}."
+        )
+    print(
+        f"Submitted {len(configs)} job(s) as {name}, with logs in {sweep}\n"
+        f"Ctrl-C ends only the waiting. To cancel the jobs: scancel --name={name}",
+        flush=True,
+    )
+
+
+def _launcher(overrides: Sequence[str]) -> dict[str, Any]:
+    own = [word for word in overrides if word.lstrip("+").startswith(LAUNCHER_KEYS)]
+    slurm, site = compose("train_cls", ["launcher=slurm", *own]).slurm, read_site()
+    with composing("train_cls"):
+        composed = hydra.compose("train_cls", ["launcher=slurm", *own], return_hydra_config=True)
+        composed.hydra.launcher.name = composed.hydra.launcher.submitit_folder = (
+            ""  # only a real sweep has these
+        )
+        launcher: Any = OmegaConf.to_container(composed.hydra.launcher, resolve=True)
+    return launcher | {
+        "setup": [*site.get("setup", []), *slurm.setup, *(launcher["setup"] or [])],
+        "additional_parameters": {
+            "requeue": True,
+            **site.get("sbatch", {}),
+            **slurm.sbatch,
+            **launcher["additional_parameters"],
+        },
+    }
+
+
+def _hand_over(sweep: Path, count: int) -> str | None:
+    """Run Hydra's launcher until every job is queued, or return what it said on failing.
+
+    Left alone it would wait for the results, and for ever if a job is cancelled on a cluster without sacct.
+    It has its own session, because a Ctrl-C between sbatch and the jobs' files would strand the array.
+    """
+    command = [
+        sys.executable,
+        "-c",
+        f"from {__name__} import main; main()",
+        str(sweep),
+        f"job=range({count})",
+    ]
+    said, interrupted = sweep / "launcher.log", False
+    with (
+        said.open("w") as log,
+        subprocess.Popen(
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+        ) as process,
+    ):
+        while (waiting := len(list(sweep.glob("*_submitted.pkl"))) < count) and process.poll() is None:
+            try:
+                time.sleep(0.1)
+            except KeyboardInterrupt:
+                interrupted = True
+        process.kill()
+    if interrupted:
+        raise KeyboardInterrupt
+    if waiting and not any(sweep.glob("*_submitted.pkl")):
+        lines = said.read_text().splitlines()
+        return "\n".join(dict.fromkeys(line for line in lines if "error:" in line.lower()) or lines[-5:])
+    return None
+
+
+def _job(plan: DictConfig) -> None:
+    execute_and_exit(from_settings(json.loads(Path(plan.jobs).read_text())[plan.job]))
+
+
+def main() -> None:
+    sweep = sys.argv.pop(1)
+    sys.argv.append("--multirun")
+    hydra.main(sweep, "array", version_base="1.3")(_job)()

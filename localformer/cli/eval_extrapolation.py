@@ -1,0 +1,7 @@
+"""`eval_extrapolation.py` and `localformer-eval`."""
+
+from localformer.cli.command import run_command
+
+
+def main() -> None:
+    run_command("eval_extrapolation")

@@ -1,0 +1,37 @@
+"""Running jobs on this machine, one after another."""
+
+import multiprocessing
+import signal
+from collections.abc import Sequence
+from contextlib import suppress
+
+from localformer.config.identity import run_path
+from localformer.config.schema import JobConfig
+from localformer.runs.folder import RunFolder
+from localformer.sweeps.execute import execute_and_exit
+from localformer.training.stopping import SIGNALS
+
+
+def run_locally(configs: Sequence[JobConfig]) -> None:
+    """Each gets a process, so that not even a crash ends the others. They share one import of torch."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["localformer.classification.task", "localformer.training.loop"])
+    for config in configs:
+        folder = RunFolder(run_path(config))
+        folder.submission.unlink(missing_ok=True)
+        process = context.Process(target=execute_and_exit, args=(config,))
+        process.start()
+        previous = signal.signal(signal.SIGTERM, lambda *_, child=process: child.terminate())  # type: ignore[misc]
+        try:
+            process.join()
+        except KeyboardInterrupt:
+            process.join()  # it got the same Ctrl-C, and is saving
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, previous)
+        status = process.exitcode or 0
+        if status - 128 in SIGNALS or -status in SIGNALS:
+            raise SystemExit(status if status > 0 else 128 - status)
+        if status < 0:
+            with suppress(OSError):
+                folder.failure.write_text(f"Killed by {signal.Signals(-status).name}. Was the memory full?\n")

@@ -1,0 +1,76 @@
+"""Which SLURM job was given a run, and whether the queue still has it."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from localformer.errors import UserError
+from localformer.runs.files import write_text
+from localformer.runs.folder import RunFolder
+
+ENDED = (
+    "COMPLETED",
+    "FAILED",
+    "CANCELLED",
+    "TIMEOUT",
+    "NODE_FAIL",
+    "PREEMPTED",
+    "OUT_OF_MEMORY",
+    "BOOT_FAIL",
+)
+ENDED += ("DEADLINE",)
+
+
+class QueueError(UserError):
+    """SLURM did not answer. That says nothing about the jobs."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Written before sbatch is called, and found again by the job's name, so no job is ever unaccounted for."""
+
+    name: str
+    index: int
+    logs: str
+
+    def write(self, folder: RunFolder) -> None:
+        write_text(folder.submission, json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Submission | None":
+        return cls(**json.loads(folder.submission.read_text())) if folder.submission.exists() else None
+
+    def log(self) -> Path | None:
+        """submitit names it JOB_INDEX_0_log.out, or JOB_0_log.out when an array has one job."""
+        logs = Path(self.logs).glob("*_0_log.out")
+        return next((path for path in logs if path.name.split("_")[1:-2] in ([], [str(self.index)])), None)
+
+
+def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
+    """Those that wait or run, each with its job id and state."""
+    if not submissions or not shutil.which("squeue"):
+        return {}
+    names = ",".join({submission.name for submission in submissions})
+    command = [
+        "squeue",
+        "--noheader",
+        "--array",
+        "--all",
+        "--states=all",
+        f"--name={names}",
+        "--format=%j %K %i %T",
+    ]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+    except subprocess.SubprocessError as error:
+        reason = str(getattr(error, "stderr", None) or error).strip()
+        raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
+    jobs = {
+        (name, int(index) if index.isdecimal() else 0): f"SLURM job {job}, {state.lower()}"
+        for name, index, job, state in map(str.split, listing.splitlines())
+        if state not in ENDED
+    }
+    return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}

@@ -1,0 +1,132 @@
+"""`hf:REPO`: a ViT or DINOv2 in the format of `transformers`, read without that library."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+from huggingface_hub import hf_hub_download
+from PIL import Image
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from localformer.data.preprocessing import Preprocessing
+from localformer.errors import UserError
+from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
+from localformer.weights.saved import SavedModel
+
+RENAMES = (
+    (r"^(vit|dinov2)\.", ""),
+    (r"^embeddings\.position_embeddings", "pos_embed"),
+    (r"^embeddings\.patch_embeddings\.projection", "patch_embed.proj"),
+    (r"^embeddings\.", ""),
+    (r"^encoder\.layer", "blocks"),
+    (r"^layernorm", "norm"),
+    (r"^classifier", "head"),
+    (r"layernorm_before", "norm1"),
+    (r"layernorm_after", "norm2"),
+    (r"attention\.output\.dense", "attn.proj"),
+    (r"attention\.attention", "attn"),
+    (r"intermediate\.dense", "mlp.fc1"),
+    (r"output\.dense", "mlp.fc2"),
+    (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
+)
+UNUSED = ("mask_token", "pooler.")  # neither has a part in the tokens or the logits
+
+
+def read_hub(repo: str) -> SavedModel:
+    """`repo` is a model on the Hugging Face hub, or a folder with its three files."""
+    source = f"hf:{repo}"
+    try:
+        config = json.loads(_fetch(repo, "config.json").read_bytes())
+        _check_supported(config, source)
+        processor = json.loads(_fetch(repo, "preprocessor_config.json").read_bytes())
+        weights = _rename(load_file(_fetch(repo, "model.safetensors")))
+        width, count = config["hidden_size"], len(weights.get("head.bias", ()))
+        if count and weights["head.weight"].shape[1] != width:
+            raise UserError(f"{source} has a head on two poolings at once. Name its backbone instead.")
+        preprocessing = _preprocessing(processor, config["model_type"])
+        side = config.get("image_size", 224)
+        architecture = plain_vit(
+            img_size=side,
+            patch_size=config.get("patch_size", 16),
+            embed_dim=width,
+            depth=config["num_hidden_layers"],
+            num_heads=config["num_attention_heads"],
+            mlp_ratio=len(weights["blocks.0.mlp.fc1.bias"]) / width,
+            num_classes=count,
+            global_pool="token",
+            norm_eps=config.get("layer_norm_eps", 1e-12 if config["model_type"] == "vit" else 1e-6),
+            antialias=False,
+            dynamic_img_size=side != preprocessing.image_size,  # DINOv2 has 37x37 positions, and is fed 224
+        )
+    except (json.JSONDecodeError, KeyError, SafetensorError) as error:
+        raise UserError(f"{source} is damaged, or not a whole ViT or DINOv2 ({error!r}).") from error
+    classes = [config.get("id2label", {}).get(str(i), str(i)) for i in range(count)]
+    wnids = imagenet_classes()[1] if count == 1000 and classes[0].startswith("tench") else []
+    return SavedModel(source, "classification", architecture, preprocessing, classes, weights, wnids)
+
+
+def _fetch(repo: str, name: str) -> Path:
+    if (folder := Path(repo).expanduser()).is_dir():
+        if not (folder / name).is_file():
+            raise UserError(f"{folder} has no {name}. Save the model and its image processor there.")
+        return folder / name
+    try:
+        return Path(hf_hub_download(repo, name))
+    except Exception as error:  # the hub's client has many kinds, which change with its HTTP library
+        raise UserError(
+            f"Cannot get {name} of hf:{repo}: {str(error).strip().splitlines()[0]}\nCheck the name. Where compute "
+            "nodes have no network, load it once on the login node, or give hf:FOLDER."
+        ) from error
+
+
+def _check_supported(config: dict[str, Any], source: str) -> None:
+    if (kind := config.get("model_type")) not in ("vit", "dinov2"):
+        raise UserError(
+            f"{source} is a model of type {kind}. hf: takes vit and dinov2; for timm's, write timm:NAME."
+        )
+    for key, plain in (
+        ("hidden_act", "gelu"),
+        ("use_swiglu_ffn", False),
+        ("qkv_bias", True),
+        ("num_channels", 3),
+    ):
+        if config.get(key, plain) != plain:
+            raise UserError(f"{source} has {key}={config[key]}, which our ViTs do not. Choose another size.")
+
+
+def _rename(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
+    weights = {}
+    for key, value in theirs.items():
+        for pattern, replacement in RENAMES:
+            key = re.sub(pattern, replacement, key)
+        if not key.startswith(UNUSED):
+            weights[key] = value.float()
+    for key in [key for key in weights if ".query." in key]:
+        parts = [weights.pop(key.replace("query", part)) for part in ("query", "key", "value")]
+        weights[key.replace("query", "qkv")] = torch.cat(parts)
+    fold_layer_scale(weights)
+    return weights
+
+
+def _preprocessing(processor: dict[str, Any], kind: str) -> Preprocessing:
+    """ViT's processor squashes the picture to a square. DINOv2's resizes its shorter side, then crops."""
+
+    def side(size: int | dict[str, int]) -> int:
+        return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]
+
+    size = processor.get("size", 224)
+    kept = side(processor["crop_size"]) if processor.get("do_center_crop") else side(size)
+    normalizes = processor.get("do_normalize", True)
+    return Preprocessing(
+        image_size=kept,
+        crop=kept / side(size),
+        mean=tuple(processor["image_mean"]) if normalizes else (0.0, 0.0, 0.0),
+        std=tuple(processor["image_std"]) if normalizes else (1.0, 1.0, 1.0),
+        interpolation=Image.Resampling(processor.get("resample", 2 if kind == "vit" else 3)).name.lower(),
+        squash=kind == "vit" if isinstance(size, int) else not size.get("shortest_edge"),
+        round_down=True,
+    )

@@ -1,0 +1,14 @@
+# Copy this to site.yaml, which git ignores. Leave out what your cluster does not need.
+partition: gpu
+account: my-lab
+constraint: a100
+time: 24:00:00 # of one job; a longer run saves, is requeued and resumes
+nodes: 1
+gpus: 4 # on each node
+cpus: 32 # on each node
+memory_gb: 200
+throttle: 8 # jobs of one array that run at once
+setup: # shell lines that run before each job
+  - module load cuda
+sbatch: # any other options
+  mail-type: FAIL

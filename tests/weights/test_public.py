@@ -1,0 +1,94 @@
+import json
+from pathlib import Path
+
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+from timm.data import create_transform, resolve_model_data_config
+
+import localformer
+from localformer.classification.task import first_model
+from localformer.cli.settings import compose
+from localformer.data.pictures import pictures_at, read_picture
+from localformer.weights.loading import rebuild
+from localformer.weights.sources import read_saved
+from tests.support import CURVES, DIGITS, command, on_hub, refusal, rows, train
+
+VIT, DINO, RESNET = "google/vit-base-patch16-224", "facebook/dinov2-small", "resnet18.a1_in1k"
+
+
+@pytest.fixture(autouse=True)
+def no_gradients():
+    with torch.no_grad():
+        yield
+
+
+@pytest.fixture(scope="module")
+def photo(imagenet_sample):
+    return read_picture(pictures_at(imagenet_sample)[0])
+
+
+@pytest.mark.parametrize("repo", [VIT, DINO])
+def test_outputs_are_those_of_transformers_under_every_curve(repo, photo):
+    import transformers
+
+    saved = read_saved(f"hf:{on_hub(repo)}")
+    kind, processor = {
+        VIT: (transformers.ViTForImageClassification, transformers.ViTImageProcessorPil),
+        DINO: (transformers.Dinov2Model, transformers.BitImageProcessorPil),
+    }[repo]
+    x = processor.from_pretrained(repo)(photo, return_tensors="pt").pixel_values
+    torch.testing.assert_close(saved.preprocessing(photo)[None], x, atol=1e-5, rtol=0)
+    theirs = kind.from_pretrained(repo).eval()(x)
+    for curve in CURVES:
+        expected = theirs.logits if repo == VIT else theirs.pooler_output
+        torch.testing.assert_close(rebuild(saved, curve)(x), expected, atol=1e-4, rtol=0)
+
+
+def test_a_localformer_starts_with_the_logits_of_its_vit(photo):
+    source = f"hf:{on_hub(VIT)}"
+    config = compose("train_cls", ["model=localformer_b16", f"init={source}"])
+    model, about = first_model(config, read_saved(source).wnids)
+    x = about.preprocessing(photo)[None]
+    assert model.aggregator is not None
+    torch.testing.assert_close(model.eval()(x), localformer.load(source)(x), atol=1e-4, rtol=0)
+
+
+def test_any_timm_model_loads_and_predicts(photo):
+    on_hub(f"timm/{RESNET}")
+    ours, theirs = localformer.load(f"timm:{RESNET}"), timm.create_model(RESNET, pretrained=True).eval()
+    x = create_transform(**resolve_model_data_config(theirs))(photo)[None]
+    torch.testing.assert_close(ours(ours.preprocess(photo)[None]), theirs(x), atol=1e-4, rtol=0)
+    photo.save("photo.png")
+    command("predict", f"checkpoint=timm:{RESNET}", "images=photo.png", "out=out.csv")
+    assert rows("out.csv")[0]["label"] == "tench, Tinca tinca"
+    assert "not a plain ViT" in refusal(train, *DIGITS, f"init=timm:{RESNET}")
+
+
+@pytest.mark.parametrize(
+    ("variant", "plain"),
+    [({}, True), ({"init_values": 0.5, "no_embed_class": True}, True), ({"act_layer": "relu"}, False)],
+)
+def test_a_timm_vit_goes_on_a_curve_only_if_it_is_plain(variant, plain):
+    arguments = {"img_size": 32, "depth": 2, "num_classes": 3, **variant}
+    theirs = timm.create_model("vit_tiny_patch16_224", **arguments).eval()
+    Path("vit").mkdir()
+    save_file(theirs.state_dict(), "vit/model.safetensors")
+    about = theirs.pretrained_cfg | {"input_size": (3, 32, 32), "num_classes": 3, "custom_load": False}
+    config = {"architecture": "vit_tiny_patch16_224", "model_args": arguments, "pretrained_cfg": about}
+    Path("vit/config.json").write_text(json.dumps(config))
+    x = torch.randn(2, 3, 32, 32)
+    torch.testing.assert_close(
+        localformer.load("timm:local-dir:vit", "hilbert" if plain else None)(x), theirs(x)
+    )
+    if not plain:
+        with pytest.raises(ValueError, match="not a plain ViT"):
+            localformer.load("timm:local-dir:vit", "hilbert")
+
+
+def test_unknown_sources_are_named():
+    assert "timm:vit_nothing" in refusal(train, *DIGITS, "init=timm:vit_nothing")
+    Path("bert").mkdir()
+    Path("bert/config.json").write_text('{"model_type": "bert"}')
+    assert "of type bert" in refusal(train, *DIGITS, "init=hf:bert")
