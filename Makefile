@@ -9,6 +9,7 @@ SEEDS =
 ARGS =
 
 OWN := $(filter .venv/bin/python,$(PYTHON))
+SEG := $(if $(OWN),.venv/.seg)
 BASE := $(if $(OWN),.venv/.base)
 FULL := $(if $(OWN),.venv/.full)
 
@@ -29,12 +30,16 @@ help: ## list the targets
 .venv/.base: pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
 	.venv/bin/python -m pip install -q -e .
+	@$(PYTHON) -m localformer.cli.tables status --runs=.venv/runs >/dev/null # composes their settings once
 	@touch $@
 
-.venv/.full: pyproject.toml
-	test -x .venv/bin/python || python3 -m venv .venv
-	.venv/bin/python -m pip install -q -e '.[dev]'
-	@touch .venv/.base $@
+.venv/.seg: .venv/.base
+	.venv/bin/python -m pip install -q -e '.[seg]'
+	@touch $@
+
+.venv/.full: .venv/.base
+	.venv/bin/python -m pip install -q -e '.[seg,dev]'
+	@touch .venv/.seg $@
 
 install: $(BASE) ## create .venv
 
@@ -51,6 +56,7 @@ table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
 tables: ## all tables
 status: ## the tables' runs: done, running, failed or missing
+table5 tables: $(SEG)
 $(addprefix table,1 2 3 4 5 6 7 8) tables status: $(BASE)
 	@$(TABLES) $@
 

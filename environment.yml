@@ -5,4 +5,4 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - -e .[dev] # pyproject.toml holds the dependency list
+      - -e .[seg,dev] # pyproject.toml holds the dependency list

@@ -19,7 +19,7 @@ hydra:
             sizes=[224,384] resize=[grid,sequence] flatten=[zigzag,hilbert] run_dir=runs/vit_b
 
       Choices (flatten= takes one or a list, and is stored as `curves`):
-      ${choices:flatten,dataset,launcher}
+      ${choices:eval_extrapolation,flatten,dataset,launcher}
 
       Settings:
 

@@ -9,8 +9,9 @@ hydra:
     template: |
       Run a trained model on a picture, or on all the pictures in a folder.
 
-      Example:
+      Examples:
         localformer-predict checkpoint=runs/mine/last.pt images=photos out=labels.csv
+        localformer-predict checkpoint=runs/my_segmenter images=photos out=predictions
 
       Settings:
 

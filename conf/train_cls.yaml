@@ -29,7 +29,7 @@ hydra:
         python train_cls.py model=localformer_b16 dataset=folder dataset.root=pets init=hf:google/vit-base-patch16-224
 
       Choices:
-      ${choices:model,flatten,dataset,optimizer,launcher,experiment}
+      ${choices:train_cls,model,flatten,dataset,optimizer,launcher,experiment}
 
       Settings, as this command line has them. Change one with key=value, as in train.epochs=10.
       localformer/config/schema.py says what each one means.

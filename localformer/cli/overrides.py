@@ -1,18 +1,41 @@
 """From overrides as users type them to Hydra's grammar, which rejects accents, commas and `=` in a path."""
 
 import re
+from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
 
 from localformer.errors import UserError
 
-PATH_KEYS = ("init", "checkpoint", "images", "out", "data_dir", "runs_dir", "run_dir", "dataset.root")
+CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
+PATH_KEYS = (
+    "init",
+    "checkpoint",
+    "images",
+    "masks",
+    "out",
+    "data_dir",
+    "runs_dir",
+    "run_dir",
+    "dataset.root",
+)
 # An evaluation takes training's words for these. Hydra would read the first two as choices of a config file.
 EVALUATION_KEYS = {
     "flatten": "curves",
     "dataset": "dataset.name",
     **{f"train.{key}": key for key in ("devices", "workers", "precision")},
 }
+
+
+SCENE_DATA = ("ade20k", "camvid", "digit_scenes", "seg_folder")
+
+
+def serves(command: str, group: str, choice: str) -> bool:
+    """Whether a choice is one for this command. The two tasks share their folders in `conf/`."""
+    if group == "model":
+        return command != "train_seg" or choice.startswith(("vit_", "localformer_"))
+    segments = choice in SCENE_DATA or choice.startswith("upernet_")
+    return group not in ("dataset", "experiment") or segments == (command == "train_seg")
 
 
 def quote(text: str) -> str:
@@ -35,6 +58,14 @@ def _normalize(command: str, word: str, sweeping: bool) -> str:
             return f"{key}={','.join(f'[{choice}]' for choice in choices)}"
     if key in ("model", "flatten", "dataset", "optimizer", "experiment") and value.startswith("["):
         raise UserError(f"{key}= takes one choice. To sweep, write -m {key}={value.strip('[]')}")
+    for choice in choices:
+        if (
+            re.fullmatch(r"\w{1,99}=\w{1,99}", f"{key}={choice}")
+            and (CONFIG_FOLDER / key / f"{choice}.yaml").exists()
+            and not serves(command, key, choice)
+        ):
+            other = "train_cls" if command == "train_seg" else "train_seg"
+            raise UserError(f"{key}={choice} is for {other}.py. --help lists the choices here.")
     if key.lstrip("+") in PATH_KEYS and value and not re.fullmatch(r"""(['"]).*\1""", value):
         value = ",".join(choice if choice == "null" else quote(choice) for choice in choices)
     return f"{key}={value}"

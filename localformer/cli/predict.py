@@ -6,7 +6,7 @@ from omegaconf import DictConfig
 
 from localformer.cli.command import run_command
 from localformer.cli.settings import typed
-from localformer.config.checks import check_ranges
+from localformer.config.checks import check_prediction, require
 
 
 def job(composed: DictConfig) -> None:
@@ -14,14 +14,23 @@ def job(composed: DictConfig) -> None:
     from localformer.runs.logs import logging_to
 
     config = typed("predict", composed)
-    check_ranges(config, {"batch_size": (1, 2**16)})
+    check_prediction(config)
     paths = pictures_at(Path(config.images))
 
     from localformer.classification.prediction import predict_labels
     from localformer.weights.sources import read_saved
 
     with logging_to():
-        predict_labels(read_saved(config.checkpoint), paths, Path(config.out), config.batch_size)
+        saved = read_saved(config.checkpoint)
+        if saved.task == "segmentation":
+            from localformer.segmentation.prediction import predict_masks
+
+            return predict_masks(saved, paths, config)
+        require(
+            not (config.masks or config.test.mode or config.test.stride),
+            f"masks and test.* are for segmentation, and {saved.source} is a classifier. Drop them.",
+        )
+        predict_labels(saved, paths, Path(config.out), config.batch_size)
 
 
 def main() -> None:

@@ -15,16 +15,16 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from localformer.cli.overrides import PATH_KEYS, normalize
+from localformer.cli.overrides import CONFIG_FOLDER, PATH_KEYS, normalize, serves
 from localformer.config import schema, site
-from localformer.config.checks import check
+from localformer.config.checks import check, patch_in
 from localformer.config.identity import leaves
 from localformer.errors import UserError, suggest
 
 CONFIG_MODULE = "localformer.conf"
-CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
 COMMANDS: dict[str, type] = {
     "train_cls": schema.ClassificationConfig,
+    "train_seg": schema.SegmentationConfig,
     "eval_extrapolation": schema.ExtrapolationConfig,
     "predict": schema.PredictConfig,
 }
@@ -35,9 +35,12 @@ def choices(group: str) -> list[str]:
     return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
 
 
-def _list_choices(*groups: str) -> str:
+def _list_choices(command: str, *groups: str) -> str:
     """For --help. Hydra's own list would include the folders that only other configs refer to."""
-    lines = (f"{group.rpartition('/')[2] + '=':<12}{' '.join(choices(group))}" for group in groups)
+    lines = (
+        f"{group + '=':<12}" + " ".join(each for each in choices(group) if serves(command, group, each))
+        for group in groups
+    )
     return "\n".join(
         textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines
     )
@@ -48,6 +51,9 @@ OmegaConf.register_new_resolver("site", site.setting, replace=True)
 OmegaConf.register_new_resolver("minutes", site.minutes, replace=True)
 OmegaConf.register_new_resolver("notice", site.notice_seconds, replace=True)
 OmegaConf.register_new_resolver("nonzero", lambda number: int(number) or None, replace=True)
+OmegaConf.register_new_resolver(
+    "whole_patches", lambda side, model: side - side % patch_in(model), replace=True
+)
 for _name, _schema in COMMANDS.items():
     # Plain values, which `typed` checks later: Hydra cannot add a new group to a typed mapping.
     ConfigStore.instance().store(name=f"{_name}_schema", node=asdict(_schema()))
@@ -66,6 +72,10 @@ def composing(command: str) -> Iterator[None]:
 
 
 def typed(command: str, composed: DictConfig) -> Any:
+    return settled(structured(command, composed))
+
+
+def structured(command: str, composed: DictConfig) -> Any:
     with explained(command):
         if composed.get("launcher") == "slurm":
             site.read_site()  # its errors read better from here than from inside an interpolation
@@ -73,7 +83,10 @@ def typed(command: str, composed: DictConfig) -> Any:
         merged = OmegaConf.merge(COMMANDS[command], OmegaConf.to_container(composed, resolve=True))
         if missing := sorted(OmegaConf.missing_keys(merged)):
             raise UserError(f"Give {' and '.join(f'{key}=...' for key in missing)}. --help has examples.")
-        config = OmegaConf.to_object(merged)
+        return OmegaConf.to_object(merged)
+
+
+def settled(config: Any) -> Any:
     _settle_paths(config)
     if isinstance(config, schema.JobConfig):
         check(config)
@@ -110,8 +123,8 @@ def _explain(error: Exception, command: str) -> str:
     )
     if isinstance(error, MissingConfigException) and error.options:
         group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        options = ", ".join(sorted(error.options))
-        return f"There is no {group}={choice}.{suggest(choice, error.options)} Choose from {options}."
+        options = sorted(each for each in error.options if serves(command, group, each))
+        return f"There is no {group}={choice}.{suggest(choice, options)} Choose from {', '.join(options)}."
     unknown = re.match(r"Could not override '(.+?)'", text)
     if unknown or isinstance(cause, (KeyError, AttributeError)):
         key = unknown[1] if unknown else getattr(cause, "full_key", "")

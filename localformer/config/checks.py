@@ -11,7 +11,10 @@ from localformer.config.schema import (
     ClassificationConfig,
     ExtrapolationConfig,
     JobConfig,
+    PredictConfig,
     RunConfig,
+    SegmentationConfig,
+    TestConfig,
 )
 from localformer.config.site import minutes
 from localformer.errors import UserError, suggest
@@ -48,6 +51,14 @@ AUGMENT_RANGES: dict[str, tuple[float, float]] = {
     "augment.cutmix": (0, 100),
     "augment.smoothing": (0, 0.99),
     "augment.repeats": (1, 64),
+}
+SEGMENTATION_RANGES: dict[str, tuple[float, float]] = {
+    "dataset.num_classes": (2, 254),
+    "dataset.ignore_index": (-1, 2**16 - 1),
+    "augment.max_class_share": (0.01, 1),
+    "head.channels": (1, 8192),
+    "head.auxiliary_channels": (1, 8192),
+    "head.auxiliary_weight": (0, 100),
 }
 SLURM_RANGES: dict[str, tuple[float, float]] = {
     "slurm.nodes": (1, 1024),
@@ -126,12 +137,52 @@ def _check_run(config: RunConfig) -> None:
     if isinstance(config, ClassificationConfig):
         check_ranges(config, AUGMENT_RANGES)
         _check_augment(config.augment)
+    elif isinstance(config, SegmentationConfig):
+        _check_segmentation(config)
+
+
+def check_prediction(config: PredictConfig) -> None:
+    check_ranges(config, {"batch_size": (1, 2**16)})
+    _check_test(config.test, 4096)
+
+
+def _check_test(test: TestConfig, window: int) -> None:
+    check_choice("test.mode", test.mode or "whole", ("whole", "slide"))
+    require(
+        test.stride is None or 1 <= test.stride <= window,
+        f"test.stride={test.stride} is out of range. Give a number from 1 to the window's side, {window}.",
+    )
+
+
+def _check_segmentation(config: SegmentationConfig) -> None:
+    dataset, ratio = config.dataset, config.augment.ratio
+    require(dataset.num_classes is not None, "Give dataset.num_classes=N, not counting the ignored label.")
+    check_ranges(config, SEGMENTATION_RANGES)
+    _check_test(config.test, dataset.image_size)
+    require(config.model.tokens == "patches", "model.tokens=runs is for classification at one size. Drop it.")
+    require(
+        not dataset.classes or len(dataset.classes) == len(set(dataset.classes)) == dataset.num_classes,
+        f"dataset.classes needs {dataset.num_classes} different names, one for each of dataset.num_classes.",
+    )
+    require(
+        len(dataset.scale) == 2 and all(8 <= side <= 16384 for side in dataset.scale),
+        "dataset.scale needs the longer and the shorter side, each from 8 to 16384, such as [2048,512].",
+    )
+    require(
+        len(ratio) == 2 and 0.1 <= ratio[0] <= ratio[1] <= 10,
+        "augment.ratio needs the least and the greatest factor, from 0.1 to 10, such as [0.5,2].",
+    )
+    require(len(config.head.blocks) in (0, 4), "head.blocks needs four blocks, such as [2,5,8,11].")
+
+
+def patch_in(name: str) -> int:
+    """The 16 of vit_b16, or 1 for a model whose name has no patch."""
+    return int(found[1]) if (found := re.search(r"_[a-z](\d+)$", name)) else 1
 
 
 def _check_model(config: RunConfig) -> None:
     model, side = config.model, config.dataset.image_size
-    in_name = re.search(r"_[a-z](\d+)$", model.name)
-    patch = model.patch_size or (int(in_name[1]) if in_name else 1)
+    patch = model.patch_size or patch_in(model.name)
     require(
         side % patch == 0,
         f"{model.name} cannot cut images of {side} pixels into patches of {patch}. "

@@ -19,6 +19,7 @@ CIRCUMSTANCES = (
     "launcher",
     "*_dir",
     "dataset.root",
+    "dataset.classes",
     "train.micro_batch_size",
     "train.devices",
     "train.workers",

@@ -153,6 +153,49 @@ class ClassificationConfig(RunConfig):
 
 
 @dataclass
+class SceneData(DatasetConfig):
+    """Here `image_size` is the side of a training crop and of a sliding window, and `eval_crop` is unused."""
+
+    num_classes: int | None = None
+    ignore_index: int = 255  # the mask value of pixels that count nowhere
+    reduce_zero_label: bool = False  # 0 is ignored too, and the classes count from 1, as in ADE20K
+    classes: list[str] = field(default_factory=list)  # their names; empty: their values
+    scale: list[int] = field(
+        default_factory=lambda: [2048, 512]
+    )  # images are resized to just fit these sides
+
+
+@dataclass
+class SceneAugment:
+    ratio: list[float] = field(default_factory=lambda: [1.0, 1.0])  # a random factor on dataset.scale
+    max_class_share: float = 1.0  # a crop that one class fills beyond this is drawn again
+    flip: bool = False
+    photometric: bool = False  # brightness, contrast, saturation and hue
+
+
+@dataclass
+class HeadConfig:
+    channels: int = 512
+    auxiliary_channels: int = 256
+    auxiliary_weight: float = 0.4
+    blocks: list[int] = field(default_factory=list)  # the four to tap; empty: the last of each quarter
+
+
+@dataclass
+class TestConfig:
+    mode: str | None = None  # whole or slide; null: whole, or in a prediction the run's own
+    stride: int | None = None  # between sliding windows; null: two thirds of a window
+
+
+@dataclass
+class SegmentationConfig(RunConfig):
+    dataset: SceneData = field(default_factory=SceneData)
+    augment: SceneAugment = field(default_factory=SceneAugment)
+    head: HeadConfig = field(default_factory=HeadConfig)
+    test: TestConfig = field(default_factory=TestConfig)
+
+
+@dataclass
 class ValidationData:
     name: str | None = None  # null: the class folders in `root`; without a root, the checkpoint's own data
     root: str | None = None
@@ -175,11 +218,14 @@ class ExtrapolationConfig(JobConfig):
 class PredictConfig:
     checkpoint: str = MISSING
     images: str = MISSING  # a file, or a folder that is searched to any depth
-    out: str = MISSING
-    batch_size: int = 64
+    out: str = MISSING  # a CSV file, or for segmentation a folder
+    batch_size: int = 64  # for classification
+    masks: str | None = None  # for segmentation: the true masks, to score against
+    test: TestConfig = field(default_factory=TestConfig)  # for segmentation
 
 
 SCHEMAS: dict[str, type[JobConfig]] = {
     "classification": ClassificationConfig,
+    "segmentation": SegmentationConfig,
     "extrapolation": ExtrapolationConfig,
 }

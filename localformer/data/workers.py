@@ -1,10 +1,11 @@
 """Preparing batches in worker processes, in order."""
 
 import signal
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import Any, Generic, TypeVar
 
 import torch
+from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from localformer.data.sampling import Draw
@@ -32,6 +33,26 @@ def _outlive_stop_signals(worker: int) -> None:
     """SLURM and Ctrl-C signal every process of a job. A worker that died would end its rank before the save."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
+
+
+def ahead_on_device(
+    batches: Iterable[tuple[Draw, Tensor]], device: torch.device
+) -> Iterator[tuple[Draw, Tensor]]:
+    """Move pinned batches to a GPU on a stream of their own.
+
+    The host runs ahead of the GPU, so each copy overlaps the step that is still being computed.
+    """
+    if device.type != "cuda":
+        yield from batches
+        return
+    copying = torch.cuda.Stream(device)
+    for draw, pixels in batches:
+        with torch.cuda.stream(copying):
+            moved = pixels.to(device, non_blocking=True)
+        computing = torch.cuda.current_stream(device)
+        computing.wait_stream(copying)
+        moved.record_stream(computing)
+        yield draw, moved
 
 
 def in_workers(

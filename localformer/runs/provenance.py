@@ -29,16 +29,17 @@ def software() -> dict[str, Any]:
 
 
 def _commit() -> str | None:
-    """Of the checkout, ending in '-dirty' if it has changes, or of the git URL that pip installed."""
+    """Of the checkout, ending in '-dirty' if its code has changes, or of the git URL that pip installed."""
     checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
-        describe = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
         try:
-            return (
-                subprocess.run(describe, cwd=checkout, capture_output=True, text=True).stdout.strip() or None
+            commit, changes = (
+                subprocess.run(["git", *words], cwd=checkout, capture_output=True, text=True).stdout.strip()
+                for words in (["rev-parse", "HEAD"], ["diff", "--name-only", "HEAD", "--", ":!results"])
             )
         except FileNotFoundError:  # compute nodes often have no git
             return None
+        return commit + "-dirty" * bool(changes) or None
     for found in metadata.distributions(name="localformer"):
         return json.loads(found.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
     return None

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 
 from localformer.config.identity import run_path
-from localformer.config.schema import ClassificationConfig, ExtrapolationConfig, JobConfig
+from localformer.config.schema import ClassificationConfig, ExtrapolationConfig, JobConfig, SegmentationConfig
 from localformer.errors import UserError
 from localformer.runs.folder import RunFolder
 
@@ -22,6 +22,11 @@ def execute(config: JobConfig) -> None:
 
         open_data = partial(open_dataset, config.dataset.name, config.dataset.root)
         train(config, open_data, "localformer.classification.task:Classification")
+    elif isinstance(config, SegmentationConfig):
+        from localformer.data.scenes import open_scenes
+        from localformer.training.job import train
+
+        train(config, partial(open_scenes, config.dataset), "localformer.segmentation.task:Segmentation")
 
 
 def execute_and_exit(config: JobConfig) -> None:

@@ -35,6 +35,10 @@ def check_curve(saved: SavedModel, flatten: str | None) -> None:
 def rebuild(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
     architecture, preprocessing = saved.architecture, saved.preprocessing
     check_curve(saved, flatten)
+    if saved.task == "segmentation":
+        from localformer.segmentation.model import rebuild_segmenter  # only this task imports mmseg
+
+        return rebuild_segmenter(saved, flatten)
     if architecture.is_vit:  # drawing weights only to replace them takes seconds at full size
         changes["weight_init"] = "skip"
     model: Any = architecture.changed(flatten=flatten or architecture.curve, **changes).build()

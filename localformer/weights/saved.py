@@ -62,9 +62,8 @@ class SavedModel:
     classes: list[str]
     weights: dict[str, Tensor]
     wnids: list[str] = field(default_factory=list)  # of public ImageNet classes, whose own names are in words
-    dataset: dict[str, Any] = field(
-        default_factory=dict
-    )  # the settings of the data that a run was trained on
+    dataset: dict[str, Any] = field(default_factory=dict)  # the settings of a run's data
+    segmenter: dict[str, Any] = field(default_factory=dict)  # what surrounds `architecture`, its backbone
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any], source: str) -> "SavedModel":
@@ -79,6 +78,7 @@ class SavedModel:
                 content["classes"],
                 content["model"],
                 dataset=content["config"]["dataset"],
+                segmenter=content["segmenter"] if content["task"] == "segmentation" else {},
             )
         except (KeyError, TypeError) as error:
             raise UserError(
@@ -88,7 +88,9 @@ class SavedModel:
     def description(self) -> dict[str, Any]:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
-        return {"task": self.task, **parts, "classes": self.classes}
+        return {"task": self.task, **parts, "classes": self.classes} | (
+            {"segmenter": self.segmenter} if self.segmenter else {}
+        )
 
 
 def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) -> None:

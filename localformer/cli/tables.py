@@ -1,0 +1,85 @@
+"""`make tableN`, `make tables` and `make status`."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from localformer.cli.array import submit
+from localformer.cli.composed import Composer
+from localformer.cli.table_options import Options, key_of, read_options
+from localformer.errors import UserError, reporting_errors
+from localformer.runs.files import check_writable
+from localformer.sweeps.local import run_locally
+from localformer.sweeps.schedule import Job, complete, describe, tally
+from localformer.sweeps.state import survey
+from localformer.tables.classification import table4, table7, table8
+from localformer.tables.extrapolation import table6
+from localformer.tables.filling import fill
+from localformer.tables.plan import Plan
+from localformer.tables.segmentation import add_sizes, table5
+from localformer.tables.sheet import Sheet, as_text, write_sheet
+
+LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
+TABLES = ["table1", "table2", "table3", *LAYOUTS]
+
+
+def main() -> None:
+    with reporting_errors():
+        options = read_options([*TABLES, "tables", "status"])
+        names = [options.target] if options.target in TABLES else TABLES
+        plan, jobs = _plan(options, names)
+        if options.target == "status":
+            states = survey([job.config for job in jobs])
+            print(*map(describe, jobs, states), f"At SCALE={options.scale}: {tally(states)}", sep="\n")
+            return
+        folder = options.out / options.scale
+        check_writable(folder / names[0])
+        start = partial(submit, options.overrides) if options.run == "slurm" else run_locally
+        failed = complete(jobs, start) if options.run and jobs else []
+        for name in names:
+            sheet = _sheet(name, options, plan)
+            write_sheet(sheet, folder / name)
+            print(f"{as_text(sheet)}\nWrote {folder / name}.md, .tex and .csv\n", flush=True)
+        if failed:
+            raise UserError("Not every run finished:\n" + "\n".join(failed))
+
+
+def _plan(options: Options, names: Sequence[str]) -> tuple[Plan, list[Job]]:
+    composer = Composer()
+    plan = Plan(composer, options.for_command, options.runs, options.seeds)
+    arms = [arm for name in names if name in LAYOUTS for arm in LAYOUTS[name](options.scale).arms()]
+    jobs = [job for job, _ in plan.jobs(arms).values()]
+    composer.save()
+    datasets = sorted({job.config.dataset.name for job in jobs})  # type: ignore[attr-defined]
+    others = [word for word in options.overrides if key_of(word) != "dataset.root"]
+    if len(datasets) > 1 and others != options.overrides:
+        if options.run:
+            raise UserError(
+                f"One dataset.root cannot hold {' and '.join(datasets)}. Put them in one folder, or link "
+                'them there, and give ARGS="data_dir=FOLDER".'
+            )
+        return _plan(replace(options, overrides=others), names)  # finished runs are found without it
+    return plan, jobs
+
+
+def _sheet(name: str, options: Options, plan: Plan) -> Sheet:
+    if name not in LAYOUTS:
+        from localformer.tables import curve_study  # it needs torch, which the others do not wait for
+
+        return getattr(curve_study, name)()
+    layout = LAYOUTS[name](options.scale)
+    sheet = fill(layout, plan, None if options.scale == "paper" else LAYOUTS[name]("paper"))
+    sheet.title += f" ({options.scale} scale)"
+    if name == "table5":
+        add_sizes(sheet, layout, plan)
+    if options.scale == "smoke":
+        sheet.caution = f"Seconds of training: this tests the code, and no claim. {sheet.caution}".strip()
+    if departures := options.departures():
+        sheet.caution = f"Changed from this scale's recipe: {' '.join(departures)}. {sheet.caution}".strip()
+    if sheet.commands:
+        sheet.commands.insert(0, options.make_command(name))
+    return sheet
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,7 @@
+"""`train_seg.py` and `localformer-train-seg`."""
+
+from localformer.cli.command import run_command
+
+
+def main() -> None:
+    run_command("train_seg")

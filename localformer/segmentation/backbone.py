@@ -1,0 +1,71 @@
+"""A ViT or Localformer as an mmseg backbone."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch.nn.functional as F
+from mmseg.registry import MODELS
+from torch import Tensor, nn
+
+from localformer.config.schema import ModelConfig
+from localformer.errors import UserError
+from localformer.weights.sources import read_saved
+from localformer.weights.transfer import choose_architecture, pinned, transfer
+
+
+@MODELS.register_module()
+class LocalformerBackbone(nn.Module):
+    """[B, 3, H, W] -> one map [B, C, H / patch, W / patch] for each tapped block, at any image size.
+
+    Args:
+        model_name: any `vit_*` or `localformer_*`.
+        flatten: the curve; by default hilbert for a Localformer and zigzag for a ViT.
+        img_size: the side that the position table is made for. At others it is resized by "grid".
+        out_indices: the blocks to tap; by default the last of each quarter.
+        init: a classification run, "hf:REPO" or "timm:NAME" to start from.
+        **arguments: for `timm.create_model`, such as `drop_path_rate`.
+    """
+
+    def __init__(
+        self,
+        model_name: str = "localformer_b16",
+        flatten: str | None = None,
+        img_size: int = 512,
+        out_indices: Sequence[int] = (),
+        init: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        super().__init__()
+        if not model_name.startswith(("vit_", "localformer_")):
+            raise UserError(f"A segmentation backbone is a vit_* or a localformer_*, not {model_name}.")
+        curve = flatten or ("zigzag" if model_name.startswith("vit_") else "hilbert")
+        source = read_saved(init) if init else None
+        # No head and no final norm: DDP stops on parameters that take no part.
+        own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
+        architecture = choose_architecture(ModelConfig(model_name, extra=own), curve, img_size, 0, source)
+        self.vit: Any = architecture.build()
+        self.architecture = pinned(architecture, self.vit)
+        if source is not None:
+            transfer(source, self.vit, architecture, [])
+        depth = len(self.vit.blocks)
+        self.out_indices = list(out_indices) or sorted(
+            {max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)}
+        )
+        if self.out_indices != sorted(set(self.out_indices) & set(range(depth))):
+            raise UserError(
+                f"The blocks to tap, {self.out_indices}, must rise from 0 to {depth - 1} at most."
+            )
+        self.vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
+
+    def init_weights(self) -> None:
+        """mmseg calls this after building. The weights are ready, and drawing them again would erase `init`."""
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # Stretched to whole patches. Padding would shift the maps against the image when a head enlarges them.
+        patch = self.vit.patch_size
+        size = [max((side + patch // 2) // patch, 2) * patch for side in images.shape[-2:]]
+        if size != list(images.shape[-2:]):
+            images = F.interpolate(images, size, mode="bilinear")
+        return tuple(
+            self.vit.forward_intermediates(images, self.out_indices, intermediates_only=True, stop_early=True)
+        )

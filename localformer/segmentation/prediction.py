@@ -1,0 +1,76 @@
+"""Segmenting pictures with a trained model: masks, overlays and, given the truth, scores."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from tqdm import tqdm
+
+from localformer.config.schema import PredictConfig
+from localformer.data.masks import IGNORED, PALETTE, Labelling, refuse_twins
+from localformer.data.pictures import read_picture, refuse_unreadable
+from localformer.data.scenes import FileScenes, check_scenes
+from localformer.errors import UserError
+from localformer.runs.files import check_writable, replacing
+from localformer.runs.metrics import format_scores
+from localformer.segmentation.evaluation import areas, report
+from localformer.segmentation.model import Segmenter, rebuild_segmenter
+from localformer.text import write_csv
+from localformer.training.ranks import Ranks
+from localformer.weights.saved import SavedModel
+
+log = logging.getLogger(__name__)
+
+
+@torch.no_grad()
+def segment(model: Segmenter, picture: Image.Image) -> np.ndarray:
+    """uint8 [H, W]: the class of each pixel, from 0."""
+    image = model.preprocess(picture).to(next(model.parameters()).device)
+    return model.segment(image, (picture.height, picture.width)).cpu().numpy()
+
+
+def overlay(picture: Image.Image, labels: np.ndarray, opacity: float = 0.55) -> Image.Image:
+    return Image.blend(picture, Image.fromarray(PALETTE[labels]), opacity)
+
+
+def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
+    """Write OUT/masks/, OUT/overlays/ and OUT/legend.csv. With `masks`, also OUT/per_class.csv."""
+    out, images = Path(config.out), Path(config.images)
+    root, legend = images if images.is_dir() else images.parent, out / "legend.csv"
+    if out.is_file() or out.suffix.lower() == ".csv":
+        raise UserError(f"A segmentation model writes a folder of masks, not {out}. Set out=FOLDER")
+    ours = [(out / name).resolve() for name in ("masks", "overlays")]
+    if not legend.exists() and (taken := [folder for folder in ours if folder.exists()]):
+        raise UserError(f"{taken[0]} exists, and is not from an earlier prediction. Choose another out.")
+    paths = [path for path in paths if not any(map(path.resolve().is_relative_to, ours))]
+    if not paths:
+        raise UserError(f"{images} holds only earlier predictions. Choose another out.")
+    labelling = Labelling(**saved.segmenter["labelling"])
+    refuse_twins(paths, root)
+    truth = FileScenes.of(paths, root, Path(config.masks), labelling) if config.masks else None
+    check_scenes(truth) if truth else refuse_unreadable(paths)
+    check_writable(legend)
+    colours = ["#" + colour.tobytes().hex() for colour in PALETTE[:IGNORED]]
+    values = range(labelling.reduce_zero_label, IGNORED)
+    write_csv(legend, ("value", "class", "colour"), zip(values, saved.classes, colours, strict=False))
+
+    model = rebuild_segmenter(saved, test=config.test).to(Ranks.alone().device)
+    total = torch.zeros(4, len(saved.classes), dtype=torch.int64)
+    for index, path in enumerate(tqdm(paths, unit="image", disable=None)):
+        picture, name = read_picture(path), path.relative_to(root)
+        labels = segment(model, picture)
+        with replacing(ours[0] / name.with_suffix(".png")) as partial:
+            labelling.as_mask(labels).save(partial)
+        with replacing(ours[1] / name.with_suffix(".jpg")) as partial:
+            overlay(picture, labels).save(partial, quality=90)
+        if truth:
+            total += areas(
+                torch.from_numpy(labels), torch.from_numpy(truth.scene(index)[1]), len(saved.classes)
+            )
+    log.info(f"Wrote {len(paths):,} masks and overlays to {out}")
+    if truth:
+        scores, text = report(total, saved.classes, len(paths), out / "per_class.csv")
+        log.info(f"{text}\n{format_scores(scores)}")

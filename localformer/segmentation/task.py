@@ -1,0 +1,112 @@
+"""Segmentation, as the training loop sees it."""
+
+import logging
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from mmseg.utils import get_classes
+from torch import Tensor, nn
+
+from localformer.config.identity import run_path
+from localformer.config.schema import SegmentationConfig
+from localformer.data.sampling import Draw, Sampler, Stream, generator
+from localformer.data.scenes import SceneSplits
+from localformer.data.workers import ahead_on_device, in_workers
+from localformer.errors import UserError
+from localformer.segmentation.evaluation import count_areas, report
+from localformer.segmentation.model import first_model, rebuild_segmenter
+from localformer.segmentation.views import RandomSceneView, WholeView
+from localformer.training.ranks import Ranks
+from localformer.weights.saved import SavedModel
+from localformer.weights.sources import read_saved
+
+log = logging.getLogger(__name__)
+
+
+class Segmentation:
+    repeats = 1
+
+    def __init__(
+        self, config: SegmentationConfig, data: SceneSplits, ranks: Ranks, saved: dict[str, Any] | None
+    ) -> None:
+        _check_batch(config, len(data.train), ranks)
+        if saved is None:
+            model, about = first_model(
+                config, class_names(config), read_saved(config.init) if config.init else None
+            )
+        else:
+            about = SavedModel.from_checkpoint(saved, "the checkpoint")
+            model = rebuild_segmenter(about)
+        model.backbone.vit.set_grad_checkpointing(config.train.activation_checkpointing)
+        if ranks.world > 1 and ranks.device.type == "cuda":  # it exists for CUDA alone
+            nn.SyncBatchNorm.convert_sync_batchnorm(model)
+        self.model: Any = model.to(ranks.device)
+        self.description, self.classes = about.description(), about.classes
+        self.scenes, self.data, self.ranks = data, data.summary(), ranks
+        self.whole = WholeView(about.preprocessing, config.dataset.scale)
+        self.random_view = RandomSceneView(config.augment, self.whole)
+        self.workers, self.table = ranks.workers(config.train.workers), run_path(config) / "per_class.csv"
+        log.info(
+            f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {data.classes} "
+            f"classes, {len(data.train):,} training and {len(data.val):,} validation scenes"
+        )
+
+    def batches(self, draws: Iterable[Draw]) -> Generator[tuple[Tensor, Tensor], None, None]:
+        device = self.ranks.device
+        with closing(in_workers(self._views, draws, self.workers, device)) as stream:
+            for _, views in ahead_on_device(stream, device):
+                yield self.whole.preprocessing.normalize(views[:, :3]), views[:, 3].long()
+
+    def _views(self, draw: Draw) -> Tensor:
+        views = [
+            self.random_view(
+                *self.scenes.train.scene(index), generator(draw.seed, Stream.VIEW, draw.step, place)
+            )
+            for place, index in enumerate(draw.indices, draw.first)
+        ]
+        return torch.from_numpy(np.stack(views))
+
+    def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
+        return model(*batch, mode="loss")
+
+    def evaluate(self) -> dict[str, Any]:
+        total = count_areas(self.model, self.whole, self.scenes.val, self.ranks, self.workers)
+        scores, text = report(
+            total, self.classes, len(self.scenes.val), self.table if self.ranks.leads else None
+        )
+        log.info(text)
+        return scores
+
+
+def class_names(config: SegmentationConfig) -> list[str]:
+    dataset = config.dataset
+    assert dataset.num_classes is not None
+    if dataset.name == "ade20k" and dataset.num_classes == 150:
+        return dataset.classes or [name.strip() for name in get_classes("ade20k")]
+    return dataset.classes or [str(label + dataset.reduce_zero_label) for label in range(dataset.num_classes)]
+
+
+def _check_batch(config: SegmentationConfig, images: int, ranks: Ranks) -> None:
+    """Batch norm needs two images in a pass, and the synchronised kind needs as many passes on every rank."""
+    batch, micro = min(config.train.batch_size, images), config.train.micro_batch_size
+    passes = (
+        [
+            Sampler(images, batch, micro, 0, 1, rank, ranks.world).slices
+            for rank in range(min(ranks.world, batch))
+        ]
+        if batch >= ranks.world
+        else []
+    )
+    if (
+        not passes
+        or min(len(part) for slices in passes for part in slices) < 2
+        or len(set(map(len, passes))) > 1
+    ):
+        raise UserError(
+            f"A batch of {batch} over {ranks.world} process(es), at most {micro} in a pass, does not give each the "
+            "same number of passes with at least 2 images, as batch norm needs. Change train.batch_size, "
+            "train.micro_batch_size or train.devices."
+        )

@@ -1,0 +1,1 @@
+"""The paper's tables: which runs each needs, what they scored, and how that is printed."""

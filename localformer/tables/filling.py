@@ -1,0 +1,156 @@
+"""Filling a layout with what the runs scored: means, paired differences, and what a reader must know of them."""
+
+import statistics
+from collections.abc import Iterator, Sequence
+from decimal import Decimal
+from typing import Any
+
+from localformer.errors import UserError
+from localformer.intervals import paired_difference
+from localformer.sweeps.state import matching_result
+from localformer.tables.layout import Arm, Layout, Score, Section
+from localformer.tables.plan import Plan
+from localformer.tables.sheet import NOTHING, Block, Cell, Sheet
+
+NOT_RUN = "not run"
+COMPARED = ("top1", "miou")
+# Training and validation images. Scores on a folder of another size are not that dataset's.
+SIZES = dict.fromkeys(("cifar10", "cifar10_folder"), (50_000, 10_000)) | {
+    "imagenet": (1_281_167, 50_000),
+    "ade20k": (20_210, 2_000),
+}
+Results = dict[Arm, dict[int, dict[str, Any]]]  # by seed
+
+
+def fill(layout: Layout, plan: Plan, papers: Layout | None) -> Sheet:
+    """`papers` is the same table at paper scale, if `layout` is at another. Its figures then stand apart."""
+    results: Results = {arm: {} for arm in layout.arms()}
+    found, notes = {}, []
+    for path, (job, _) in (jobs := plan.jobs(results)).items():
+        try:
+            found[path] = matching_result(job.config)
+        except UserError as error:
+            notes.append(f"Left out: {error}")
+    for arm, by_seed in results.items():
+        by_seed.update(
+            {seed: done for seed in plan.seeds(arm) if (done := found.get(plan.job(arm, seed).path))}
+        )
+    blocks = [block for section in layout.sections for block in _ours(section, results, papers is None)]
+    if papers is None:
+        blocks += layout.quoted
+    else:
+        blocks += [_theirs(section) for section in papers.sections if section.is_the_papers]
+    records = [record for record in found.values() if record]
+    notes += [*layout.notes, *_provenance(records)]
+    commands = [command for path, (_, command) in jobs.items() if not found.get(path)]
+    return Sheet(layout.title, blocks, notes, " ".join(_cautions(records)), commands)
+
+
+def _values(score: Score, results: Results) -> dict[int, float]:
+    def value(result: dict[str, Any]) -> float:
+        if score.cell is not None:
+            result = next(
+                row for row in result["cells"] if (row["size"], row["resize"], row["flatten"]) == score.cell
+            )
+        return float(result[score.key])
+
+    return {seed: value(result) for seed, result in results[score.arm].items()}
+
+
+def _mean(score: Score, results: Results) -> Cell | str:
+    if not (values := list(_values(score, results).values())):
+        return NOT_RUN
+    mean, count = statistics.fmean(values), len(values)
+    if score.key == "parameters":
+        return Cell(f"{mean / 1e6:.2f}", mean / 1e6)
+    if count == 1:
+        return Cell(f"{mean:.2f} (n=1)", mean, n=1)
+    spread = statistics.stdev(values)
+    return Cell(f"{mean:.2f} ± {spread:.2f} (n={count})", mean, spread, n=count)
+
+
+def _difference(first: Score, second: Score, results: Results) -> Cell | str:
+    ours, theirs = _values(first, results), _values(second, results)
+    if not (seeds := sorted(ours.keys() & theirs.keys())):
+        return NOT_RUN
+    mean, low, high, count = paired_difference([ours[s] for s in seeds], [theirs[s] for s in seeds])
+    interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
+    return Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+
+
+def _papers_difference(first: Score, second: Score) -> str:
+    return f"{Decimal(first.paper) - Decimal(second.paper):+}" if first.paper and second.paper else NOTHING
+
+
+def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Block]:
+    """The section's scores, then its comparisons. The paper's figure follows each of ours."""
+    kept = slice(None, 1 + with_papers)
+
+    def names(columns: Sequence[str]) -> list[str]:
+        return [
+            name for column in columns for name in (column, f"paper's {column[0].lower()}{column[1:]}")[kept]
+        ]
+
+    rows = []
+    for row in section.rows:
+        cells = [(_mean(s, results), s.paper or NOTHING) if s else (NOTHING, NOTHING) for s in row.scores]
+        rows.append([*row.labels, *(cell for both in cells for cell in both[kept])])
+    yield Block(section.title, section.labels, names(section.columns), rows)
+
+    compared = [i for i, score in enumerate(section.rows[0].scores) if score and score.key in COMPARED]
+    rows = []
+    for first, second in ((section.rows[i], section.rows[j]) for i, j in section.pairs):
+        scores = [(first.scores[i], second.scores[i]) for i in compared]
+        cells = [
+            (_difference(a, b, results), _papers_difference(a, b))
+            if a and b and (a.arm, a.cell) != (b.arm, b.cell)
+            else (NOTHING, NOTHING)
+            for a, b in scores
+        ]
+        rows.append([first.name, second.name, *(cell for both in cells for cell in both[kept])])
+    yield Block(
+        f"{section.title}: differences",
+        ["This", "minus this"],
+        names([section.columns[i] for i in compared]),
+        rows,
+    )
+
+
+def _theirs(section: Section) -> Block:
+    rows = [
+        [*row.labels, *(score.paper if score and score.paper else NOTHING for score in row.scores)]
+        for row in section.rows
+        if any(score and score.paper for score in row.scores)
+    ]
+    return Block(
+        f"The paper's figures, for its own models: {section.title}", section.labels, section.columns, rows
+    )
+
+
+def _provenance(records: Sequence[dict[str, Any]]) -> Iterator[str]:
+    yield (
+        "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
+        "95% interval, paired by seed. The paper reports single runs."
+    )
+    if trained := [record for record in records if "seed" in record["config"]]:
+        seeds = sorted({record["config"]["seed"] for record in trained})
+        machines = {
+            f"{used['ranks']} x {used['gpu']}" if used["gpu"] else f"{used['cores']} cores of {used['cpu']}"
+            for used in (record["hardware"] for record in trained)
+        }
+        yield f"Ours: {len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
+    if any(record["config"]["dataset"]["name"] == "cifar10_folder" for record in records):
+        yield "CIFAR-10 was read from picture files. If they are JPEG, it scores a little under the original."
+
+
+def _cautions(records: Sequence[dict[str, Any]]) -> Iterator[str]:
+    versions: dict[str, set[tuple[int, int, str]]] = {}
+    for record in records:
+        if "train" in (data := record["data"]):
+            name = record["config"]["dataset"]["name"]
+            versions.setdefault(name, set()).add((data["train"], data["val"], data["digest"]))
+    for name, seen in versions.items():
+        if len(seen) > 1:
+            yield f"These runs saw {len(seen)} different copies of {name}, so they may not be comparable."
+        for train, val in sorted({each[:2] for each in seen if each[:2] != SIZES.get(name, each[:2])}):
+            yield f"Not the whole of {name}: runs had {train:,} training and {val:,} validation images."
