@@ -46,18 +46,19 @@ def erasing_boxes(draw: Draw, side: int, probability: float) -> np.ndarray:
 
 
 def erase(images: Tensor, draw: Draw, probability: float) -> Tensor:
-    """Fill a random box of some images with normal noise: float [B, 3, S, S] -> the same."""
-    count, _, side, _ = images.shape
-    top, left, height, width = to_device(erasing_boxes(draw, side, probability), images.device).T[..., None]
-    steps = torch.arange(side, device=images.device)
-    rows, columns = (steps >= top) & (steps < top + height), (steps >= left) & (steps < left + width)
+    """Fill a random box of some images with normal noise, in place: float [B, 3, S, S]."""
+    side = images.shape[-1]
     # One field of noise a step, shifted by each image's place in the global batch: cheaper than a field
     # for each image, and the same however the batch is sliced.
     seed = int(generator(draw.seed, Stream.ERASE, draw.step, 1).integers(2**63))
     source = torch.Generator(images.device).manual_seed(seed)
-    field = torch.randn(images[0].numel(), generator=source, device=images.device).roll(-draw.first)
-    noise = field.repeat(2 + count // len(field)).as_strided(images.shape, (1, *images.stride()[1:]))
-    return torch.where(rows[:, None, :, None] & columns[:, None, None, :], noise, images)
+    field = torch.randn(3, 2 * side, 2 * side, generator=source, device=images.device)
+    for i, (top, left, height, width) in enumerate(erasing_boxes(draw, side, probability).tolist()):
+        if height:
+            row, column = divmod((draw.first + i) % side**2, side)
+            noise = field[:, row + top : row + top + height, column + left : column + left + width]
+            images[i, :, top : top + height, left : left + width] = noise
+    return images
 
 
 def mix(images: Tensor, draw: Draw, mixup: float, cutmix: float) -> tuple[Tensor, float]:
@@ -72,4 +73,12 @@ def mix(images: Tensor, draw: Draw, mixup: float, cutmix: float) -> tuple[Tensor
         images[..., top:bottom, left:right] = images[..., top:bottom, left:right].flip(0)
         return images, float(weight)
     weight = float(rng.beta(mixup, mixup))
-    return images.lerp_(images.flip(0), 1 - weight), weight
+    # A CPU mixes a few pairs at a time, which stay in its cache. A GPU takes all at once.
+    count, pairs = len(images), len(images) // 2
+    for first in range(0, pairs, size := max(pairs, 1) if images.is_cuda else 2):
+        last = min(first + size, pairs)
+        front, back = images[first:last], images[count - last : count - first]
+        partners = front.flip(0)
+        front.lerp_(back.flip(0), 1 - weight)
+        back.lerp_(partners, 1 - weight)
+    return images, weight

@@ -14,9 +14,9 @@ from localformer.data.images import Images
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import Draw, Stream, evaluation_draws, generator
 from localformer.data.views import RandomView
-from localformer.data.workers import in_workers
+from localformer.data.workers import ahead_on_device, in_workers
 
-RESIDENT_BYTES = 2**29  # a set up to this size is decoded once and lives on the device; CIFAR takes 150 MB
+RESIDENT_BYTES = 2**29  # a set up to this size is decoded once; CIFAR takes 150 MB
 
 
 class Batch(NamedTuple):
@@ -28,7 +28,8 @@ class Batch(NamedTuple):
 class Feed:
     """Batches of `images`. Without `augment` they are preprocessed as for evaluation.
 
-    `reused` says that the set will be read more than once, so a small one is worth keeping on the device.
+    `reused` says that the set will be read more than once, so a small one is decoded once. It then lives on
+    the device, unless its random views are made one picture at a time.
     """
 
     def __init__(
@@ -49,14 +50,15 @@ class Feed:
         shape = (len(images), preprocessing.image_size, preprocessing.image_size, 3)
         if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
             resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for draw, pixels in self._pixels(evaluation_draws(len(images), 256)):
+            for draw, pixels in self.pixels(evaluation_draws(len(images), 256)):
                 resident[draw.indices] = pixels
             self.resident = resident
+        self.decoded = _decode_if_small(images) if reused and self.random_view else []
 
     def batches(self, draws: Iterable[Draw]) -> Generator[Batch, None, None]:
         augment = self.augment
         flip = augment.flip and self.random_view is None  # a random view flips before its RandAugment
-        with closing(self._pixels(draws)) as stream:
+        with closing(self.pixels(draws)) as stream:
             for draw, pixels in stream:
                 if augment.padding or flip:
                     pixels = shift_and_flip(pixels, draw, augment.padding, flip)
@@ -67,26 +69,36 @@ class Feed:
                     images, weight = mix(images, draw, augment.mixup, augment.cutmix)
                 yield Batch(images, to_device(self.images.labels[draw.indices], self.device), weight)
 
-    def _pixels(self, draws: Iterable[Draw]) -> Generator[tuple[Draw, Tensor], None, None]:
+    def pixels(self, draws: Iterable[Draw]) -> Generator[tuple[Draw, Tensor], None, None]:
         """uint8 [B, S, S, 3] on the device."""
         if self.resident is not None:
             for draw in draws:
                 yield draw, self.resident.index_select(0, to_device(draw.indices, self.device))
             return
-        with closing(in_workers(self._decode, draws, self.workers, self.device)) as stream:
-            for draw, pixels in stream:
-                yield draw, pixels.to(self.device, non_blocking=True)
+        with closing(in_workers(self._views, draws, self.workers, self.device)) as stream:
+            yield from ahead_on_device(stream, self.device)
 
-    def _decode(self, draw: Draw) -> Tensor:
+    def _views(self, draw: Draw) -> Tensor:
         side = self.preprocessing.image_size
         views = np.empty((len(draw.indices), side, side, 3), np.uint8)
         for i, index in enumerate(draw.indices):
-            if i == 0 or index != draw.indices[i - 1]:
-                picture = self.images.picture(index)
             if self.random_view is None:
-                views[i] = self.preprocessing.view(picture)
-            else:
-                views[i] = self.random_view(
-                    picture, generator(draw.seed, Stream.VIEW, draw.step, draw.first + i)
-                )
+                views[i] = self.preprocessing.view(self.images.picture(index))
+                continue
+            if i == 0 or index != draw.indices[i - 1]:  # one decoding serves an image's repeats
+                pixels = self.decoded[index] if self.decoded else np.array(self.images.picture(index))
+            views[i] = self.random_view(pixels, generator(draw.seed, Stream.VIEW, draw.step, draw.first + i))
         return torch.from_numpy(views)
+
+
+def _decode_if_small(images: Images) -> list[np.ndarray]:
+    """Every picture at its own size, or nothing if they would take more than `RESIDENT_BYTES`."""
+    sample = np.linspace(0, len(images) - 1, 16).astype(int)
+    if 3 * len(images) * np.mean([np.prod(images.picture(i).size) for i in sample]) > RESIDENT_BYTES:
+        return []
+    decoded, total = [], 0
+    for index in range(len(images)):
+        decoded.append(np.array(images.picture(index)))
+        if (total := total + decoded[-1].nbytes) > RESIDENT_BYTES:
+            return []
+    return decoded

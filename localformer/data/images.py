@@ -48,7 +48,7 @@ class FileImages:
     def picture(self, index: int) -> Image.Image:
         return read_picture(self.path(index))
 
-    def select(self, chosen: np.ndarray) -> "FileImages":
+    def select(self, chosen: np.ndarray | slice) -> "FileImages":
         return FileImages(self.folder, self.names[chosen], self.labels[chosen])
 
 

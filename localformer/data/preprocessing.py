@@ -37,11 +37,15 @@ class Preprocessing:
 
     def normalize(self, pixels: Tensor) -> Tensor:
         """uint8 [..., 3, H, W] -> float, on the same device."""
-        mean, std = _on_device(tuple(self.mean), tuple(self.std), pixels.device)
+        width = pixels.shape[-1] if pixels.stride(-3) == 1 else 1
+        mean, std = _on_device(tuple(self.mean), tuple(self.std), width, pixels.device)
         return pixels.float().sub_(mean).div_(std)
 
 
 @lru_cache
-def _on_device(mean: tuple[float, ...], std: tuple[float, ...], device: torch.device) -> Tensor:
-    """Cached, because making a tensor on a GPU makes the host wait for it."""
-    return 255 * torch.tensor([mean, std], device=device).view(2, 3, 1, 1)
+def _on_device(mean: tuple[float, ...], std: tuple[float, ...], width: int, device: torch.device) -> Tensor:
+    """Cached, because making a tensor on a GPU makes the host wait for it.
+
+    They span a row of channels-last pixels, which a CPU can vectorise over, as it cannot over 3 channels.
+    """
+    return (255 * torch.tensor([mean, std], device=device)).view(2, 1, 1, 3).repeat(1, 1, width, 1).permute(0, 3, 1, 2)

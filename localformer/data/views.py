@@ -1,8 +1,10 @@
 """The augmentation that works on one picture at a time: random resized crop, flip and RandAugment."""
 
 import numpy as np
+import torch
+import torch.nn.functional as F
 from PIL import Image
-from timm.data import RandomResizedCropAndInterpolation, rand_augment_transform
+from timm.data import RandomResizedCropAndInterpolation
 
 from localformer.config.schema import AugmentConfig
 from localformer.data.preprocessing import Preprocessing
@@ -10,23 +12,36 @@ from localformer.data.sampling import seed_libraries
 
 
 class RandomView:
-    """Picture -> uint8 [S, S, 3], with the settings that timm's `create_transform` gives DeiT."""
+    """uint8 [H, W, 3] -> uint8 [S, S, 3], distributed as timm's `create_transform` does it for DeiT."""
 
     def __init__(self, augment: AugmentConfig, preprocessing: Preprocessing) -> None:
-        side = preprocessing.image_size
-        self.flip, self.centre = augment.flip, preprocessing.view
-        self.crop = augment.crop_area and RandomResizedCropAndInterpolation(
-            side, scale=tuple(augment.crop_area), interpolation="bicubic"
-        )
-        settings = {
-            "img_mean": tuple(round(255 * channel) for channel in preprocessing.mean),
-            "interpolation": Image.Resampling.BICUBIC,
-        }
-        self.distort = augment.rand_augment and rand_augment_transform(augment.rand_augment, settings)
+        self.area, self.flip, self.preprocessing = augment.crop_area, augment.flip, preprocessing
+        self.distort = None
+        if augment.rand_augment:
+            from localformer.data.rand_augment import rand_augment  # only this needs OpenCV
 
-    def __call__(self, picture: Image.Image, rng: np.random.Generator) -> np.ndarray:
+            fill = tuple(round(255 * channel) for channel in preprocessing.mean)
+            self.distort = rand_augment(augment.rand_augment, fill)
+
+    def __call__(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         seed_libraries(rng)
-        view = self.crop(picture) if self.crop else Image.fromarray(self.centre(picture))
+        if self.area:
+            image = torch.from_numpy(pixels).permute(2, 0, 1)
+            top, left, height, width = RandomResizedCropAndInterpolation.get_params(image, self.area, (3 / 4, 4 / 3))
+            view = resize(pixels[top : top + height, left : left + width], self.preprocessing.image_size)
+        else:
+            view = self.preprocessing.view(Image.fromarray(pixels))
         if self.flip and rng.random() < 0.5:
-            view = view.transpose(Image.Transpose.FLIP_LEFT_RIGHT)
-        return np.asarray(self.distort(view) if self.distort else view)
+            view = mirror(view)
+        return self.distort(view) if self.distort else view
+
+
+def resize(pixels: np.ndarray, side: int) -> np.ndarray:
+    """Pillow's anti-aliased bicubic filter, by torch's kernel for channels-last uint8, which is vectorised."""
+    image = torch.from_numpy(np.ascontiguousarray(pixels))[None].permute(0, 3, 1, 2)
+    return F.interpolate(image, (side, side), mode="bicubic", antialias=True)[0].permute(1, 2, 0).numpy()
+
+
+def mirror(pixels: np.ndarray) -> np.ndarray:
+    """With each pixel as one item. Reversing an axis would copy byte by byte, at several times the cost."""
+    return np.ascontiguousarray(pixels).view("V3")[:, ::-1].copy().view(np.uint8)

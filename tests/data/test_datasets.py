@@ -110,7 +110,7 @@ def test_a_flat_val_is_refused_and_the_named_command_repairs_it():
     for _ in range(2):
         script("scripts/prepare_imagenet.py", "archives", "root")
     data = open_dataset("imagenet", "root")
-    assert (len(data.train), sorted(os.listdir("root/val"))) == (6, ["n01", "n02", "n03"])
+    assert (len(data.train), sorted(p.name for p in Path("root/val").iterdir())) == (6, ["n01", "n02", "n03"])
     for images in (data.train, data.val):
         for i, label in enumerate(images.labels):
             colour = COLOURS[["green", "blue", "red"][label]]
@@ -121,7 +121,7 @@ def test_a_cut_archive_is_named():
     imagenet_archives()
     os.truncate("archives/ILSVRC2012_img_train.tar", 12000)
     assert "img_train.tar is damaged" in refusal(script, "scripts/prepare_imagenet.py", "archives", "root")
-    assert [name for name in os.listdir("root/train") if not name.startswith(".")] == ["n03"]
+    assert [p.name for p in Path("root/train").glob("[!.]*")] == ["n03"]
 
 
 @pytest.mark.parametrize("binary", [False, True])

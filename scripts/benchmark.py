@@ -1,0 +1,86 @@
+"""Measure our pipeline and loop against timm's and against the bare step. Run it on idle cores."""
+
+import argparse
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from localformer.cli.settings import compose
+from localformer.config.checks import require
+from localformer.errors import reporting_errors
+from localformer.runs.files import check_writable, write_text
+from localformer.runs.provenance import software
+from localformer.speed.pipeline import compare_pipelines, measure_growth
+from localformer.speed.training import compare_loops, compare_steps
+from localformer.tables.sheet import Block, Sheet, as_markdown, as_text
+from localformer.training.ranks import Ranks
+
+PARTS = ("pipeline", "growth", "cifar", "step", "imagenet")
+
+
+def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
+    def settings(batch: int, *overrides: str) -> Any:
+        return compose("train_cls", [f"train.batch_size={batch}", *overrides])
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)  # as in a loader worker
+    if "pipeline" in given.parts:
+        yield compare_pipelines(settings(96), given.photos, given.rounds, given.steps or 5)
+    if "growth" in given.parts:
+        yield measure_growth(settings(96), given.photos, min(given.rounds, 3))
+    torch.set_num_threads(threads)
+    if "cifar" in given.parts:
+        nano = settings(128, "model=localformer_nano", "dataset=cifar10_folder")
+        yield compare_loops(nano, given.cifar, given.rounds, given.steps or (200 if gpu else 30))
+    if "step" in given.parts:
+        yield compare_steps(settings(64 if gpu else 4), given.rounds, given.steps or (20 if gpu else 2))
+    if "imagenet" in given.parts:
+        for model in ("localformer_t16", "localformer_s14"):
+            config = settings(256 if gpu else 4, f"model={model}")
+            yield compare_loops(config, given.photos, given.rounds, given.steps or (40 if gpu else 2))
+
+
+def main() -> None:
+    data, gpu = Path(os.environ.get("LOCALFORMER_DATA") or "data"), torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--photos", type=Path, default=data / "imagenet/val", help="class folders of full-size JPEGs")
+    parser.add_argument("--cifar", type=Path, default=data / "cifar10-jpeg/train", help="class folders of CIFAR-10")
+    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default all whose data is there; imagenet only on a GPU")
+    parser.add_argument("--rounds", type=int, default=7)
+    parser.add_argument("--steps", type=int, help="in one measurement")
+    parser.add_argument("--out", type=Path, default=Path("results"))
+    given = parser.parse_args()
+    if not given.photos.is_dir() and given.photos == parser.get_default("photos"):
+        given.photos = data / "imagenet-sample/val"
+    folders = dict.fromkeys(("pipeline", "growth", "imagenet"), "photos") | {"cifar": "cifar"}
+    lacking = {
+        part: f"{part} needs class folders in {getattr(given, key)}. Give --{key} FOLDER."
+        for part, key in folders.items()
+        if part in (given.parts or PARTS[: 4 + gpu]) and not getattr(given, key).is_dir()
+    }
+    with reporting_errors():
+        require(not (given.parts and lacking), " ".join(lacking.values()))
+        require(given.rounds > 0 and (given.steps is None or given.steps > 0), "--rounds and --steps must be at least 1.")
+        given.parts = given.parts or [part for part in PARTS[: 4 + gpu] if part not in lacking]
+        check_writable(target := given.out.expanduser() / f"benchmark-{'cuda' if gpu else 'cpu'}.md")
+        notes = [
+            f"A cell is the median of {given.rounds} interleaved rounds (at most 3 for growth), with the least and the "
+            "greatest. A ratio is taken within each round.",
+            "Hardware: " + ", ".join(f"{key} {value}" for key, value in Ranks.alone().hardware().items() if value),
+            f"Commit {(used := software())['commit']}; " + ", ".join(map(" ".join, used["versions"].items())),
+            *(f"Not measured: {reason}" for reason in lacking.values()),
+        ]
+        print(*notes, sep="\n", flush=True)
+        blocks = []
+        for block in measure(given, gpu):
+            blocks.append(block)
+            print("\n" + as_text(Sheet("", [block])), end="", flush=True)
+        write_text(target, as_markdown(Sheet("Benchmark", blocks, notes)))
+        print(f"\nWrote {target}")
+
+
+if __name__ == "__main__":
+    main()
