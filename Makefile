@@ -7,6 +7,8 @@ OUT = results
 RUN =
 SEEDS =
 ARGS =
+CHECKPOINTS = hf:google/vit-base-patch16-224
+IMAGES = data/imagenet/val
 
 OWN := $(filter .venv/bin/python,$(PYTHON))
 SEG := $(if $(OWN),.venv/.seg)
@@ -15,17 +17,24 @@ FULL := $(if $(OWN),.venv/.full)
 
 # A variable's text as one shell word. Neither make nor the shell expands anything in it.
 quoted = '$(subst ','\'',$(value $1))'
-unexport SCALE RUNS OUT RUN SEEDS ARGS
+unexport SCALE RUNS OUT RUN SEEDS ARGS CHECKPOINTS IMAGES
 TABLES = $(PYTHON) -m localformer.cli.tables --scale=$(call quoted,SCALE) --runs=$(call quoted,RUNS) \
 	--out=$(call quoted,OUT) --run=$(call quoted,RUN) --seeds=$(call quoted,SEEDS) --args=$(call quoted,ARGS)
+# For a script: CHECKPOINTS and ARGS are split into words as a shell would, and nothing in them is run.
+SPLIT = $(PYTHON) -m localformer.cli.with_words
+FIGURES = --out=$(call quoted,OUT)/figures
+DRAW = $(SPLIT) $(call quoted,CHECKPOINTS) $(call quoted,ARGS) --
+LOOK = --images=$(call quoted,IMAGES) $(FIGURES)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test lint tables status $(addprefix table,1 2 3 4 5 6 7 8)
+.PHONY: help install demo test test-gpu lint benchmark tables status figures $(addprefix table,1 2 3 4 5 6 7 8) \
+	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-22s %s\n", $$1, $$2}' Makefile
 	@echo 'Tables take: SCALE=paper|small|smoke RUN=local|slurm SEEDS="0 1 2" RUNS=runs OUT=results ARGS="key=value ..."'
 	@echo 'Without RUN they train nothing.'
+	@echo 'Figures of models take: CHECKPOINTS="RUN hf:REPO timm:NAME ..." IMAGES=PATH OUT=results ARGS="--option ..."'
 
 .venv/.base: pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
@@ -59,6 +68,32 @@ status: ## the tables' runs: done, running, failed or missing
 table5 tables: $(SEG)
 $(addprefix table,1 2 3 4 5 6 7 8) tables status: $(BASE)
 	@$(TABLES) $@
+
+figures: figure2 figure3 figure4 figure11 ## the four figures of the curve study
+figure2: $(BASE) ## two points, folded at several scales
+	@$(PYTHON) analysis/folding.py $(FIGURES)
+figure3: $(BASE) ## DeGrid on an 8x8 grid
+	@$(PYTHON) analysis/degrid.py $(FIGURES)
+figure4: $(BASE) ## the toy shapes
+	@$(PYTHON) analysis/toy_shapes.py $(FIGURES)
+figure11: $(BASE) ## the Hilbert curve on other grids
+	@$(PYTHON) analysis/any_size.py $(FIGURES)
+figure1: $(BASE) ## token similarity
+	@$(DRAW) analysis/token_similarity.py $(LOOK)
+figure7: $(SEG) ## segmentations, side by side
+	@$(DRAW) analysis/segmentations.py $(LOOK)
+figure8: $(BASE) ## CKA within models, and against ResNet-50
+	@$(DRAW) analysis/cka.py $(LOOK)
+figure9: $(BASE) ## the same, under the name that the paper gives it for its L/14 models
+	@$(DRAW) analysis/cka.py $(LOOK) --name=figure9
+figure10: $(BASE) ## similarity of position embeddings, before and after resizing
+	@$(DRAW) analysis/position_similarity.py $(FIGURES)
+
+benchmark: $(BASE) ## our speed against timm's and the bare step's; ARGS="--help" lists its options
+	@$(SPLIT) $(call quoted,ARGS) -- scripts/benchmark.py --out=$(call quoted,OUT)
+
+test-gpu: $(FULL) ## run the tests that need CUDA
+	$(PYTHON) -m pytest -m gpu
 
 test: $(FULL) ## run the tests
 	$(PYTHON) -m pytest

@@ -1,5 +1,6 @@
 """The one style of every figure."""
 
+import textwrap
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -33,6 +34,10 @@ def curve_colour(curve: str) -> str:
     """Each curve has one colour in every figure."""
     known = ("zigzag", "hilbert", "morton", "snake", "random")
     return PALETTE[known.index(curve) if curve in known else len(known)]
+
+
+def wrapped(label: str, width: int) -> str:
+    return textwrap.fill(label, width, max_lines=3, placeholder="...")
 
 
 @contextmanager

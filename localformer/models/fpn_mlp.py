@@ -1,6 +1,7 @@
 """FPN-MLP (Section 3.3 and Table 8), as we read it: a 1-D backbone fed by an image pyramid."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import torch
@@ -58,7 +59,7 @@ class FpnMlp(nn.Module):
         self.pyramid = nn.ModuleList(nn.Linear(in_chans * patch_size**2, width) for width in widths)
         self.merges = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(4 * narrow, eps=1e-6), nn.Linear(4 * narrow, wide))
-            for narrow, wide in zip(widths, widths[1:], strict=False)
+            for narrow, wide in pairwise(widths)
         )
         self.stages = nn.ModuleList(
             nn.Sequential(*(Block(width, mlp_ratio, rate) for rate in stage))

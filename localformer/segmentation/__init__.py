@@ -18,6 +18,6 @@ except ImportError as error:
         "checkout. Its OpenCV also needs libGL: on Debian, the packages libgl1 and libglib2.0-0."
     ) from error
 
-from localformer.segmentation.backbone import LocalformerBackbone
+from localformer.segmentation.backbone import LocalformerBackbone  # noqa: E402
 
 __all__ = ["LocalformerBackbone"]
