@@ -18,14 +18,22 @@ def main() -> None:
         panels, most = page.subplots(1, len(orders)), max(float(each.max()) for each in values.values())
         for axes, (curve, visit) in zip(panels, orders.items(), strict=True):
             heat = axes.imshow(values[curve], vmin=0, vmax=most)
-            draw_path(axes, visit.view(SIDE, SIDE), over_image=True, linewidth=0.4, alpha=0.55, path_effects=[])
+            draw_path(
+                axes, visit.view(SIDE, SIDE), over_image=True, linewidth=0.4, alpha=0.55, path_effects=[]
+            )
             near = visit[STEP - 2 : STEP + 3]
             colours = ["lime", "lime", "cyan", "lime", "lime"]
             axes.scatter(near % SIDE, near // SIDE, s=34, facecolors="none", edgecolors=colours, zorder=3)
             axes.set(title=curve, xlabel=f"mean {values[curve].mean():.3f}")
         page.colorbar(heat, ax=panels, label="DeGrid", shrink=0.7, pad=0.015)
-        page.supxlabel("Circled: one cell (cyan) and the four within two steps of it along the curve (green)", fontsize=8)
-        rows = [(curve, *divmod(i, SIDE), round(x, 6)) for curve in values for i, x in enumerate(values[curve].flatten().tolist())]
+        page.supxlabel(
+            "Circled: one cell (cyan) and the four within two steps of it along the curve (green)", fontsize=8
+        )
+        rows = [
+            (curve, *divmod(i, SIDE), round(x, 6))
+            for curve in values
+            for i, x in enumerate(values[curve].flatten().tolist())
+        ]
         write_csv(stem.with_suffix(".csv"), ("curve", "row", "column", "degrid"), rows)
 
 

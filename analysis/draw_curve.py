@@ -30,20 +30,37 @@ def main() -> None:
     parser = options(__doc__, "curve")
     parser.add_argument("picture", type=Path)
     parser.add_argument("--flatten", nargs="+", default=["zigzag", "hilbert"], help="the curves")
-    parser.add_argument("--grid", type=int, nargs="+", default=[8], help="patches on a side, or rows and columns")
+    parser.add_argument(
+        "--grid", type=int, nargs="+", default=[8], help="patches on a side, or rows and columns"
+    )
     given = parser.parse_args()
     with drawing(given) as stem:
-        require(len(given.grid) <= 2 and all(1 <= n <= 64 for n in given.grid), "--grid takes one or two numbers from 1 to 64.")
-        require(given.picture.expanduser().resolve() != stem.with_suffix(".png").resolve(), "That would overwrite the picture. Give another --name.")
+        require(
+            len(given.grid) <= 2 and all(1 <= n <= 64 for n in given.grid),
+            "--grid takes one or two numbers from 1 to 64.",
+        )
+        require(
+            given.picture.expanduser().resolve() != stem.with_suffix(".png").resolve(),
+            "That would overwrite the picture. Give another --name.",
+        )
         rows, columns = given.grid[0], given.grid[-1]
         orders = {curve: order(curve.lower(), rows, columns) for curve in given.flatten}
-        pixels = np.asarray(ImageOps.fit(read_picture(given.picture.expanduser()), (columns * PATCH, rows * PATCH)))
+        pixels = np.asarray(
+            ImageOps.fit(read_picture(given.picture.expanduser()), (columns * PATCH, rows * PATCH))
+        )
         patches = pixels.reshape(rows, PATCH, columns, PATCH, 3).swapaxes(1, 2).reshape(-1, PATCH, PATCH, 3)
         with figure(stem, size=(8, 2.05 * len(orders))) as page:
             panels = page.subplots(len(orders), 2, width_ratios=[1, 3.3], squeeze=False)
             for (left, right), (curve, visit) in zip(panels, orders.items(), strict=True):
-                left.imshow(pixels, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), interpolation="antialiased")
-                draw_path(left, visit.view(rows, columns), over_image=True, linewidth=min(1.3, 12 / max(rows, columns)))
+                left.imshow(
+                    pixels, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), interpolation="antialiased"
+                )
+                draw_path(
+                    left,
+                    visit.view(rows, columns),
+                    over_image=True,
+                    linewidth=min(1.3, 12 / max(rows, columns)),
+                )
                 left.plot(visit[0] % columns, visit[0] // columns, "o", color="white", mec="black", ms=5)
                 left.set_title(f"{curve} order")
                 draw_strip(right, patches[visit.numpy()], round(2 * len(patches) ** 0.5))

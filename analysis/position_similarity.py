@@ -29,7 +29,9 @@ def main() -> None:
     given = parser.parse_args()
     with drawing(given) as stem:
         rows = {
-            each.label: {name: central(maps.numpy()) for name, maps in position_similarity(each, given.size).items()}
+            each.label: {
+                name: central(maps.numpy()) for name, maps in position_similarity(each, given.size).items()
+            }
             for each in open_subjects(given.checkpoints, vits_only=True)
         }
         with replacing(stem.with_suffix(".npz")) as partial:
@@ -41,7 +43,9 @@ def main() -> None:
             for line, (label, row) in zip(panels, rows.items(), strict=True):
                 for axes, (name, maps) in zip(line, row.items(), strict=False):
                     heat = axes.imshow(mosaic(maps), vmin=-1, vmax=1)
-                    axes.set(title=f"{name}: {maps.shape[2]}x{maps.shape[3]}", xticks=[], yticks=[], frame_on=False)
+                    axes.set(
+                        title=f"{name}: {maps.shape[2]}x{maps.shape[3]}", xticks=[], yticks=[], frame_on=False
+                    )
                 for axes in line[len(row) :]:
                     axes.axis("off")
                 line[0].set_ylabel(wrapped(label, 32), fontsize=7)

@@ -21,8 +21,12 @@ LEGEND = 23  # the most classes that are named, the largest first
 def main() -> None:
     parser = options(__doc__, "figure7", checkpoints=True)
     parser.add_argument("--images", type=Path, required=True, help="a picture, or a folder of them")
-    parser.add_argument("--masks", type=Path, help="their true masks; by default in annotations/ beside images/")
-    parser.add_argument("--count", type=int, default=3, help="how many images, evenly spaced through the folder")
+    parser.add_argument(
+        "--masks", type=Path, help="their true masks; by default in annotations/ beside images/"
+    )
+    parser.add_argument(
+        "--count", type=int, default=3, help="how many images, evenly spaced through the folder"
+    )
     given = parser.parse_args()
     with drawing(given) as stem:
         require(1 <= given.count <= 20, "--count takes a number from 1 to 20.")
@@ -38,13 +42,18 @@ def main() -> None:
             "These checkpoints have different classes. Give runs on one dataset.",
         )
         scenes = FileScenes.of(paths, root, masks, Labelling(**first.segmenter["labelling"]))
-        titles, shown = ["image", "truth", *(wrapped(each.label, 28) for each in subjects)], np.zeros(256, np.int64)
+        titles, shown = (
+            ["image", "truth", *(wrapped(each.label, 28) for each in subjects)],
+            np.zeros(256, np.int64),
+        )
         with figure(stem, size=(1.8 * len(titles), 0.7 + 1.4 * len(paths))) as page:
             for number, line in enumerate(page.subplots(len(paths), len(titles), squeeze=False)):
                 pixels, truth = scenes.scene(number)
                 labels = [truth, *(segment(each.model, Image.fromarray(pixels)) for each in subjects)]
                 shown += np.bincount(np.ravel(labels), minlength=256)
-                for axes, title, picture in zip(line, titles, [pixels, *PALETTE[np.array(labels)]], strict=True):
+                for axes, title, picture in zip(
+                    line, titles, [pixels, *PALETTE[np.array(labels)]], strict=True
+                ):
                     axes.imshow(picture, interpolation="antialiased")
                     axes.set_title("" if number else title, fontsize=8)
                     axes.axis("off")

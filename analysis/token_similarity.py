@@ -25,9 +25,13 @@ def main() -> None:
             for curve in dict.fromkeys([own, "zigzag", "hilbert"] if control else [own]):
                 visit = order(curve, *grid)
                 shown = f"in its {curve} order" if curve == own else f"control: displayed in {curve} order"
-                rows[subject.label, shown] = {name: matrix[visit][:, visit].numpy() for name, matrix in layers.items()}
+                rows[subject.label, shown] = {
+                    name: matrix[visit][:, visit].numpy() for name, matrix in layers.items()
+                }
         with replacing(stem.with_suffix(".npz")) as partial:
-            arrays = {" | ".join([*key, name]): matrix for key, row in rows.items() for name, matrix in row.items()}
+            arrays = {
+                " | ".join([*key, name]): matrix for key, row in rows.items() for name, matrix in row.items()
+            }
             np.savez_compressed(partial, allow_pickle=False, **arrays)
         with figure(stem, size=(7.4, 0.3 + 1.7 * len(rows))) as page:
             panels = page.subplots(len(rows), 4, squeeze=False)
@@ -38,8 +42,12 @@ def main() -> None:
                 for axes in line[len(row) :]:
                     axes.axis("off")
                 line[0].set_ylabel(f"{wrapped(label, 32)}\n{wrapped(shown, 32)}", fontsize=7)
-            page.colorbar(heat, ax=panels, label="mean cosine similarity", extend="min", shrink=0.8, aspect=30, pad=0.02)
-            page.suptitle(f"Similarity of each patch token to each other one, over {sum(map(len, batches))} image(s)")
+            page.colorbar(
+                heat, ax=panels, label="mean cosine similarity", extend="min", shrink=0.8, aspect=30, pad=0.02
+            )
+            page.suptitle(
+                f"Similarity of each patch token to each other one, over {sum(map(len, batches))} image(s)"
+            )
 
 
 if __name__ == "__main__":

@@ -46,9 +46,15 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
 def main() -> None:
     data, gpu = Path(os.environ.get("LOCALFORMER_DATA") or "data"), torch.cuda.is_available()
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--photos", type=Path, default=data / "imagenet/val", help="class folders of full-size JPEGs")
-    parser.add_argument("--cifar", type=Path, default=data / "cifar10-jpeg/train", help="class folders of CIFAR-10")
-    parser.add_argument("--parts", nargs="+", choices=PARTS, help="by default all whose data is there; imagenet only on a GPU")
+    parser.add_argument(
+        "--photos", type=Path, default=data / "imagenet/val", help="class folders of full-size JPEGs"
+    )
+    parser.add_argument(
+        "--cifar", type=Path, default=data / "cifar10-jpeg/train", help="class folders of CIFAR-10"
+    )
+    parser.add_argument(
+        "--parts", nargs="+", choices=PARTS, help="by default all whose data is there; imagenet only on a GPU"
+    )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, help="in one measurement")
     parser.add_argument("--out", type=Path, default=Path("results"))
@@ -63,13 +69,17 @@ def main() -> None:
     }
     with reporting_errors():
         require(not (given.parts and lacking), " ".join(lacking.values()))
-        require(given.rounds > 0 and (given.steps is None or given.steps > 0), "--rounds and --steps must be at least 1.")
+        require(
+            given.rounds > 0 and (given.steps is None or given.steps > 0),
+            "--rounds and --steps must be at least 1.",
+        )
         given.parts = given.parts or [part for part in PARTS[: 4 + gpu] if part not in lacking]
         check_writable(target := given.out.expanduser() / f"benchmark-{'cuda' if gpu else 'cpu'}.md")
         notes = [
             f"A cell is the median of {given.rounds} interleaved rounds (at most 3 for growth), with the least and the "
             "greatest. A ratio is taken within each round.",
-            "Hardware: " + ", ".join(f"{key} {value}" for key, value in Ranks.alone().hardware().items() if value),
+            "Hardware: "
+            + ", ".join(f"{key} {value}" for key, value in Ranks.alone().hardware().items() if value),
             f"Commit {(used := software())['commit']}; " + ", ".join(map(" ".join, used["versions"].items())),
             *(f"Not measured: {reason}" for reason in lacking.values()),
         ]

@@ -9,8 +9,12 @@ from localformer.errors import UserError, reporting_errors
 from localformer.runs.files import check_writable
 
 
-def options(description: str | None, name: str, checkpoints: bool = False, images: bool = False) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
+def options(
+    description: str | None, name: str, checkpoints: bool = False, images: bool = False
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
     if checkpoints:
         parser.add_argument("checkpoints", nargs="+", help="each a run, hf:REPO or timm:NAME")
     if images:
@@ -28,7 +32,9 @@ def drawing(given: argparse.Namespace) -> Iterator[Path]:
     """Yield the files' path without an ending, and list them afterwards."""
     with reporting_errors():
         if not given.name or set(given.name) & {".", "/"}:
-            raise UserError(f"--name takes a name with no ending and no folder, not `{given.name}`. --out is the folder.")
+            raise UserError(
+                f"--name takes a name with no ending and no folder, not `{given.name}`. --out is the folder."
+            )
         check_writable(stem := given.out.expanduser() / given.name)
         yield stem
         print("Wrote", *sorted(path for path in stem.parent.iterdir() if path.stem == stem.name))

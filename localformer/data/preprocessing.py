@@ -48,4 +48,9 @@ def _on_device(mean: tuple[float, ...], std: tuple[float, ...], width: int, devi
 
     They span a row of channels-last pixels, which a CPU can vectorise over, as it cannot over 3 channels.
     """
-    return (255 * torch.tensor([mean, std], device=device)).view(2, 1, 1, 3).repeat(1, 1, width, 1).permute(0, 3, 1, 2)
+    return (
+        (255 * torch.tensor([mean, std], device=device))
+        .view(2, 1, 1, 3)
+        .repeat(1, 1, width, 1)
+        .permute(0, 3, 1, 2)
+    )

@@ -16,13 +16,19 @@ from timm.data import auto_augment, rand_augment_transform
 Colour = tuple[int, ...]
 
 
-def _warp(pixels: np.ndarray, a: float, b: float, c: float, d: float, e: float, f: float, fill: Colour) -> np.ndarray:
+def _warp(
+    pixels: np.ndarray, a: float, b: float, c: float, d: float, e: float, f: float, fill: Colour
+) -> np.ndarray:
     """Pillow's affine transform: the output at (x, y) is the input at (ax + by + c, dx + ey + f)."""
     # Pillow puts a pixel's centre at a half, and OpenCV at a whole number.
     matrix = np.array([[a, b, c + (a + b - 1) / 2], [d, e, f + (d + e - 1) / 2]])
     size, inverse = pixels.shape[1::-1], cv2.WARP_INVERSE_MAP
-    warped = cv2.warpAffine(pixels, matrix, size, flags=cv2.INTER_CUBIC | inverse, borderMode=cv2.BORDER_REPLICATE)
-    inside = cv2.warpAffine(np.ones(pixels.shape[:2], np.uint8), matrix, size, flags=cv2.INTER_NEAREST | inverse)
+    warped = cv2.warpAffine(
+        pixels, matrix, size, flags=cv2.INTER_CUBIC | inverse, borderMode=cv2.BORDER_REPLICATE
+    )
+    inside = cv2.warpAffine(
+        np.ones(pixels.shape[:2], np.uint8), matrix, size, flags=cv2.INTER_NEAREST | inverse
+    )
     return cv2.copyTo(warped, inside, _filled(pixels, fill))
 
 
@@ -69,7 +75,9 @@ def sharpness(pixels: np.ndarray, factor: float, **unused: Any) -> np.ndarray:
     return cv2.addWeighted(pixels, factor, smooth, 1 - factor, -0.499)
 
 
-def _through_pillow(operation: Callable[..., Image.Image], pixels: np.ndarray, *level: Any, **more: Any) -> np.ndarray:
+def _through_pillow(
+    operation: Callable[..., Image.Image], pixels: np.ndarray, *level: Any, **more: Any
+) -> np.ndarray:
     return np.asarray(operation(Image.fromarray(pixels), *level, **more))
 
 
@@ -86,7 +94,9 @@ FASTER: dict[Any, Callable[..., np.ndarray]] = {
 def rand_augment(notation: str, fill: Colour) -> auto_augment.RandAugment:
     """With the settings that timm's `create_transform` gives DeiT."""
     cv2.setNumThreads(0)  # each loader worker has one core, and OpenCV's pool does not survive a fork
-    transform = rand_augment_transform(notation, {"img_mean": fill, "interpolation": Image.Resampling.BICUBIC})
+    transform = rand_augment_transform(
+        notation, {"img_mean": fill, "interpolation": Image.Resampling.BICUBIC}
+    )
     for operation in transform.ops:
         operation.aug_fn = FASTER.get(operation.aug_fn) or partial(_through_pillow, operation.aug_fn)
     return transform

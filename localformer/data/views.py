@@ -27,7 +27,9 @@ class RandomView:
         seed_libraries(rng)
         if self.area:
             image = torch.from_numpy(pixels).permute(2, 0, 1)
-            top, left, height, width = RandomResizedCropAndInterpolation.get_params(image, self.area, (3 / 4, 4 / 3))
+            top, left, height, width = RandomResizedCropAndInterpolation.get_params(
+                image, self.area, (3 / 4, 4 / 3)
+            )
             view = resize(pixels[top : top + height, left : left + width], self.preprocessing.image_size)
         else:
             view = self.preprocessing.view(Image.fromarray(pixels))

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from localformer.errors import UserError, suggest
 
 # A block is a numbered member of one of timm's usual containers.
-BLOCK = re.compile(r"(blocks|layer\d|features|stages?\.?\d+(\.blocks)?|layers\.\d+\.blocks|s\d+)(\.\d+){1,2}|s\d+\.b\d+")
+BLOCK = re.compile(
+    r"(blocks|layer\d|features|stages?\.?\d+(\.blocks)?|layers\.\d+\.blocks|s\d+)(\.\d+){1,2}|s\d+\.b\d+"
+)
 STEMS = ("patch_embed", "stem", "maxpool", "aggregator")
 
 
@@ -22,9 +24,13 @@ def default_layers(model: Any) -> list[str]:
     modules = {name: m for name, m in model.named_modules() if not isinstance(m, nn.ModuleList | nn.Identity)}
     matches = [name for name in modules if BLOCK.fullmatch(name)]
     # A container of blocks gives way to them, and a block does not to its parts.
-    blocks = [name for name in matches if not (isinstance(modules[name], nn.Sequential) and f"{name}.0" in matches)]
+    blocks = [
+        name for name in matches if not (isinstance(modules[name], nn.Sequential) and f"{name}.0" in matches)
+    ]
     if not blocks:
-        return [entry["module"] for entry in getattr(model, "feature_info", [])] or list(dict(model.named_children()))
+        return [entry["module"] for entry in getattr(model, "feature_info", [])] or list(
+            dict(model.named_children())
+        )
     return [name for name in STEMS if name in modules] + blocks
 
 
@@ -39,13 +45,16 @@ def matching_layers(models: Sequence[nn.Module], patterns: Sequence[str]) -> lis
                 f"model.named_modules(), such as {', '.join(default_layers(models[0])[:4])}."
             )
     return [
-        [name for name in own if any(fnmatchcase(name, pattern) for pattern in patterns)] or default_layers(model)
+        [name for name in own if any(fnmatchcase(name, pattern) for pattern in patterns)]
+        or default_layers(model)
         for model, own in zip(models, names, strict=True)
     ]
 
 
 @torch.no_grad()
-def read_layers(model: nn.Module, inputs: Tensor, layers: Sequence[str], reduce: Callable[[str, Tensor], Tensor]) -> dict[str, Tensor]:
+def read_layers(
+    model: nn.Module, inputs: Tensor, layers: Sequence[str], reduce: Callable[[str, Tensor], Tensor]
+) -> dict[str, Tensor]:
     """`reduce(name, output)` of each layer, in the order in which they ran."""
     found: dict[str, Tensor] = {}
 

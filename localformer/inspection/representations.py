@@ -17,11 +17,15 @@ from localformer.measures.similarity import cosine_similarities
 from localformer.models.positions import resize_positions
 
 
-def token_similarity(subject: Subject, batches: Sequence[Sequence[Path]]) -> tuple[dict[str, Tensor], tuple[int, int]]:
+def token_similarity(
+    subject: Subject, batches: Sequence[Sequence[Path]]
+) -> tuple[dict[str, Tensor], tuple[int, int]]:
     """The mean [N, N] among patch tokens at the four depths of Figure 1, in raster order, and their grid."""
     model = subject.model
     depth, side = len(model.blocks), subject.saved.preprocessing.image_size // model.patch_size
-    blocks = dict.fromkeys(min(max(i, 0), depth - 1) for i in (1 if depth > 4 else 0, depth // 2 - 1, depth - 1))
+    blocks = dict.fromkeys(
+        min(max(i, 0), depth - 1) for i in (1 if depth > 4 else 0, depth // 2 - 1, depth - 1)
+    )
     layers = ["patch_embed", *(f"blocks.{i}" for i in blocks)]
 
     def reduce(name: str, tokens: Tensor) -> Tensor:
@@ -37,7 +41,9 @@ def token_similarity(subject: Subject, batches: Sequence[Sequence[Path]]) -> tup
     return dict(totals), (side, side)
 
 
-def cka_among(subjects: Sequence[Subject], layers: Sequence[Sequence[str]], batches: Sequence[Sequence[Path]]) -> tuple[Tensor, list[list[str]]]:
+def cka_among(
+    subjects: Sequence[Subject], layers: Sequence[Sequence[str]], batches: Sequence[Sequence[Path]]
+) -> tuple[Tensor, list[list[str]]]:
     """One matrix over every layer of every model, and each model's layers in the order of its rows."""
     cka, ran = Cka(), list[list[str]]()
     for paths in tqdm(batches, unit="batch", disable=None):
@@ -46,7 +52,13 @@ def cka_among(subjects: Sequence[Subject], layers: Sequence[Sequence[str]], batc
             for each, own in zip(subjects, layers, strict=True)
         ]
         ran = [list(own) for own in grams]
-        cka.add({f"{name} of {each.label}": own[name] for each, own in zip(subjects, grams, strict=True) for name in own})
+        cka.add(
+            {
+                f"{name} of {each.label}": own[name]
+                for each, own in zip(subjects, grams, strict=True)
+                for name in own
+            }
+        )
     return cka.matrix(), ran
 
 

@@ -42,13 +42,17 @@ def describe(saved: SavedModel) -> str:
     return f"{name} ({architecture.curve}{', runs' * (architecture.arguments.get('tokens') == 'runs')})"
 
 
-def open_subjects(sources: Sequence[str], task: str = "classification", vits_only: bool = False) -> list[Subject]:
+def open_subjects(
+    sources: Sequence[str], task: str = "classification", vits_only: bool = False
+) -> list[Subject]:
     subjects = []
     for source in dict.fromkeys(sources):
         saved = read_saved(source)
         if saved.task != task or (vits_only and not saved.architecture.is_vit):
             kind = "a ViT or Localformer classifier" if vits_only else f"a {task} model"
-            raise UserError(f"{source} is a {saved.task} model, {saved.architecture.name}. This figure needs {kind}.")
+            raise UserError(
+                f"{source} is a {saved.task} model, {saved.architecture.name}. This figure needs {kind}."
+            )
         subjects.append(Subject(describe(saved), saved, rebuild(saved).to(Ranks.alone().device)))
     counts = Counter(subject.label for subject in subjects)
     return [
@@ -60,9 +64,9 @@ def open_subjects(sources: Sequence[str], task: str = "classification", vits_onl
 def sample_batches(images: Path, batches: int, batch_size: int, seed: int) -> list[list[Path]]:
     """Drawn without replacement. Too few images give fewer batches, which are as even as can be."""
     if batches < 1 or not 1 <= batch_size <= 4096 or seed < 0:
-        raise UserError("Give --batches of at least 1, --batch-size from 1 to 4096, and a --seed of at least 0.")
+        raise UserError(
+            "Give --batches of at least 1, --batch-size from 1 to 4096, and a --seed of at least 0."
+        )
     paths = pictures_at(images.expanduser())
     chosen = np.random.default_rng(seed).permutation(len(paths))[: batches * batch_size]
     return [[paths[i] for i in part] for part in np.array_split(chosen, math.ceil(len(chosen) / batch_size))]
-
-

@@ -15,7 +15,14 @@ from localformer.config.schema import ClassificationConfig
 from localformer.training.precision import Precision
 
 
-def peer_loader(config: ClassificationConfig, folder: Path, least: int, workers: int, device: torch.device, mixing: bool = True) -> Any:
+def peer_loader(
+    config: ClassificationConfig,
+    folder: Path,
+    least: int,
+    workers: int,
+    device: torch.device,
+    mixing: bool = True,
+) -> Any:
     """In its uint8 prefetcher mode. A short list of files is repeated to `least`, so that no epoch ends early.
 
     timm decodes each repeat of an image anew, so leaving its repeat sampler out changes no cost.
@@ -25,7 +32,9 @@ def peer_loader(config: ClassificationConfig, folder: Path, least: int, workers:
     augment, mixer = config.augment, None
     if mixing and (augment.mixup or augment.cutmix):
         classes = max(len(dataset.reader.class_to_idx), 2)
-        mixer = FastCollateMixup(augment.mixup, augment.cutmix, label_smoothing=augment.smoothing, num_classes=classes)
+        mixer = FastCollateMixup(
+            augment.mixup, augment.cutmix, label_smoothing=augment.smoothing, num_classes=classes
+        )
     return create_loader(
         dataset,
         (3, config.dataset.image_size, config.dataset.image_size),
@@ -58,7 +67,10 @@ class PeerStep:
         self.model, self.precision = model.train(), Precision(config.train.precision, device)
         self.optimizer = create_optimizer_v2(model, "adamw", 1e-4, config.optimizer.weight_decay, fused=True)
         self.scaler = self.precision.scaler()
-        self.hard, self.soft = nn.CrossEntropyLoss(label_smoothing=config.augment.smoothing), SoftTargetCrossEntropy()
+        self.hard, self.soft = (
+            nn.CrossEntropyLoss(label_smoothing=config.augment.smoothing),
+            SoftTargetCrossEntropy(),
+        )
 
     def __call__(self, images: Tensor, targets: Tensor) -> None:
         with self.precision.autocast():

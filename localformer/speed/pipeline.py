@@ -26,7 +26,9 @@ CPU = torch.device("cpu")
 def _feed(config: ClassificationConfig, images: FileImages) -> tuple[Feed, Sampler]:
     dataset, batch = config.dataset, config.train.batch_size
     preprocessing = Preprocessing(dataset.image_size, 1, tuple(dataset.mean), tuple(dataset.std))
-    return Feed(images, preprocessing, CPU, 0, config.augment), Sampler(len(images), batch, batch, 0, config.augment.repeats)
+    return Feed(images, preprocessing, CPU, 0, config.augment), Sampler(
+        len(images), batch, batch, 0, config.augment.repeats
+    )
 
 
 def repeated(images: FileImages, least: int) -> FileImages:
@@ -44,14 +46,23 @@ def compare_pipelines(config: ClassificationConfig, photos: Path, rounds: int, s
         "timm whole": endless(peer_loader(config, photos, batch * steps * (rounds + 2), 0, CPU)),
     }
     found = interleaved(
-        {name: partial(rate, stream.__next__, steps, batch, time.process_time) for name, stream in streams.items()}, rounds
+        {
+            name: partial(rate, stream.__next__, steps, batch, time.process_time)
+            for name, stream in streams.items()
+        },
+        rounds,
     )
-    stages = {"to uint8": "read, crop, flip, RandAugment, collate", "whole": "those, then normalise, erase, mix"}
+    stages = {
+        "to uint8": "read, crop, flip, RandAugment, collate",
+        "whole": "those, then normalise, erase, mix",
+    }
     rows: list[list[str | Cell]] = []
     for key, label in stages.items():
         ours, theirs = found[f"ours {key}"], found[f"timm {key}"]
         rows.append([label, spread(ours), spread(theirs), ratio(ours, theirs)])
-    return Block("ImageNet pipeline: images per CPU-second", ["Stages"], ["ours", "timm", "ours / timm"], rows)
+    return Block(
+        "ImageNet pipeline: images per CPU-second", ["Stages"], ["ours", "timm", "ours / timm"], rows
+    )
 
 
 def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> Block:
@@ -59,8 +70,12 @@ def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> B
     images = read_classes(photos)[0]
 
     def epoch(count: int) -> float:
-        feed, sampler = _feed(replace(config, train=replace(config.train, batch_size=30)), repeated(images, count))
-        return 1 / rate(lambda: sum(1 for _ in feed.batches(sampler.draws(0, count // 30))), 1, 1, time.process_time)
+        feed, sampler = _feed(
+            replace(config, train=replace(config.train, batch_size=30)), repeated(images, count)
+        )
+        return 1 / rate(
+            lambda: sum(1 for _ in feed.batches(sampler.draws(0, count // 30))), 1, 1, time.process_time
+        )
 
     with tempfile.TemporaryDirectory() as temporary:
         (files := Path(temporary, "files")).mkdir()
@@ -76,14 +91,21 @@ def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> B
             return 1 / rate(partial(read_classes, trees[classes]), 1, 1, time.process_time)
 
         contenders = {"list": partial(listing, 100), "list more": partial(listing, 1000)}
-        found = interleaved(contenders | {"feed": partial(epoch, 120), "feed more": partial(epoch, 1200)}, rounds)
+        found = interleaved(
+            contenders | {"feed": partial(epoch, 120), "feed more": partial(epoch, 1200)}, rounds
+        )
         tracemalloc.start()
         index = read_classes(trees[1000])[0]
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     labels = {"list": "listing 128,200 files", "feed": "feeding 120 images"}
     rows: list[list[str | Cell]] = [
-        [label, spread(found[key], 2), spread(found[f"{key} more"], 2), ratio(found[f"{key} more"], found[key])]
+        [
+            label,
+            spread(found[key], 2),
+            spread(found[f"{key} more"], 2),
+            ratio(found[f"{key} more"], found[key]),
+        ]
         for key, label in labels.items()
     ]
     kept = (index.names.nbytes + index.labels.nbytes) / 1e6

@@ -20,7 +20,9 @@ def interleaved(contenders: Mapping[str, Contender], rounds: int) -> dict[str, l
     return {name: values[1:] for name, values in found.items()}
 
 
-def rate(work: Callable[[], object], calls: int, images: int, clock: Callable[[], float] = time.perf_counter) -> float:
+def rate(
+    work: Callable[[], object], calls: int, images: int, clock: Callable[[], float] = time.perf_counter
+) -> float:
     """Images a second over `calls` calls of `images` images each, with the device's queue drained at both ends."""
 
     def now() -> float:
@@ -37,7 +39,11 @@ def rate(work: Callable[[], object], calls: int, images: int, clock: Callable[[]
 def spread(values: Sequence[float], digits: int = 0) -> Cell:
     """The median, with the least and the greatest."""
     middle = statistics.median(values)
-    return Cell(f"{middle:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})", middle, n=len(values))
+    return Cell(
+        f"{middle:,.{digits}f} ({min(values):,.{digits}f} to {max(values):,.{digits}f})",
+        middle,
+        n=len(values),
+    )
 
 
 def ratio(first: Sequence[float], second: Sequence[float]) -> Cell:

@@ -48,7 +48,9 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
     warm = max(steps, 4 * most) if ranks.device.type == "cuda" else 2 * most + 1
     schedule = {"epochs": None, "max_steps": warm + steps, "log_every": warm, "eval_every": 10**9}
     config = replace(config, train=replace(config.train, micro_batch_size=batch, **schedule))  # type: ignore[arg-type]
-    data = Splits(repeated(images, max(LEAST_FILES, batch * (warm + steps))), images.select(slice(1)), classes)
+    data = Splits(
+        repeated(images, max(LEAST_FILES, batch * (warm + steps))), images.select(slice(1)), classes
+    )
     task = _Unscored(config, data, ranks, None)
 
     def ours() -> float:
@@ -57,7 +59,9 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
             run = RunFolder(Path(temporary))
             Trainer(task, config, run, ranks, None).run(StopFlag(), Mirror(config, run, False))
             lines = [line for line in read_metrics(run.metrics) if "loss" in line]
-        return steps / sum((line["step"] - last["step"]) / line["images_per_second"] for last, line in pairwise(lines))
+        return steps / sum(
+            (line["step"] - last["step"]) / line["images_per_second"] for last, line in pairwise(lines)
+        )
 
     sampler = Sampler(len(data.train), batch, batch, 0)
     held = repeat(*list(task.batches(sampler.draws(0, 1))))
@@ -75,25 +79,40 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
     counts = {0, 1, most} if ranks.device.type == "cpu" else {max(most // 2, 1), max(most - 1, 1), most}
     trials = {str(workers): peer_with(workers) for workers in sorted(counts)}
     best = max((tried := interleaved(trials, 1)), key=tried.__getitem__)
-    contenders = {"ours": ours, "peer": trials[best], "bare": partial(warmed, partial(learner.update, 0, 1e-4, held))}
+    contenders = {
+        "ours": ours,
+        "peer": trials[best],
+        "bare": partial(warmed, partial(learner.update, 0, 1e-4, held)),
+    }
     del trials
     found = interleaved(contenders, rounds)
     labels = {"ours": "ours", "peer": f"peer, {best} worker(s)", "bare": "bare step"}
     rows: list[list[str | Cell]] = [
-        [label, spread(found[key]), "-" if key == "ours" else ratio(found["ours"], found[key])] for key, label in labels.items()
+        [label, spread(found[key]), "-" if key == "ours" else ratio(found["ours"], found[key])]
+        for key, label in labels.items()
     ]
-    title = f"Training {config.model.name} from {config.dataset.name}, batch {batch}, {learner.precision.name}"
+    title = (
+        f"Training {config.model.name} from {config.dataset.name}, batch {batch}, {learner.precision.name}"
+    )
     return Block(title, ["Loop"], ["images a second", "ours / this"], rows)
 
 
 def compare_steps(config: ClassificationConfig, rounds: int, steps: int) -> Block:
     """The same step function for both, so that only the models differ."""
     device, batch = Ranks.alone().device, config.train.batch_size
-    images, labels = torch.randn(batch, 3, 224, 224, device=device), torch.zeros(batch, dtype=torch.int64, device=device)
+    images, labels = (
+        torch.randn(batch, 3, 224, 224, device=device),
+        torch.zeros(batch, dtype=torch.int64, device=device),
+    )
     contenders = {}
     for name in ("localformer_b16", "vit_base_patch16_224"):
         step = PeerStep(timm.create_model(name, global_pool="avg").to(device), config, device)
         contenders[name] = partial(rate, partial(step, images, labels), steps, batch)
     ours, theirs = interleaved(contenders, rounds).values()
     columns = ["Localformer-B", "timm's ViT-B", "cost of ours / timm's"]
-    return Block("One step: images a second", ["Batch"], columns, [[str(batch), spread(ours, 2), spread(theirs, 2), ratio(theirs, ours)]])
+    return Block(
+        "One step: images a second",
+        ["Batch"],
+        columns,
+        [[str(batch), spread(ours, 2), spread(theirs, 2), ratio(theirs, ours)]],
+    )
