@@ -1,19 +1,17 @@
 # @package _global_
-# From scratch, in a quarter of an hour on a laptop. At this size a nano takes patches of 16.
+# From scratch, within a quarter of an hour on a laptop. At this size a nano takes patches of 16.
 dataset:
-  image_size: 256
-  scale: [1024, 256]
+  image_size: 160
+  scale: [640, 160]
 head:
   channels: 64
   auxiliary_channels: 64
 train:
-  max_steps: 900
+  max_steps: 4000
   warmup_steps: 50
-  batch_size: 8
-  micro_batch_size: 8
-  eval_every: 300
+  batch_size: 4
+  eval_every: 1000
 optimizer:
-  lr: 2e-3
+  lr: 1e-3
 augment:
-  ratio: [1.0, 1.5]
-  photometric: false
+  ratio: [1.0, 1.3]
