@@ -58,7 +58,7 @@ def main() -> None:
                 axes.set_xlabel(wrapped(subjects[j].label, 34), fontsize=7)
             page.colorbar(heat, ax=panels, label="CKA", shrink=0.85, pad=0.02)
             page.suptitle(
-                f"CKA between layers, from the input (0) up: {sum(map(len, batches))} images in {len(batches)} batch(es)",
+                f"CKA between layers (0 is the first): {sum(map(len, batches))} images in {len(batches)} batch(es)",
                 wrap=True,
             )
 

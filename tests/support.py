@@ -78,6 +78,17 @@ def script(path, *arguments):
         runpy.run_path(str(REPO / path), run_name="__main__")
 
 
+def make(*words, **options):
+    """The real Makefile, run in the working folder with this Python."""
+    line = ["make", "--no-print-directory", "-f", REPO / "Makefile", f"PYTHON={sys.executable}", *words]
+    return subprocess.run(line, capture_output=True, text=True, timeout=600, **options)
+
+
+def table(path):
+    """A table's CSV as {(block, row, column): line}."""
+    return {(line["block"], line["row"], line["column"]): line for line in rows(path)}
+
+
 def refusal(function, *arguments):
     """The message with which a command ends."""
     with pytest.raises(SystemExit) as ended:

@@ -5,6 +5,7 @@ of jobs, and editing `conf/` changes nothing that is queued or requeued.
 """
 
 import json
+import shlex
 import shutil
 import subprocess
 import sys
@@ -39,6 +40,9 @@ def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
     name = f"localformer-{uuid.uuid4().hex[:8]}"
     sweep = Path(configs[0].runs_dir, ".sweeps", name)
     launcher = _launcher(overrides) | {"name": name, "submitit_folder": str(sweep)}
+    # In a file of their own, because Hydra would take a ${VARIABLE} in these shell lines for its own.
+    write_text(sweep / "setup.sh", "".join(f"{line}\n" for line in launcher["setup"]))
+    launcher["setup"] = [shlex.join(["source", str(sweep / "setup.sh")])]
     plan = {
         "defaults": [
             {"override hydra/launcher": "submitit_slurm"},
@@ -50,8 +54,7 @@ def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
         "hydra": {"launcher": launcher, "sweep": {"dir": str(sweep), "subdir": ""}, "output_subdir": None},
     }
     write_text(sweep / "jobs.json", json.dumps([asdict(config) for config in configs]))
-    # Escaped, so that a ${VARIABLE} in the site's shell lines is left to the shell.
-    write_text(sweep / "array.yaml", json.dumps(plan, indent=1, ensure_ascii=False).replace("${", r"\\${"))
+    write_text(sweep / "array.yaml", json.dumps(plan, indent=1, ensure_ascii=False))
     folders = [RunFolder(run_path(config)) for config in configs]
     for index, folder in enumerate(folders):
         Submission(name, index, str(sweep)).write(folder)
@@ -74,9 +77,8 @@ def _launcher(overrides: Sequence[str]) -> dict[str, Any]:
     slurm, site = compose("train_cls", ["launcher=slurm", *own]).slurm, read_site()
     with composing("train_cls"):
         composed = hydra.compose("train_cls", ["launcher=slurm", *own], return_hydra_config=True)
-        composed.hydra.launcher.name = composed.hydra.launcher.submitit_folder = (
-            ""  # only a real sweep has these
-        )
+        # Only a real sweep has these.
+        composed.hydra.launcher.name = composed.hydra.launcher.submitit_folder = ""
         launcher: Any = OmegaConf.to_container(composed.hydra.launcher, resolve=True)
     return launcher | {
         "setup": [*site.get("setup", []), *slurm.setup, *(launcher["setup"] or [])],

@@ -160,9 +160,7 @@ class SceneData(DatasetConfig):
     ignore_index: int = 255  # the mask value of pixels that count nowhere
     reduce_zero_label: bool = False  # 0 is ignored too, and the classes count from 1, as in ADE20K
     classes: list[str] = field(default_factory=list)  # their names; empty: their values
-    scale: list[int] = field(
-        default_factory=lambda: [2048, 512]
-    )  # images are resized to just fit these sides
+    scale: list[int] = field(default_factory=lambda: [2048, 512])  # images are resized to just fit these
 
 
 @dataclass

@@ -59,6 +59,8 @@ def _value(key: str, node: yaml.Node, place: str) -> Any:
     def text(part: yaml.Node) -> str:
         if not isinstance(part, yaml.ScalarNode):
             raise UserError(f"{place}: {key} is not laid out as in site.example.yaml.")
+        if key != "setup" and "${" in part.value:
+            raise UserError(f"{place}: SLURM expands no variables in {key}. Write the value out.")
         return str(part.value).strip()
 
     if isinstance(node, yaml.SequenceNode) and key == "setup":

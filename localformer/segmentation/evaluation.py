@@ -24,9 +24,8 @@ from localformer.training.ranks import Ranks
 
 def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
     """int64 [4, classes]: the pixels in the intersection, the union, the guess and the truth."""
-    parts = zip(
-        guess.flatten().split(2**22), truth.flatten().split(2**22), strict=True
-    )  # mmseg counts in float32
+    # In parts, because mmseg counts in float32.
+    parts = zip(guess.flatten().split(2**22), truth.flatten().split(2**22), strict=True)
     return torch.stack(
         [torch.stack(IoUMetric.intersect_and_union(*part, classes, IGNORED)).long() for part in parts]
     ).sum(0)
@@ -42,10 +41,8 @@ def count_areas(model: Segmenter, view: WholeView, scenes: Scenes, ranks: Ranks,
 
     total = torch.zeros(4, model.num_classes, dtype=torch.int64)
     draws = evaluation_draws(len(scenes), 1, ranks.rank, ranks.world)
-    searching, torch.backends.cudnn.benchmark = (
-        torch.backends.cudnn.benchmark,
-        False,
-    )  # each size would start a search
+    searching = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = False  # each size would start a search
     with closing(in_workers(prepare, draws, workers, ranks.device)) as stream:
         for _, (pixels, truth) in stream:
             guess = model.segment(view.preprocessing.normalize(pixels.to(ranks.device)), truth.shape)

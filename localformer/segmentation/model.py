@@ -94,9 +94,8 @@ class Segmenter(EncoderDecoder):
         """One normalised image [3, h, w] -> its labels, uint8 `size`."""
         logits = self(image[None]).float()
         best, labels = logits.new_full(size, -torch.inf), logits.new_zeros(size, dtype=torch.int64)
-        for first in range(
-            0, logits.shape[1], 16
-        ):  # all classes at once would fill the memory on a large photo
+        # All classes at once would fill the memory on a large photo.
+        for first in range(0, logits.shape[1], 16):
             score, label = F.interpolate(logits[:, first : first + 16], size, mode="bilinear")[0].max(0)
             labels, best = torch.where(score > best, label + first, labels), torch.maximum(score, best)
         return labels.byte()

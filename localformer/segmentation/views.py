@@ -42,8 +42,8 @@ class RandomSceneView:
             RandomResize(tuple(whole.scale), tuple(augment.ratio), keep_ratio=True),
             RandomCrop(self.side, augment.max_class_share, IGNORED),
             *[RandomFlip(0.5)] * augment.flip,
-            *[PhotoMetricDistortion()]
-            * augment.photometric,  # written for BGR, and symmetric in red and blue
+            # Written for BGR, and symmetric in red and blue.
+            *[PhotoMetricDistortion()] * augment.photometric,
         ]
         self.steps = Compose(steps)
 

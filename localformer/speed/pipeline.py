@@ -109,5 +109,5 @@ def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> B
         for key, label in labels.items()
     ]
     kept = (index.names.nbytes + index.labels.nbytes) / 1e6
-    title = f"Growth, in CPU-seconds. The index of {len(index):,} files takes {kept:.0f} MB, and {peak / 1e6:.0f} MB at its peak"
+    title = f"Growth, in CPU-seconds. The index of {len(index):,} files: {kept:.0f} MB, at its peak {peak / 1e6:.0f} MB"
     return Block(title, ["Work"], ["once", "ten times as many", "ratio"], rows)

@@ -1,0 +1,73 @@
+"""Mixer, FPN-MLP and Swin, and what holds for every family."""
+
+import pytest
+import timm
+import torch
+
+import localformer
+import localformer.models
+from tests.support import CURVES, result, train
+
+
+def build(name, **arguments):
+    torch.manual_seed(0)
+    return timm.create_model(name, num_classes=10, img_size=32, **arguments).eval()
+
+
+def entering(model, layer, images):
+    """[B, N, C]: the tokens that reach a layer."""
+    seen = []
+    model.get_submodule(layer).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0]))
+    model(images)
+    return seen[0].flatten(1, -2)
+
+
+@pytest.mark.parametrize("curve", CURVES[1:])
+@pytest.mark.parametrize(
+    ("name", "layer"), [("mixer_nano", "blocks"), ("fpn_mlp_nano", "stages.0"), ("swin_nano", "layers")]
+)
+def test_the_order_reaches_the_tokens(name, layer, curve):
+    images = torch.randn(2, 3, 32, 32)
+    raster, ordered = (entering(build(name, flatten=each), layer, images) for each in ("zigzag", curve))
+    side = round(raster.shape[1] ** 0.5)
+    torch.testing.assert_close(ordered, raster[:, localformer.order(curve, side, side)])
+
+
+@pytest.mark.parametrize("name", ["vit_nano", "localformer_nano", "mixer_nano"])
+@pytest.mark.parametrize("curve", ["morton", "hilbert", "zigzag"])
+def test_only_morton_runs_are_patches(name, curve):
+    images = torch.randn(2, 3, 32, 32)
+    runs, patches = (build(name, flatten=curve, tokens=tokens)(images) for tokens in ("runs", "patches"))
+    assert torch.allclose(runs, patches, atol=1e-5) == (curve == "morton")
+
+
+def test_zigzag_swin_is_timms():
+    ours, theirs = (timm.create_model(name).eval() for name in ("swin_s3_t", "swin_s3_tiny_224"))
+    ours.load_state_dict(theirs.state_dict())
+    images = torch.randn(1, 3, 224, 224)
+    torch.testing.assert_close(ours(images), theirs(images))
+
+
+def test_reordering_patches_only_relabels_a_mixers_weights():
+    """The symmetry argument: the two stay one function through training."""
+    zigzag, hilbert = (build("mixer_nano", flatten=curve).double() for curve in ("zigzag", "hilbert"))
+    visit = localformer.order("hilbert", 8, 8)
+    for block in hilbert.blocks:
+        first, second = block.mlp_tokens.fc1, block.mlp_tokens.fc2
+        first.weight.data = first.weight.data[:, visit]
+        second.weight.data, second.bias.data = second.weight.data[visit], second.bias.data[visit]
+    images, labels = torch.randn(8, 3, 32, 32, dtype=torch.float64), torch.arange(8)
+    for model in (zigzag, hilbert):
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
+        for _ in range(5):
+            optimizer.zero_grad()
+            torch.nn.functional.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+    torch.testing.assert_close(hilbert(images), zigzag(images), atol=1e-8, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["mixer_nano", "fpn_mlp_nano", "swin_nano"])
+def test_each_nano_learns_digits(name):
+    train(f"model={name}", "dataset=digits", "train.eval_every=1000", "run_dir=run")
+    assert result("run")["top1"] >= 90
+    assert localformer.load("run")(torch.zeros(1, 3, 8, 8)).shape == (1, 10)

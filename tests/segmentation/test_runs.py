@@ -1,0 +1,125 @@
+"""train_seg.py, and using what it trained."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from sklearn.metrics import jaccard_score
+
+from localformer.segmentation.task import Segmentation
+from tests.segmentation.scenes import SETTINGS, scene_folder, train_seg
+from tests.support import (
+    assert_same_weights,
+    checkpoint,
+    command,
+    metrics,
+    on_hub,
+    refusal,
+    result,
+    rows,
+    script,
+    started,
+    unpack,
+    wait_until,
+)
+
+RUN = ("model=localformer_nano", "dataset=digit_scenes", "train.batch_size=4", "train.max_steps=16")
+RANDOM = ("augment.flip=true", "augment.photometric=true", "augment.ratio=[0.7,1.5]", "model.drop_path=0.1")
+
+
+@pytest.fixture(scope="module")
+def segmenter(tmp_path_factory):
+    """A run on scenes of three colours, and those scenes."""
+    folder = tmp_path_factory.mktemp("segmenter")
+    root = scene_folder(folder / "scenes")
+    train_seg(*SETTINGS, f"dataset.root={root}", "train.max_steps=30", f"run_dir={folder / 'run'}")
+    return folder / "run", root
+
+
+def test_the_reported_miou_is_that_of_the_saved_masks(segmenter):
+    run, root = segmenter
+    command("predict", f"checkpoint={run}", f"images={root}/images/validation", "out=out")
+    truth, guess = (
+        np.concatenate([np.ravel(Image.open(path)) for path in sorted(folder.iterdir())])
+        for folder in (root / "annotations/validation", Path("out/masks"))
+    )
+    ious = 100 * jaccard_score(truth[truth != 255], guess[truth != 255], average=None)
+    assert result(run)["miou"] == pytest.approx(ious.mean(), abs=1e-3)
+    assert [float(line["iou"]) for line in rows(run / "per_class.csv")] == pytest.approx(ious, abs=1e-3)
+    assert result(run)["miou"] > 60
+    assert len(list(Path("out/overlays").iterdir())) == 3
+
+
+def test_sliding_windows_count_the_same_pixels(segmenter):
+    run, root = segmenter
+    places = (f"images={root}/images/validation", f"masks={root}/annotations/validation", "out=out")
+    command("predict", f"checkpoint={run}", *places, "test.mode=slide", "test.stride=8")
+    slid, whole = rows("out/per_class.csv"), rows(run / "per_class.csv")
+    assert [line["pixels"] for line in slid] == [line["pixels"] for line in whole]
+    assert slid != whole
+    assert min(float(line["iou"]) for line in slid) > 50
+
+
+def test_figure7_takes_segmenters_only(segmenter, trained):
+    run, root = segmenter
+    script("analysis/segmentations.py", run, f"--images={root}/images/validation")
+    assert np.asarray(Image.open("results/figures/figure7.png")).std() > 10
+    assert "needs a segmentation" in refusal(script, "analysis/segmentations.py", trained, f"--images={root}/images/validation")
+
+
+def test_a_killed_run_resumes_exactly():
+    run = (*RUN, *RANDOM, "train.checkpoint_every=3", "train.log_every=2")
+    with started(*run, "run_dir=cut", entry="train_seg.py"):
+        wait_until(Path("cut/last.pt").exists)
+    assert checkpoint("cut")["step"] < 16
+    train_seg(*run, "run_dir=cut", "train.workers=1")
+    train_seg(*run, "run_dir=whole")
+    assert_same_weights("cut", "whole")
+    assert metrics("cut") == metrics("whole")
+
+
+class Witness(Segmentation):
+    """Leaves each rank's weights behind."""
+
+    def evaluate(self):
+        torch.save(dict(self.model.named_parameters()), f"rank{self.ranks.rank}.pt")
+        return super().evaluate()
+
+
+def test_two_ranks_hold_the_same_weights_and_count_as_one(monkeypatch):
+    from localformer.training import job
+
+    real = job.train
+    monkeypatch.setattr(job, "train", lambda config, data, _: real(config, data, f"{__name__}:Witness"))
+    train_seg(*RUN, "train.devices=2", "run_dir=two")
+    torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
+    Path("one").mkdir()
+    for name in ("config.yaml", "last.pt"):
+        shutil.copy(f"two/{name}", "one")
+    train_seg(*RUN, "run_dir=one")  # with no step left, this only evaluates
+    assert [result(run)["hardware"]["ranks"] for run in ("one", "two")] == [1, 2]
+    assert result("one")["num_pixels"] == result("two")["num_pixels"] == 33 * 32 * 48
+    assert result("one")["class_iou"] == pytest.approx(result("two")["class_iou"], abs=0.02)
+
+
+def test_a_crop_with_every_pixel_ignored_gives_a_finite_loss():
+    root = scene_folder(Path("scenes"))
+    for path in (root / "annotations/training").iterdir():
+        Image.new("L", Image.open(path).size, 255).save(path)
+    train_seg(*SETTINGS, "dataset.root=scenes", "train.max_steps=2", "run_dir=run")
+    assert metrics("run")[0]["loss"] == 0
+
+
+def test_s14_from_dinov2_trains_and_evaluates_on_ade20k(tmp_path):
+    root = unpack("ade20k-sample.tar", tmp_path) / "ade20k-sample"
+    for kind in ("images", "annotations"):
+        (root / kind / "training").symlink_to("validation")
+    small = ("dataset.image_size=112", "dataset.scale=[448,112]", "train.batch_size=2", "train.max_steps=2")
+    source = f"init=hf:{on_hub('facebook/dinov2-small')}"
+    train_seg("model=localformer_s14", source, f"dataset.root={root}", *small, "run_dir=run")
+    labelled = sum(np.count_nonzero(Image.open(path)) for path in (root / "annotations/validation").iterdir())
+    assert (result("run")["num_images"], result("run")["num_pixels"]) == (3, labelled)
+    assert checkpoint("run")["model"]["backbone.vit.aggregator.norm.weight"].any()  # it starts at zero
