@@ -41,7 +41,9 @@ def test_scores_are_the_runs_own_and_agree_with_the_images(trained):
     assert list(cells[0]) == ["size", "resize", "flatten", "top1", "top5", "num_images"]
     assert float(cells[0]["top1"]) == result(trained)["top1"]
     hits = {name: [100 * (image[name] == "1") for image in images] for name in list(images[0])[1:]}
-    assert [float(cell["top1"]) for cell in cells] == pytest.approx([sum(x) / 360 for x in hits.values()], abs=1e-3)
+    assert [float(cell["top1"]) for cell in cells] == pytest.approx(
+        [sum(x) / 360 for x in hits.values()], abs=1e-3
+    )
     line = rows("out/comparisons.csv")[-1]
     interval = stats.ttest_rel(hits[line["cell"]], hits[line["minus"]]).confidence_interval()
     assert (float(line["low95"]), float(line["high95"])) == pytest.approx(interval, abs=1e-3)
@@ -76,7 +78,11 @@ def test_a_vit_is_scored_under_any_curve_from_val_alone():
 
 @pytest.mark.parametrize(
     ("words", "fix"),
-    [(["sizes=[13]"], "Try 12"), (["sizes=[12]", "flatten=zigzag"], "trained on the hilbert"), ([], "sizes=")],
+    [
+        (["sizes=[13]"], "Try 12"),
+        (["sizes=[12]", "flatten=zigzag"], "trained on the hilbert"),
+        ([], "sizes="),
+    ],
 )
 def test_what_cannot_be_scored_is_refused(trained, words, fix):
     assert fix in refusal(evaluate, f"checkpoint={trained}", *words)

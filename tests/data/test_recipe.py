@@ -19,6 +19,8 @@ from localformer.data.views import RandomView, mirror, resize
 
 RECIPE = compose("train_cls", [])
 PHOTO = load_sample_image("china.jpg").copy()
+# The mean difference allowed, by the start of an operation's name. OpenCV's cubic kernel is not Pillow's.
+GREY_LEVELS = {"Shear": 1, "Rotat": 1, "Trans": 0.05, "Sharp": 0.05}
 
 
 def both(side):
@@ -29,7 +31,7 @@ def both(side):
 
 
 def assert_one_distribution(ours, theirs):
-    for first, second in zip(np.transpose(ours), np.transpose(theirs), strict=True):
+    for first, second in zip(np.asarray(ours).T, np.asarray(theirs).T, strict=True):
         assert stats.ks_2samp(first, second).pvalue > 1e-3
 
 
@@ -52,9 +54,7 @@ def test_each_operation_is_timms(number):
         random.seed(seed)
         expected = np.asarray(peer(Image.fromarray(pixels))).astype(int)
         assert random.getstate() == state
-        # OpenCV's cubic is a little softer than the one in Pillow's warps. Half a pixel's shift gives over 3.
-        limit = 1 if mine.name.startswith(("Shear", "Rotate")) else 0.05 if "Trans" in mine.name or "Sharp" in mine.name else 0
-        assert np.abs(found - expected).mean() <= limit
+        assert np.abs(found - expected).mean() <= GREY_LEVELS.get(mine.name[:5], 0)
         changes.append(np.abs(expected - pixels).mean())
     assert max(changes) > 0 or mine.name == "AutoContrast"  # the photograph spans the whole range
 
@@ -69,7 +69,13 @@ def test_resizing_and_mirroring_are_pillows(crop):
 def test_whole_views_are_distributed_as_timms():
     def traits(view):
         view = view.astype(float)
-        return [*view.mean((0, 1)), view.std(), view[:, :8].mean() - view[:, 8:].mean(), view[:8].mean(), view[0, 0, 0]]
+        return [
+            *view.mean((0, 1)),
+            view.std(),
+            view[:, :8].mean() - view[:, 8:].mean(),
+            view[:8].mean(),
+            view[0, 0, 0],
+        ]
 
     ramps = np.uint8(np.dstack([*np.mgrid[:60, :80] * 3, resize(PHOTO, 80)[:60, :, 0]]))
     ours, theirs = both(16)
@@ -92,11 +98,16 @@ def test_erasing_is_distributed_as_timms():
 
 
 def test_mixing_is_distributed_as_timms_and_labels_follow_the_pixels():
-    flat, mixer = torch.eye(6)[:, :, None, None].repeat(1, 1, 16, 16), Mixup(0.8, 1, label_smoothing=0, num_classes=6)
+    flat, mixer = (
+        torch.eye(6)[:, :, None, None].repeat(1, 1, 16, 16),
+        Mixup(0.8, 1, label_smoothing=0, num_classes=6),
+    )
     ours, theirs = [], []
     for step in range(1500):
         images, weight = mix(flat.clone(), Draw(np.arange(6), step=step), 0.8, 1)
-        assert torch.allclose(images.mean((2, 3)), weight * torch.eye(6) + (1 - weight) * torch.eye(6).flip(0), atol=1e-5)
+        assert torch.allclose(
+            images.mean((2, 3)), weight * torch.eye(6) + (1 - weight) * torch.eye(6).flip(0), atol=1e-5
+        )
         ours.append([weight, float(images[0, 0].std() > 1e-3)])
         images, targets = mixer(flat.clone(), torch.arange(6))
         theirs.append([float(targets[0, 0]), float(images[0, 0].std() > 1e-3)])

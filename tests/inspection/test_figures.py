@@ -25,7 +25,9 @@ def inputs(model, folder):
     return torch.stack([model.preprocess(Image.open(path)) for path in sorted(folder.rglob("*.png"))])
 
 
-@pytest.mark.parametrize(("name", "figure"), [("folding", 2), ("degrid", 3), ("toy_shapes", 4), ("any_size", 11)])
+@pytest.mark.parametrize(
+    ("name", "figure"), [("folding", 2), ("degrid", 3), ("toy_shapes", 4), ("any_size", 11)]
+)
 def test_the_curve_study_is_drawn(name, figure):
     script(f"analysis/{name}.py")
     assert Path(f"results/figures/figure{figure}.pdf").read_bytes().startswith(b"%PDF")
@@ -44,12 +46,18 @@ def test_token_similarity_and_its_control(trained, vit):
     pictures = picture_folder("pictures")
     script("analysis/token_similarity.py", trained, vit, "--images=pictures", "--batch-size=5")
     saved, model = np.load("results/figures/figure1.npz"), localformer.load(trained)
-    tokens = model.forward_intermediates(inputs(model, pictures), [3], output_fmt="NLC", intermediates_only=True)[0]
+    tokens = model.forward_intermediates(
+        inputs(model, pictures), [3], output_fmt="NLC", intermediates_only=True
+    )[0]
     direct = torch.cosine_similarity(tokens[:, None], tokens[:, :, None], dim=-1).mean(0)
-    np.testing.assert_allclose(saved["localformer_nano (hilbert) | in its hilbert order | blocks.3"], direct, atol=1e-5)
+    np.testing.assert_allclose(
+        saved["localformer_nano (hilbert) | in its hilbert order | blocks.3"], direct, atol=1e-5
+    )
     visit = localformer.order("hilbert", 4, 4).numpy()
     control = saved["vit_nano (hilbert) | control: displayed in zigzag order | blocks.3"]
-    np.testing.assert_array_equal(control[visit][:, visit], saved["vit_nano (hilbert) | in its hilbert order | blocks.3"])
+    np.testing.assert_array_equal(
+        control[visit][:, visit], saved["vit_nano (hilbert) | in its hilbert order | blocks.3"]
+    )
 
 
 @torch.no_grad()
@@ -64,7 +72,9 @@ def test_cka_compares_models_on_the_same_images(trained, vit):
     assert "Did you mean blocks.1" in refusal(script, "analysis/cka.py", trained, *wrong)
 
 
-@pytest.mark.parametrize(("name", "count"), [("resnet50", 17), ("wide_resnet50_2", 17), ("convnext_atto", 13)])
+@pytest.mark.parametrize(
+    ("name", "count"), [("resnet50", 17), ("wide_resnet50_2", 17), ("convnext_atto", 13)]
+)
 def test_a_cnns_layers_are_its_stem_and_blocks(name, count):
     with torch.device("meta"):
         assert len(default_layers(timm.create_model(name))) == count
@@ -76,6 +86,8 @@ def test_position_similarity_through_make(vit):
     assert done.returncode == 0, done.stderr
     saved = {key.partition(" | ")[2]: maps for key, maps in np.load("results/figures/figure10.npz").items()}
     table = localformer.load(vit).pos_embed.detach()[0, -16:]
-    np.testing.assert_allclose(saved["as trained"][0, 0].ravel(), torch.cosine_similarity(table[5], table), atol=1e-6)
+    np.testing.assert_allclose(
+        saved["as trained"][0, 0].ravel(), torch.cosine_similarity(table[5], table), atol=1e-6
+    )
     assert saved["grid"].shape == (2, 2, 6, 6)
     assert not np.allclose(saved["sequence, zigzag"], saved["sequence, hilbert"], atol=0.1)

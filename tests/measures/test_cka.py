@@ -9,7 +9,9 @@ def hsic(x, y):
     """The unbiased estimator as Song et al. (2012) write it."""
     n = len(x)
     a, b = ((each.double() @ each.double().T).fill_diagonal_(0) for each in (x, y))
-    return ((a @ b).trace() + a.sum() * b.sum() / (n - 1) / (n - 2) - 2 / (n - 2) * (a @ b).sum()) / (n * (n - 3))
+    return ((a @ b).trace() + a.sum() * b.sum() / (n - 1) / (n - 2) - 2 / (n - 2) * (a @ b).sum()) / (
+        n * (n - 3)
+    )
 
 
 def cka(**layers):

@@ -17,7 +17,9 @@ def test_degrid_and_dilation_equal_their_definitions_on_any_order(seed):
     visit = rng.permutation(math.prod(size)) if seed % 2 else order("hilbert", *size).numpy()[::-1]
     cells = [divmod(int(index), size[1]) for index in visit]
     pairs = itertools.combinations(range(len(cells)), 2)
-    assert dilation(visit, size) == pytest.approx(max(math.dist(cells[i], cells[j]) ** 2 / (j - i) for i, j in pairs))
+    assert dilation(visit, size) == pytest.approx(
+        max(math.dist(cells[i], cells[j]) ** 2 / (j - i) for i, j in pairs)
+    )
     found = degrid(visit.tolist(), size)
     for i, cell in enumerate(cells):
         near = cells[max(i - 2, 0) : i] + cells[i + 1 : i + 3]

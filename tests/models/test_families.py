@@ -37,7 +37,8 @@ def test_the_order_reaches_the_tokens(name, layer, curve):
 @pytest.mark.parametrize("curve", ["morton", "hilbert", "zigzag"])
 def test_only_morton_runs_are_patches(name, curve):
     images = torch.randn(2, 3, 32, 32)
-    runs, patches = (build(name, flatten=curve, tokens=tokens)(images) for tokens in ("runs", "patches"))
+    models = (build(name, flatten=curve, tokens=tokens) for tokens in ("runs", "patches"))
+    runs, patches = (model.forward_features(images) for model in models)
     assert torch.allclose(runs, patches, atol=1e-5) == (curve == "morton")
 
 
@@ -63,6 +64,7 @@ def test_reordering_patches_only_relabels_a_mixers_weights():
             optimizer.zero_grad()
             torch.nn.functional.cross_entropy(model(images), labels).backward()
             optimizer.step()
+    assert zigzag(images).std() > 0.1  # timm starts the head at zero
     torch.testing.assert_close(hilbert(images), zigzag(images), atol=1e-8, rtol=0)
 
 

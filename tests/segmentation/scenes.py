@@ -23,7 +23,9 @@ def scene_folder(root):
             (root / kind / split).mkdir(parents=True)
         for number in range(count):
             labels = rng.integers(3, size=(2, 3), dtype=np.uint8).repeat(11, 0).repeat(12 + number, 1)
-            Image.fromarray(np.uint8(list(COLOURS.values()))[labels]).save(root / f"images/{split}/{number}.jpg")
+            Image.fromarray(np.uint8(list(COLOURS.values()))[labels]).save(
+                root / f"images/{split}/{number}.jpg"
+            )
             labels[0] = 255
             Image.fromarray(labels).save(root / f"annotations/{split}/{number}.png")
     return root

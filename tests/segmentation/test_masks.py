@@ -58,7 +58,9 @@ def test_ade20k_is_prepared_by_the_command_that_its_absence_names():
     root = scene_folder(Path("source"))
     with zipfile.ZipFile("ade.zip", "w") as archive:
         for path in root.glob("*/*/*"):
-            archive.write(path, Path("ADEChallengeData2016", path.relative_to(root)).with_name(f"ADE_{path.name}"))
+            archive.write(
+                path, Path("ADEChallengeData2016", path.relative_to(root)).with_name(f"ADE_{path.name}")
+            )
     script("scripts/prepare_ade20k.py", "ade.zip", "data/ade20k")
     assert summary("data/ade20k") == summary(root)
     Path("cut.zip").write_bytes(Path("ade.zip").read_bytes()[:999])

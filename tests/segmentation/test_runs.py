@@ -67,7 +67,9 @@ def test_figure7_takes_segmenters_only(segmenter, trained):
     run, root = segmenter
     script("analysis/segmentations.py", run, f"--images={root}/images/validation")
     assert np.asarray(Image.open("results/figures/figure7.png")).std() > 10
-    assert "needs a segmentation" in refusal(script, "analysis/segmentations.py", trained, f"--images={root}/images/validation")
+    assert "needs a segmentation" in refusal(
+        script, "analysis/segmentations.py", trained, f"--images={root}/images/validation"
+    )
 
 
 def test_a_killed_run_resumes_exactly():

@@ -35,19 +35,28 @@ def test_a_vit_segments_alike_under_every_curve(shape):
     assert expected.shape == (1, 3, *shape)
     for curve in CURVES[1:]:
         torch.testing.assert_close(logits("vit_nano", curve), expected, atol=1e-4, rtol=0)
-    assert not torch.allclose(logits("localformer_nano", "hilbert"), logits("localformer_nano", "zigzag"), atol=1e-2)
+    assert not torch.allclose(
+        logits("localformer_nano", "hilbert"), logits("localformer_nano", "zigzag"), atol=1e-2
+    )
 
 
 def test_the_backbone_serves_a_config_of_mmseg_and_keeps_its_weights(trained):
     settings = {
         "type": "EncoderDecoder",
-        "backbone": {"type": "LocalformerBackbone", "model_name": "localformer_nano", "img_size": 8, "init": str(trained)},
+        "backbone": {
+            "type": "LocalformerBackbone",
+            "model_name": "localformer_nano",
+            "img_size": 8,
+            "init": str(trained),
+        },
         "decode_head": {"type": "FCNHead", "in_channels": 64, "channels": 8, "num_classes": 3},
     }
     with DefaultScope.overwrite_default_scope("mmseg"):
         model = MODELS.build(Config(settings))
     model.init_weights()
-    torch.testing.assert_close(model.backbone.vit.blocks.state_dict(), localformer.load(trained).blocks.state_dict())
+    torch.testing.assert_close(
+        model.backbone.vit.blocks.state_dict(), localformer.load(trained).blocks.state_dict()
+    )
     assert model(torch.zeros(2, 3, 8, 14), mode="tensor").shape == (2, 3, 4, 7)
 
 

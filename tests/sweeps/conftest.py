@@ -63,11 +63,15 @@ def cluster():
 
         def daemon(name, *options):
             log = stack.enter_context((home / f"{name}.log").open("w"))
-            process = stack.enter_context(subprocess.Popen([programs[name], *options], stdout=log, stderr=log))
+            process = stack.enter_context(
+                subprocess.Popen([programs[name], *options], stdout=log, stderr=log)
+            )
             stack.callback(process.terminate)
 
         files = {"socket": "munge.socket", "key-file": "key", "pid-file": "munge.pid", "seed-file": "seed"}
-        daemon("munged", "--foreground", "--force", *(f"--{key}={home / name}" for key, name in files.items()))
+        daemon(
+            "munged", "--foreground", "--force", *(f"--{key}={home / name}" for key, name in files.items())
+        )
         wait_until((home / "munge.socket").exists, 30)
         daemon("slurmctld", "-D")
         daemon("slurmd", "-D")

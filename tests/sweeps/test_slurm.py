@@ -35,7 +35,9 @@ def jobs(fields):
 
 
 def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
-    Path("site.yaml").write_text("cpus: 1\nthrottle: 2\ntime: 1-00:00:00\nsetup: echo in ${SLURM_JOB_NAME} >> ran\n")
+    Path("site.yaml").write_text(
+        "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\nsetup: echo in ${SLURM_JOB_NAME} >> ran\n"
+    )
     sweep = (*SWEEP, "flatten=zigzag,hilbert", "seed=0,1", "train.max_steps=3")
     with started(*sweep) as process:
         assert any("Submitted 4 job(s)" in line for line in process.stdout)
@@ -88,7 +90,9 @@ def test_slurm_fills_table7(slurm):
     words = ("table7", "SCALE=smoke", "RUN=slurm", "SEEDS=0", "ARGS=train.max_steps=2")
     done = make(*words)
     assert done.returncode == 0, done.stdout + done.stderr
-    ours = [line for (block, *_), line in table("results/smoke/table7.csv").items() if block.startswith("digits")]
+    ours = [
+        line for (block, *_), line in table("results/smoke/table7.csv").items() if block.startswith("digits")
+    ]
     assert {line["n"] for line in ours} == {"1"}
     assert "Submitted" not in make(*words).stdout
     assert len(jobs("%i")) == len(list(Path("runs/digits").iterdir())) == 9

@@ -65,7 +65,12 @@ def test_every_experiment_opens_with_its_command_and_builds(name):
 
 @pytest.mark.parametrize(
     ("name", "figures"),
-    [("table4", ["82.47", "83.43"]), ("table6", ["69.69"]), ("table7", ["83.85", "+2.47"]), ("table8", ["+1.20"])],
+    [
+        ("table4", ["82.47", "83.43"]),
+        ("table6", ["69.69"]),
+        ("table7", ["83.85", "+2.47"]),
+        ("table8", ["+1.20"]),
+    ],
 )
 def test_without_runs_a_table_shows_the_papers_figures_and_trains_nothing(name, figures):
     printed = succeed(name)
@@ -114,7 +119,9 @@ def test_table5_fills_with_sizes():
 
 def test_the_printed_commands_are_the_tables_runs():
     words = ("SCALE=smoke", "SEEDS=3", "RUNS=my rüns, $HOME", "OUT=a b")
-    lines = [shlex.split(line) for line in succeed("table6", *words).splitlines() if line.startswith("  python")]
+    lines = [
+        shlex.split(line) for line in succeed("table6", *words).splitlines() if line.startswith("  python")
+    ]
     planned = succeed("status", *words)
     assert len(lines) == 8
     for _, script, *overrides in lines:

@@ -38,7 +38,9 @@ def attempts(folder):
             for each in found
             if each.HasField("history")
         ]
-        run, end = (next(getattr(each, key) for each in found if each.HasField(key)) for key in ("run", "exit"))
+        run, end = (
+            next(getattr(each, key) for each in found if each.HasField(key)) for key in ("run", "exit")
+        )
         yield run.run_id, lines, end.exit_code
 
 
