@@ -51,7 +51,9 @@ def main() -> None:
         with figure(stem, size=(0.7 + 2.2 * width, 0.3 + 2.15 * height)) as page:
             panels = [page.add_subplot(height, width, number + 1) for number in range(len(pairs))]
             for axes, (i, j) in zip(panels, pairs, strict=True):
-                heat = axes.imshow(matrix[spans[i], spans[j]], vmin=0, vmax=1, origin="lower", aspect="auto")
+                heat = axes.imshow(
+                    matrix.numpy()[spans[i], spans[j]], vmin=0, vmax=1, origin="lower", aspect="auto"
+                )
                 axes.set_box_aspect(1)
                 axes.locator_params(integer=True)
                 axes.set_ylabel(wrapped(subjects[i].label, 34), fontsize=7)

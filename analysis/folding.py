@@ -1,6 +1,7 @@
 """Figure 2: two points of the unit interval, folded into ever finer grids by zigzag and by Hilbert."""
 
 import math
+from typing import Any
 
 from localformer import order
 from localformer.cli.analysis import drawing, options
@@ -20,11 +21,9 @@ def cells(curve: str, n: int) -> list[tuple[int, int]]:
 
 def main() -> None:
     with drawing(options(__doc__, "figure2").parse_args()) as stem, figure(stem, size=(7, 3.9)) as page:
+        rows: list[Any] = [[*(f"{curve}{n}" for n in DRAWN), "distance"] for curve in ("zigzag", "hilbert")]
         panels = page.subplot_mosaic(
-            [
-                ["line"] * 4,
-                *([*(f"{curve}{n}" for n in DRAWN), "distance"] for curve in ("zigzag", "hilbert")),
-            ],
+            [["line"] * 4, *rows],
             height_ratios=[0.12, 1, 1],
             width_ratios=[1, 1, 1, 1.5],
         )

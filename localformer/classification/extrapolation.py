@@ -77,7 +77,7 @@ def _open(config: ExtrapolationConfig) -> tuple[Images, dict[str, Any]]:
     images = open_validation(name, root, saved.classes, saved.wnids)
     weights = hashlib.sha256()
     for key in sorted(saved.weights):
-        weights.update(saved.weights[key].contiguous().numpy())
+        weights.update(saved.weights[key].numpy().tobytes())
     return images, {"val": len(images), "digest": digest(images), "weights": weights.hexdigest()[:16]}
 
 

@@ -38,7 +38,7 @@ def erasing_boxes(draw: Draw, side: int, probability: float) -> np.ndarray:
     area = side**2 * (0.02 + chance[:, 3:13] * (1 / 3 - 0.02))
     aspect = np.exp(math.log(0.3) * (1 - 2 * chance[:, 13:]))
     tries = np.rint(np.sqrt([area * aspect, area / aspect])).transpose(1, 2, 0)  # [B, 10, 2]
-    fits = (tries < side).all(2)
+    fits = tries.max(2) < side
     size = (
         tries[np.arange(len(tries)), fits.argmax(1)] * (fits.any(1) & (chance[:, 0] < probability))[:, None]
     )

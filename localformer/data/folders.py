@@ -96,7 +96,7 @@ def read_own_folder(root: Path, hint: str) -> Splits:
     for label in range(len(classes)):
         # By a hash of the name: consecutive photos are often alike, and every seed must get the same split.
         members = sorted(
-            np.flatnonzero(images.labels == label),
+            np.flatnonzero(images.labels == label).tolist(),
             key=lambda i: hashlib.sha256(canonical(images.path(i).stem).encode(errors="replace")).digest(),
         )
         held_out[members[1::HELD_OUT]] = True

@@ -60,7 +60,7 @@ def digest(*sets: Images) -> str:
     total = hashlib.sha256()
     for images in sets:
         total.update(images.labels.tobytes())
-        total.update(np.ascontiguousarray(images.names if isinstance(images, FileImages) else images.pixels))
+        total.update((images.names if isinstance(images, FileImages) else images.pixels).tobytes())
     return total.hexdigest()[:16]
 
 

@@ -14,8 +14,10 @@ from localformer.errors import UserError
 from localformer.runs.provenance import cores
 
 # Pillow cannot read HEIC. It is listed so that such photos are refused by name, not left out in silence.
-SUFFIXES = (".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp", ".avif", ".tif", ".tiff")
-SUFFIXES += (".ppm", ".pgm", ".heic", ".heif")
+SUFFIXES = (
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"),
+    *(".avif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
+)
 _DEBRIS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
 
 

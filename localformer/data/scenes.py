@@ -113,7 +113,7 @@ def check_scenes(*sets: Scenes) -> str:
 
     def inspect(scenes: Scenes, index: int) -> bytes | UserError:
         try:
-            return hashlib.sha256(scenes.scene(index)[1]).digest()
+            return hashlib.sha256(scenes.scene(index)[1].tobytes()).digest()
         except UserError as error:
             return error
 

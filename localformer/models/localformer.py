@@ -1,7 +1,7 @@
 """The Localformer (Section 3.3): a ViT that reads its tokens along a curve and aggregates neighbours."""
 
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from timm.layers import LayerNorm
@@ -75,8 +75,7 @@ class Localformer(VisionTransformer):
 
     def _pos_embed(self, x: Tensor) -> Tensor:
         """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
-        table, visit = self.pos_embed, self.visit
-        assert table is not None
+        table, visit = cast(Tensor, self.pos_embed), self.visit
         if self.dynamic_img_size:  # x is [B, H, W, C], of any size
             grid = x.shape[1], x.shape[2]
             table = resize_positions(
@@ -86,15 +85,15 @@ class Localformer(VisionTransformer):
         tokens = (x + table[:, -len(visit) :]).index_select(1, visit)  # Hilbert token sampling
         if self.aggregator is not None:
             tokens = self.aggregator(tokens)
-        if learnt := [token for token in (self.cls_token, self.reg_token) if token is not None]:
+        if learnt := tuple(token for token in (self.cls_token, self.reg_token) if token is not None):
             prefix = torch.cat(learnt, dim=1) + (0 if self.no_embed_class else table[:, : -len(visit)])
             tokens = torch.cat([prefix.expand(len(x), -1, -1), tokens], dim=1)
         return self.pos_drop(tokens)
 
-    def forward_intermediates(self, x: Tensor, *args: Any, output_fmt: str = "NCHW", **kwargs: Any) -> Any:
+    def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         """As in timm. "NCHW" maps are folded back along the curve; "NLC" tokens stay in curve order."""
-        output = super().forward_intermediates(x, *args, output_fmt=output_fmt, **kwargs)
-        return fold_maps(output, self.curve) if output_fmt == "NCHW" else output
+        output = super().forward_intermediates(x, *args, **kwargs)
+        return output if "NLC" in (*args, kwargs.get("output_fmt")) else fold_maps(output, self.curve)
 
     def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
         """As in timm, but the position table is resized by this model's `resize` method."""

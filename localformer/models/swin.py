@@ -15,5 +15,5 @@ class Swin(SwinTransformer):
     """
 
     def __init__(self, flatten: str = "zigzag", **swin: Any) -> None:
-        super().__init__(embed_layer=along_curve("patches", flatten), **swin)
+        super().__init__(embed_layer=along_curve("patches", flatten), **swin)  # type: ignore[arg-type]
         self.curve = flatten

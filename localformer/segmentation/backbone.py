@@ -43,11 +43,11 @@ class LocalformerBackbone(nn.Module):
         # No head and no final norm: DDP stops on parameters that take no part.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
         architecture = choose_architecture(ModelConfig(model_name, extra=own), curve, img_size, 0, source)
-        self.vit: Any = architecture.build()
-        self.architecture = pinned(architecture, self.vit)
+        vit: Any = architecture.build()
+        self.vit, self.architecture = vit, pinned(architecture, vit)
         if source is not None:
-            transfer(source, self.vit, architecture, [])
-        depth = len(self.vit.blocks)
+            transfer(source, vit, architecture, [])
+        depth = len(vit.blocks)
         self.out_indices = list(out_indices) or sorted(
             {max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)}
         )
@@ -55,7 +55,7 @@ class LocalformerBackbone(nn.Module):
             raise UserError(
                 f"The blocks to tap, {self.out_indices}, must rise from 0 to {depth - 1} at most."
             )
-        self.vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
+        vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
 
     def init_weights(self) -> None:
         """mmseg calls this after building. The weights are ready, and drawing them again would erase `init`."""

@@ -21,7 +21,7 @@ def run_locally(configs: Sequence[JobConfig]) -> None:
         folder.submission.unlink(missing_ok=True)
         process = context.Process(target=execute_and_exit, args=(config,))
         process.start()
-        previous = signal.signal(signal.SIGTERM, lambda *_, child=process: child.terminate())  # type: ignore[misc]
+        previous = signal.signal(signal.SIGTERM, lambda *_, child=process: child.terminate())
         try:
             process.join()
         except KeyboardInterrupt:

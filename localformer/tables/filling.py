@@ -91,9 +91,11 @@ def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Blo
             name for column in columns for name in (column, f"paper's {column[0].lower()}{column[1:]}")[kept]
         ]
 
-    rows = []
+    rows: list[list[str | Cell]] = []
     for row in section.rows:
-        cells = [(_mean(s, results), s.paper or NOTHING) if s else (NOTHING, NOTHING) for s in row.scores]
+        cells: list[Sequence[str | Cell]] = [
+            (_mean(s, results), s.paper or NOTHING) if s else (NOTHING, NOTHING) for s in row.scores
+        ]
         rows.append([*row.labels, *(cell for both in cells for cell in both[kept])])
     yield Block(section.title, section.labels, names(section.columns), rows)
 

@@ -44,7 +44,7 @@ def add_sizes(sheet: Sheet, layout: Layout, plan: Plan) -> None:
     except UserError as error:
         sheet.notes.append(f"Parameters and multiply-adds are not shown. {error}")
         return
-    rows = []
+    rows: list[list[str | Cell]] = []
     for row, arm in zip(layout.sections[0].rows, layout.arms(), strict=True):
         config = plan.job(arm, 0).config
         size, paper = measure(config), reported.of_experiment(config.experiment)

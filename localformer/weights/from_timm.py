@@ -29,7 +29,8 @@ def read_timm(name: str) -> SavedModel:
     preprocessing = Preprocessing(
         side, data["crop_pct"], data["mean"], data["std"], data["interpolation"], squash
     )
-    classes, wnids = model.pretrained_cfg.get("label_names") or [str(i) for i in range(model.num_classes)], []
+    classes = model.pretrained_cfg.get("label_names") or [str(i) for i in range(model.num_classes)]
+    wnids: list[str] = []
     if not model.pretrained_cfg.get("label_names") and infer_imagenet_subset(model) == "imagenet-1k":
         classes, wnids = imagenet_classes()
     foreign = Architecture(f"timm:{name}", {"flatten": "zigzag", "num_classes": model.num_classes})

@@ -1,0 +1,67 @@
+"""What a release stored must open in every later one. The files in `format1/` are never written again."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import localformer
+from tests.support import DIGITS, command, metrics, result, rows, train
+
+TINY = ("+model.extra.embed_dim=8", "+model.extra.depth=2")
+CLASSIFIER = (*DIGITS, *TINY, "train.max_steps=8", "train.log_every=2")
+SEGMENTER = (
+    *("model=localformer_nano", "dataset=digit_scenes", "+model.extra.embed_dim=8", "train.max_steps=2"),
+    *("head.channels=4", "head.auxiliary_channels=4"),
+)
+
+
+@pytest.fixture(autouse=True)
+def stored(isolated):
+    shutil.copytree(Path(__file__).parent / "format1", ".", dirs_exist_ok=True)
+
+
+def outputs(run):
+    side = 32 if run == "segmenter" else 8
+    with torch.no_grad():
+        return localformer.load(run)(torch.arange(3 * side**2).sin().view(1, 3, side, side)).flatten()[
+            :: 1 if side == 8 else 997
+        ]
+
+
+def assert_gives(run, name):
+    expected = torch.tensor(json.loads(Path("outputs.json").read_text())[name])
+    torch.testing.assert_close(outputs(run), expected, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("run", "entry", "words"),
+    [("classifier", "train_cls", CLASSIFIER), ("segmenter", "train_seg", SEGMENTER)],
+)
+def test_a_finished_run_gives_its_outputs_and_is_done(run, entry, words, capsys):
+    assert_gives(run, run)
+    command(entry, *words, f"run_dir={run}")
+    assert "already done" in capsys.readouterr().out
+
+
+def test_a_stopped_run_resumes_to_the_same_end(capsys):
+    train(*CLASSIFIER, "run_dir=stopped")
+    assert "Resuming after step 4" in capsys.readouterr().out
+    assert_gives("stopped", "classifier")
+    assert metrics("stopped") == [pytest.approx(line, abs=0.3) for line in metrics("classifier")]
+
+
+def test_an_evaluation_keeps_its_cells_and_takes_more():
+    before = result("evaluation")["cells"]
+    command(
+        "eval_extrapolation",
+        "checkpoint=classifier",
+        "runs_dir=.",
+        "sizes=[12,16]",
+        "resize=[grid]",
+        "run_dir=evaluation",
+    )
+    assert result("evaluation")["cells"][:1] == before
+    assert [row["size"] for row in rows("evaluation/extrapolation.csv")] == ["12", "16"]
