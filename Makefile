@@ -96,7 +96,7 @@ test-gpu: $(FULL) ## run the tests that need CUDA
 	$(PYTHON) -m pytest -m gpu
 
 test: $(FULL) ## run the tests
-	$(PYTHON) -m pytest
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile
 
 lint: $(FULL) ## run ruff and mypy
 	$(PYTHON) -m ruff check .
