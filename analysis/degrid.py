@@ -17,7 +17,7 @@ def main() -> None:
         values = {curve: degrid(visit, (SIDE, SIDE)) for curve, visit in orders.items()}
         panels, most = page.subplots(1, len(orders)), max(float(each.max()) for each in values.values())
         for axes, (curve, visit) in zip(panels, orders.items(), strict=True):
-            heat = axes.imshow(values[curve], vmin=0, vmax=most)
+            heat = axes.imshow(values[curve].numpy(), vmin=0, vmax=most)
             draw_path(
                 axes, visit.view(SIDE, SIDE), over_image=True, linewidth=0.4, alpha=0.55, path_effects=[]
             )

@@ -19,9 +19,9 @@ class State(NamedTuple):
     detail: str = ""
 
 
-def matching_result(config: JobConfig) -> dict[str, Any] | None:
-    """The job's result. A folder that holds the result of other settings is an error."""
-    folder = RunFolder(run_path(config))
+def matching_result(config: JobConfig, folder: RunFolder | None = None) -> dict[str, Any] | None:
+    """The job's result, by default from its own folder. One of other settings is an error."""
+    folder = folder or RunFolder(run_path(config))
     if (result := folder.read_result()) is None:
         return None
     settings = asdict(config)

@@ -10,6 +10,7 @@ from localformer.intervals import paired_difference
 from localformer.sweeps.state import matching_result
 from localformer.tables.layout import Arm, Layout, Score, Section
 from localformer.tables.plan import Plan
+from localformer.tables.records import read_record
 from localformer.tables.sheet import NOTHING, Block, Cell, Sheet
 
 NOT_RUN = "not run"
@@ -25,10 +26,12 @@ Results = dict[Arm, dict[int, dict[str, Any]]]  # by seed
 def fill(layout: Layout, plan: Plan, papers: Layout | None) -> Sheet:
     """`papers` is the same table at paper scale, if `layout` is at another. Its figures then stand apart."""
     results: Results = {arm: {} for arm in layout.arms()}
-    found, notes = {}, []
+    found, notes, borrowed = {}, [], 0
     for path, (job, _) in (jobs := plan.jobs(results)).items():
         try:
-            found[path] = matching_result(job.config)
+            own = matching_result(job.config)
+            found[path] = own or read_record(job.config)
+            borrowed += found[path] is not own
         except UserError as error:
             notes.append(f"Left out: {error}")
     for arm, by_seed in results.items():
@@ -42,6 +45,11 @@ def fill(layout: Layout, plan: Plan, papers: Layout | None) -> Sheet:
         blocks += [_theirs(section) for section in papers.sections if section.is_the_papers]
     records = [record for record in found.values() if record]
     notes += [*layout.notes, *_provenance(records)]
+    if borrowed:
+        notes.append(
+            f"{borrowed} of these results are the project's records, in results/records, and "
+            f"{len(records) - borrowed} are yours. With RUN you train your own, which replace the records."
+        )
     commands = [command for path, (_, command) in jobs.items() if not found.get(path)]
     return Sheet(layout.title, blocks, notes, " ".join(_cautions(records)), commands)
 

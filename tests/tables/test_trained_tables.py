@@ -12,8 +12,9 @@ from scipy import stats
 
 from localformer.cli.settings import choices, compose
 from localformer.config.identity import run_path
+from localformer.runs.folder import RunFolder
 from localformer.weights.transfer import choose_architecture
-from tests.support import REPO, command, make, refusal, result, table
+from tests.support import REPO, command, make, refusal, result, script, table
 
 SMOKE = ("SCALE=smoke", "ARGS=train.max_steps=4")
 MILLIONS = {"t16": 5.72, "s14": 22.01, "b16": 86.57, "l14": 304.21, "s3_t": 28.33}
@@ -124,8 +125,8 @@ def test_the_printed_commands_are_the_tables_runs():
     ]
     planned = succeed("status", *words)
     assert len(lines) == 8
-    for _, script, *overrides in lines:
-        assert f"missing  {run_path(compose(script.removesuffix('.py'), overrides))}\n" in planned
+    for _, entry, *overrides in lines:
+        assert f"missing  {run_path(compose(entry.removesuffix('.py'), overrides))}\n" in planned
     assert Path("a b/smoke/table6.md").exists()
 
 
@@ -172,3 +173,24 @@ def test_a_users_text_stays_text():
     assert not Path("made").exists()
     assert r"\_\%" in Path("results/smoke/table4.tex").read_text()
     assert r"\|\*" in Path("results/smoke/table4.md").read_text()
+
+
+def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, capsys):
+    def printed():
+        command("tables", "table4", "--scale=smoke", "--args=train.max_steps=4")
+        return " ".join(capsys.readouterr().out.split())
+
+    script("scripts/record.py", filled / "runs", "--out=records")
+    assert not any(str(filled) in path.read_text() for path in Path("records").glob("*/*/*"))
+    monkeypatch.setattr("localformer.tables.records.RECORDS", Path("records"))
+    assert "4 of these results are the project's records, in results/records, and 0 are yours" in printed()
+    assert ours("results/smoke/table4.csv") == ours(filled / "results/smoke/table4.csv")
+
+    (run,) = filled.glob("runs/digits/vit_nano*seed0")
+    RunFolder(run.relative_to(filled)).write_result(result(run) | {"top1": result(run)["top1"] + 10})
+    assert "and 1 are yours" in printed()
+    mine, recorded = (
+        float(ours(folder / "results/smoke/table4.csv")["digits", "ViT-nano, average", "Top-1"]["value"])
+        for folder in (Path(), filled)
+    )
+    assert mine == pytest.approx(recorded + 5)

@@ -1,0 +1,27 @@
+"""Copy the results of finished runs, without their weights, to where the tables find the project's records."""
+
+import argparse
+from pathlib import Path
+
+from localformer.config.checks import require
+from localformer.errors import reporting_errors
+from localformer.runs.folder import RunFolder
+from localformer.tables.records import RECORDS, portable
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("runs", type=Path, help="a folder of runs, as RUNS names it")
+    parser.add_argument("--out", type=Path, default=RECORDS)
+    given = parser.parse_args()
+    folders = sorted(path.parent for path in given.runs.glob("**/result.json"))
+    with reporting_errors():
+        require(folders, f"There is no finished run in {given.runs}. Give the folder that RUNS names.")
+        for folder in folders:
+            if result := RunFolder(folder).read_result():
+                RunFolder(given.out / folder.relative_to(given.runs)).write_result(portable(result))
+    print(f"Recorded {len(folders)} run(s) in {given.out}")
+
+
+if __name__ == "__main__":
+    main()
