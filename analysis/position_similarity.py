@@ -4,9 +4,9 @@ import numpy as np
 
 from localformer.cli.analysis import drawing, options
 from localformer.figures.style import figure, wrapped
+from localformer.files import replacing
 from localformer.inspection.representations import position_similarity
 from localformer.inspection.subjects import open_subjects
-from localformer.runs.files import replacing
 
 
 def central(similarity: np.ndarray) -> np.ndarray:

@@ -9,9 +9,9 @@ import numpy as np
 from localformer import order
 from localformer.cli.analysis import drawing, options
 from localformer.figures.style import figure, wrapped
+from localformer.files import replacing
 from localformer.inspection.representations import token_similarity
 from localformer.inspection.subjects import open_subjects, sample_batches
-from localformer.runs.files import replacing
 
 
 def main() -> None:

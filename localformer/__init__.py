@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from localformer.curves import flatten, fold, order
-    from localformer.weights.loading import load
+    from localformer.loading import load
 
 __all__ = ["flatten", "fold", "load", "order"]
 
-_HOMES = {"flatten": "curves", "fold": "curves", "order": "curves", "load": "weights.loading"}
+_HOMES = {"flatten": "curves", "fold": "curves", "order": "curves", "load": "loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from localformer.runs.files import replacing
+from localformer.files import replacing
 
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
 

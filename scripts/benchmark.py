@@ -11,7 +11,7 @@ import torch
 from localformer.cli.settings import compose
 from localformer.config.checks import require
 from localformer.errors import reporting_errors
-from localformer.runs.files import check_writable, write_text
+from localformer.files import check_writable, write_text
 from localformer.runs.provenance import software
 from localformer.speed.pipeline import compare_pipelines, measure_growth
 from localformer.speed.training import compare_loops, compare_steps

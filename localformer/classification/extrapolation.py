@@ -23,16 +23,17 @@ from localformer.data.cifar import LAYOUTS
 from localformer.data.datasets import open_validation
 from localformer.data.feed import Feed
 from localformer.data.images import FileImages, Images, digest
-from localformer.runs.files import FORMAT_VERSION, check_version, write_text
+from localformer.files import write_text
 from localformer.runs.folder import RunFolder
 from localformer.runs.logs import logging_to
 from localformer.runs.metrics import format_scores
 from localformer.runs.provenance import software
+from localformer.runs.versions import FORMAT_VERSION, check_version
 from localformer.training.job import run_claimed
 from localformer.training.precision import Precision
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag, Stopped
-from localformer.weights.loading import check_curve, rebuild
+from localformer.weights.rebuilding import check_curve, rebuild_classifier
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
 
@@ -139,7 +140,7 @@ def _same_model(first: Cell, second: Cell, saved: SavedModel) -> bool:
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
 ) -> list[int]:
-    model: Any = rebuild(saved, cell.flatten, resize=cell.resize, dynamic_img_size=False)
+    model: Any = rebuild_classifier(saved, cell.flatten, resize=cell.resize, dynamic_img_size=False)
     if cell.size != saved.architecture.arguments["img_size"]:
         model.set_input_size(cell.size)
     model.to(ranks.device)

@@ -11,10 +11,10 @@ from localformer.data.feed import Feed
 from localformer.data.images import FileImages
 from localformer.data.sampling import evaluation_draws
 from localformer.errors import UserError
-from localformer.runs.files import check_writable
+from localformer.files import check_writable
 from localformer.text import write_csv
 from localformer.training.ranks import Ranks
-from localformer.weights.loading import rebuild
+from localformer.weights.rebuilding import rebuild_classifier
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -30,7 +30,7 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], out: Path, batch_si
             f"{saved.source} has no classification head. Train one first, with init={saved.source}"
         )
     ranks = Ranks.alone()
-    model = rebuild(saved).to(ranks.device)
+    model = rebuild_classifier(saved).to(ranks.device)
     feed = Feed(FileImages.unlabelled(paths), saved.preprocessing, ranks.device, ranks.workers())
     draws = evaluation_draws(len(paths), batch_size)
     check_writable(out)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from localformer.errors import UserError, reporting_errors
-from localformer.runs.files import check_writable
+from localformer.files import check_writable
 
 
 def options(

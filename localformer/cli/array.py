@@ -25,7 +25,7 @@ from localformer.config.schema import JobConfig
 from localformer.config.site import read_site
 from localformer.config.stored import from_settings
 from localformer.errors import UserError
-from localformer.runs.files import write_text
+from localformer.files import write_text
 from localformer.runs.folder import RunFolder
 from localformer.sweeps.execute import execute_and_exit
 from localformer.sweeps.queue import Submission

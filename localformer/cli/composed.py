@@ -18,7 +18,7 @@ from localformer.cli.overrides import CONFIG_FOLDER, normalize
 from localformer.cli.settings import composing, settled, structured
 from localformer.config.stored import from_settings
 from localformer.errors import UserError
-from localformer.runs.files import write_text
+from localformer.files import write_text
 
 STORE = CONFIG_FOLDER / "__pycache__" / "composed.json"
 MAX_KEPT = 500

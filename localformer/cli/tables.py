@@ -8,7 +8,7 @@ from localformer.cli.array import submit
 from localformer.cli.composed import Composer
 from localformer.cli.table_options import Options, key_of, read_options
 from localformer.errors import UserError, reporting_errors
-from localformer.runs.files import check_writable
+from localformer.files import check_writable
 from localformer.sweeps.local import run_locally
 from localformer.sweeps.schedule import Job, complete, describe, tally
 from localformer.sweeps.state import survey

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from localformer.errors import UserError
-from localformer.runs.files import replacing
+from localformer.files import replacing
 
 FOLDERS = [(kind, split) for kind in ("images", "annotations") for split in ("training", "validation")]
 

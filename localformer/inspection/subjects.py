@@ -13,8 +13,8 @@ from torch import Tensor
 
 from localformer.data.pictures import pictures_at, read_picture
 from localformer.errors import UserError
+from localformer.loading import rebuild
 from localformer.training.ranks import Ranks
-from localformer.weights.loading import rebuild
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
 

@@ -12,7 +12,8 @@ import yaml
 
 from localformer.config.identity import differences
 from localformer.errors import UserError
-from localformer.runs.files import FORMAT_VERSION, check_version, write_text
+from localformer.files import write_text
+from localformer.runs.versions import FORMAT_VERSION, check_version
 
 
 class RunFolder:

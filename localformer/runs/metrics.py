@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from localformer.runs.files import write_text
+from localformer.files import write_text
 
 Line = dict[str, Any]
 SCORES = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}

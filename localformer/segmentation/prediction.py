@@ -14,7 +14,7 @@ from localformer.data.masks import IGNORED, PALETTE, Labelling, refuse_twins
 from localformer.data.pictures import read_picture, refuse_unreadable
 from localformer.data.scenes import FileScenes, check_scenes
 from localformer.errors import UserError
-from localformer.runs.files import check_writable, replacing
+from localformer.files import check_writable, replacing
 from localformer.runs.metrics import format_scores
 from localformer.segmentation.evaluation import areas, report
 from localformer.segmentation.model import Segmenter, rebuild_segmenter

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from localformer.errors import UserError
-from localformer.runs.files import write_text
+from localformer.files import write_text
 from localformer.runs.folder import RunFolder
 
 ENDED = (

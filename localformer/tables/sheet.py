@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from localformer.runs.files import write_text
+from localformer.files import write_text
 from localformer.text import latex, markdown, write_csv
 
 

@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from localformer.errors import UserError
-from localformer.runs.files import FORMAT_VERSION, check_version, replacing
+from localformer.files import replacing
+from localformer.runs.versions import FORMAT_VERSION, check_version
 
 
 def write_checkpoint(path: Path, content: dict[str, Any]) -> None:

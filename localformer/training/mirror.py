@@ -9,7 +9,7 @@ from types import TracebackType
 from typing import Any
 
 from localformer.config.schema import RunConfig
-from localformer.runs.files import write_text
+from localformer.files import write_text
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line
 from localformer.training.stopping import Stopped

@@ -4,8 +4,7 @@ import pytest
 import torch
 
 from localformer import flatten, fold, order
-
-CURVES = ["zigzag", "hilbert", "morton", "snake", "random"]
+from tests.support import CURVES
 
 
 def cells(curve, height, width):

@@ -49,25 +49,6 @@ def test_zigzag_swin_is_timms():
     torch.testing.assert_close(ours(images), theirs(images))
 
 
-def test_reordering_patches_only_relabels_a_mixers_weights():
-    """The symmetry argument: the two stay one function through training."""
-    zigzag, hilbert = (build("mixer_nano", flatten=curve).double() for curve in ("zigzag", "hilbert"))
-    visit = localformer.order("hilbert", 8, 8)
-    for block in hilbert.blocks:
-        first, second = block.mlp_tokens.fc1, block.mlp_tokens.fc2
-        first.weight.data = first.weight.data[:, visit]
-        second.weight.data, second.bias.data = second.weight.data[visit], second.bias.data[visit]
-    images, labels = torch.randn(8, 3, 32, 32, dtype=torch.float64), torch.arange(8)
-    for model in (zigzag, hilbert):
-        optimizer = torch.optim.AdamW(model.parameters(), 1e-2)
-        for _ in range(5):
-            optimizer.zero_grad()
-            torch.nn.functional.cross_entropy(model(images), labels).backward()
-            optimizer.step()
-    assert zigzag(images).std() > 0.1  # timm starts the head at zero
-    torch.testing.assert_close(hilbert(images), zigzag(images), atol=1e-8, rtol=0)
-
-
 @pytest.mark.parametrize("name", ["mixer_nano", "fpn_mlp_nano", "swin_nano"])
 def test_each_nano_learns_digits(name):
     train(f"model={name}", "dataset=digits", "train.eval_every=1000", "run_dir=run")

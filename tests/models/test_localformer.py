@@ -4,8 +4,7 @@ import torch
 
 import localformer.models  # noqa: F401
 from localformer import flatten, order
-
-CURVES = ["zigzag", "hilbert", "morton", "snake", "random"]
+from tests.support import CURVES
 
 
 def create(name, **arguments):

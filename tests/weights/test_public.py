@@ -11,7 +11,7 @@ import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
 from localformer.data.pictures import pictures_at, read_picture
-from localformer.weights.loading import rebuild
+from localformer.loading import rebuild
 from localformer.weights.sources import read_saved
 from tests.support import CURVES, DIGITS, command, on_hub, refusal, rows, train
 

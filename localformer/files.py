@@ -1,15 +1,12 @@
-"""Writing a file so that it is either whole or as it was, and telling which release can read it."""
+"""Writing a file so that it is either whole or as it was."""
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from localformer.errors import UserError
-
-FORMAT_VERSION = 1  # of config.yaml, last.pt and result.json
 
 
 @contextmanager
@@ -44,13 +41,3 @@ def check_writable(path: Path) -> None:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as partial:
         partial.write_text(text, encoding="utf-8")
-
-
-def check_version(content: Any, path: Path) -> None:
-    if not isinstance(content, Mapping) or not isinstance(content.get("format_version"), int):
-        raise UserError(f"{path} was not written by Localformer: it has no format_version.")
-    if content["format_version"] > FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {content['format_version']}, and this release reads up to "
-            f"{FORMAT_VERSION}. Upgrade localformer."
-        )

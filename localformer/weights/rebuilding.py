@@ -1,22 +1,11 @@
-"""`localformer.load`: a ready model from trained weights."""
+"""A classifier from its saved weights."""
 
-from pathlib import Path
 from typing import Any
 
 from torch import nn
 
 from localformer.errors import UserError
 from localformer.weights.saved import SavedModel, fill
-from localformer.weights.sources import read_saved
-
-
-def load(source: str | Path, flatten: str | None = None) -> nn.Module:
-    """The model of a run's `last.pt` or folder, of "hf:REPO" or of "timm:NAME", on the CPU and in eval mode.
-
-    `model.preprocess` turns a PIL image into its input, and `model.classes` names its outputs. `flatten` puts
-    a plain ViT on another curve. Every other model belongs to the curve that it was trained on.
-    """
-    return rebuild(read_saved(source), flatten)
 
 
 def check_curve(saved: SavedModel, flatten: str | None) -> None:
@@ -32,13 +21,9 @@ def check_curve(saved: SavedModel, flatten: str | None) -> None:
         )
 
 
-def rebuild(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
+def rebuild_classifier(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
     architecture, preprocessing = saved.architecture, saved.preprocessing
     check_curve(saved, flatten)
-    if saved.task == "segmentation":
-        from localformer.segmentation.model import rebuild_segmenter  # only this task imports mmseg
-
-        return rebuild_segmenter(saved, flatten)
     if architecture.is_vit:  # drawing weights only to replace them takes seconds at full size
         changes["weight_init"] = "skip"
     model: Any = architecture.changed(flatten=flatten or architecture.curve, **changes).build()

@@ -1,0 +1,75 @@
+"""The commands, settings, files and links that the docs name exist."""
+
+import re
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from localformer.cli.settings import COMMANDS, compose
+from localformer.config.identity import leaves
+from tests.support import REPO, make, script
+
+PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text(), re.DOTALL)
+
+
+def commands():
+    lines = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ").splitlines()
+    found = (shlex.split(line, comments=True) for line in lines)
+    return [words for words in found if words and words[0] in ("make", "python", "localformer-predict")]
+
+
+@pytest.mark.parametrize("words", commands(), ids=" ".join)
+def test_a_command_is_understood(words, capsys):
+    if words[0] == "make":
+        variables = {word.partition("=")[0] for word in words if "=" in word}
+        assert variables <= set(re.findall(r"^([A-Z]+) \??=", (REPO / "Makefile").read_text(), re.MULTILINE))
+        assert make("--dry-run", *words[1:]).returncode == 0
+        return
+    name, *arguments = words[1:] if words[0] == "python" else ["predict", *words[1:]]
+    if "/" in name:
+        with pytest.raises(SystemExit, match="0"):
+            script(name, "--help")
+        assert {word for word in arguments if word.startswith("--")} <= set(capsys.readouterr().out.split())
+        return
+    if "-m" in arguments:  # the first job of the sweep
+        arguments = [word.partition(",")[0] for word in arguments]
+    assert compose(name.removesuffix(".py"), [word for word in arguments if not word.startswith("-")])
+
+
+@each_page
+def test_settings_exist(page):
+    keys = {key for schema in COMMANDS.values() for key, _ in leaves(asdict(schema()))}
+    keys |= {"model.extra", "optimizer.groups", "model.preprocess", "model.classes", "train.log"}
+    groups = "|".join({key.partition(".")[0] for key in keys if "." in key})
+    assert set(re.findall(rf"`\+?((?:{groups})\.[a-z_]+)", page.read_text())) - {"slurm.json"} <= keys
+
+
+@each_page
+def test_links_and_files_exist(page):
+    text = page.read_text()
+    links = [page.parent / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
+    files = [
+        REPO / path for path in re.findall(r"`((?:localformer|conf|scripts|analysis|tests)/[\w/.]+)`", text)
+    ]
+    assert [path for path in links + files if not path.exists()] == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    sources = [*REPO.glob("localformer/*/*.py"), *REPO.glob("conf/*/*.yaml")]
+    named = {page for path in sources for page in re.findall(r"docs/\w+\.md", path.read_text())}
+    assert named
+    assert {Path(page).name for page in named} <= {page.name for page in PAGES}
+
+
+@pytest.mark.parametrize("name", ["curves.md", "models.md"])
+def test_the_python_examples_run(name):
+    examples = blocks(REPO / "docs" / name, "python")
+    assert examples
+    exec("".join(examples), {})
