@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 from hydra.core.override_parser.types import Quote, QuotedString
+from omegaconf import OmegaConf
 
 from localformer.errors import UserError
 
@@ -59,13 +60,19 @@ def _normalize(command: str, word: str, sweeping: bool) -> str:
     if key in ("model", "flatten", "dataset", "optimizer", "experiment") and value.startswith("["):
         raise UserError(f"{key}= takes one choice. To sweep, write -m {key}={value.strip('[]')}")
     for choice in choices:
-        if (
-            re.fullmatch(r"\w{1,99}=\w{1,99}", f"{key}={choice}")
-            and (CONFIG_FOLDER / key / f"{choice}.yaml").exists()
-            and not serves(command, key, choice)
-        ):
-            other = "train_cls" if command == "train_seg" else "train_seg"
-            raise UserError(f"{key}={choice} is for {other}.py. --help lists the choices here.")
+        if re.fullmatch(r"\w{1,99}=\w{1,99}", f"{key}={choice}"):
+            _check_choice(command, key, choice)
     if key.lstrip("+") in PATH_KEYS and value and not re.fullmatch(r"""(['"]).*\1""", value):
         value = ",".join(choice if choice == "null" else quote(choice) for choice in choices)
     return f"{key}={value}"
+
+
+def _check_choice(command: str, group: str, choice: str) -> None:
+    if not (path := CONFIG_FOLDER / group / f"{choice}.yaml").exists():
+        return
+    if not serves(command, group, choice):
+        other = "train_cls" if command == "train_seg" else "train_seg"
+        raise UserError(f"{group}={choice} is for {other}.py. --help lists the choices here.")
+    # A new curve's file starts as a copy. Left unchanged, it would train on the other curve.
+    if group == "flatten" and OmegaConf.select(OmegaConf.load(path), "name") != choice:
+        raise UserError(f"conf/flatten/{path.name} must name its own curve. Write `name: {choice}` in it.")

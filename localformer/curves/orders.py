@@ -1,6 +1,6 @@
 """The curves. Each maps (height, width) to int64 [height * width]: raster indices in visiting order.
 
-To add one, write such a function under `@curve`, and a file like `conf/flatten/snake.yaml`.
+To add one, write such a function under `@curve`, and `name: NAME` in `conf/flatten/NAME.yaml`.
 """
 
 import hashlib
