@@ -56,8 +56,9 @@ class Labelling:
 
 def _palette() -> np.ndarray:
     """uint8 [256, 3]. Hues advance by the golden angle, so classes with near numbers differ most."""
-    shades = ((0.55, 0.95), (0.85, 0.6), (0.3, 0.8), (0.95, 0.95))
-    colours = [colorsys.hsv_to_rgb((0.57 + 0.381966 * i) % 1, *shades[i % 4]) for i in range(IGNORED)]
+    # Six, since hues come close again after 5, 8, 13 and 21 classes.
+    shades = ((0.55, 0.95), (0.9, 0.55), (0.25, 0.95), (0.95, 0.95), (0.5, 0.6), (0.9, 0.35))
+    colours = [colorsys.hsv_to_rgb((0.57 + 0.381966 * i) % 1, *shades[i % 6]) for i in range(IGNORED)]
     return np.rint(255 * np.array([*colours, (0, 0, 0)])).astype(np.uint8)
 
 

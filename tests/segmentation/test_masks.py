@@ -4,9 +4,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.distance import pdist
 
 from localformer.cli.settings import compose
-from localformer.data.masks import Labelling
+from localformer.data.masks import PALETTE, Labelling
 from localformer.data.scenes import open_scenes
 from tests.segmentation.scenes import SETTINGS, scene_folder, train_seg
 from tests.support import refusal, script
@@ -65,3 +66,7 @@ def test_ade20k_is_prepared_by_the_command_that_its_absence_names():
     assert summary("data/ade20k") == summary(root)
     Path("cut.zip").write_bytes(Path("ade.zip").read_bytes()[:999])
     assert "cut.zip" in refusal(script, "scripts/prepare_ade20k.py", "cut.zip", "other")
+
+
+def test_the_first_twenty_classes_can_be_told_apart_by_colour():
+    assert pdist(PALETTE[:20]).min() > 60
