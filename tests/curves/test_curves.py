@@ -37,6 +37,15 @@ def test_hilbert_takes_unit_steps_between_the_top_corners():
             assert path[-1].tolist() == [0, width - 1], (height, width)
 
 
+@pytest.mark.parametrize("curve", CURVES)
+@pytest.mark.parametrize("side", [4, 8, 32])
+def test_equation_14_holds_for_hilbert_and_morton_alone(curve, side):
+    image = torch.rand(1, 1, side, side, generator=torch.Generator().manual_seed(0))
+    pooled_first = flatten(torch.nn.functional.avg_pool2d(image, 2), curve).ravel()
+    flattened_first = flatten(image, curve).reshape(-1, 4).mean(1)
+    assert torch.allclose(pooled_first, flattened_first) == (curve in ("hilbert", "morton"))
+
+
 def test_the_simple_orders():
     assert order("zigzag", 2, 3).tolist() == [0, 1, 2, 3, 4, 5]
     assert order("snake", 3, 2).tolist() == [0, 1, 3, 2, 4, 5]
