@@ -34,7 +34,8 @@ def main() -> None:
         raise SystemExit(status)
 
     print(f"\n{'model':<14}{'order':<10}top-1 (%)")
-    with reporting_errors(), figure(runs / "demo.png", size=(8, 2.6)) as page:
+    with reporting_errors(), figure(runs / "demo.png", size=(8, 2.4)) as page:
+        page.set_layout_engine("compressed")  # the default cuts off the titles of square panels
         *maps, accuracy = page.subplots(1, 3, width_ratios=[1, 1, 1.8])
         for axes, (model, label) in zip(maps, MODELS.items(), strict=True):
             config = compose("train_cls", [f"model={model}", *shared])
@@ -42,9 +43,10 @@ def main() -> None:
             lines = read_metrics(folder.metrics)
             print(f"{label:<14}{curve:<10}{lines[-1]['top1']:.1f}")
             draw_path(axes, order(curve, 4, 4).view(4, 4))
-            axes.set_title(f"{label} reads 4x4 patches in\n{curve} order")
+            axes.set_title(f"{label}: {curve} order")
             draw_series(accuracy, lines, "top1", label)
         accuracy.set_ylabel("top-1 on held-out digits (%)")
+        accuracy.locator_params(axis="x", integer=True)
         accuracy.legend(loc="lower right")
     print(
         f"\nOne seed and {lines[-1]['num_images']} images: this shows that both train, not which is better."
