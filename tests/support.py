@@ -4,11 +4,12 @@ import csv
 import json
 import os
 import signal
+import socket
 import subprocess
 import sys
 import tarfile
 import time
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
@@ -108,6 +109,22 @@ def started(*arguments, entry="train_cls.py", python=()):
         finally:
             with suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
+
+
+def on_two_nodes(*arguments, entry="train_cls.py"):
+    """A command under two `torchrun`s. NCCL is told that they are two hosts, so that they may share a GPU."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
+    with ExitStack() as stack:
+        nodes = []
+        for node in (0, 1):
+            torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}", *meeting]
+            with mock.patch.dict(
+                os.environ, NCCL_HOSTID=f"node{node}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1"
+            ):
+                nodes.append(stack.enter_context(started(*arguments, entry=entry, python=torchrun)))
+        outputs = [node.communicate(timeout=180)[0] for node in nodes]
+        assert [node.returncode for node in nodes] == [0, 0], "\n".join(outputs)
 
 
 def wait_until(condition, seconds=180):

@@ -78,7 +78,8 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
 
     counts = {0, 1, most} if ranks.device.type == "cpu" else {max(most // 2, 1), max(most - 1, 1), most}
     trials = {str(workers): peer_with(workers) for workers in sorted(counts)}
-    best = max((tried := interleaved(trials, 1)), key=tried.__getitem__)
+    tried = {workers: trial() for workers, trial in trials.items()}
+    best = max(tried, key=tried.__getitem__)
     contenders = {
         "ours": ours,
         "peer": trials[best],

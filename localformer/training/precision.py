@@ -15,7 +15,8 @@ class Precision:
             name = "fp32" if not cuda else "bf16" if has_bf16 else "fp16"
         if cuda:
             torch.backends.cudnn.benchmark = True
-            torch.set_float32_matmul_precision("highest" if name == "fp32" else "high")  # "high" is TF32
+            # TF32 keeps 10 bits of a float's 23. Left alone, convolutions use it and matrix products do not.
+            torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = name != "fp32"
         self.name, self.device = name, device
 
     def autocast(self) -> torch.autocast:

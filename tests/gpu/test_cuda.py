@@ -3,6 +3,7 @@
 import os
 import signal
 
+import numpy as np
 import pytest
 import timm
 import torch
@@ -19,7 +20,11 @@ from tests.support import (
     assert_same_weights,
     checkpoint,
     command,
+    on_two_nodes,
+    picture_folder,
     result,
+    rows,
+    script,
     started,
     train,
 )
@@ -27,14 +32,23 @@ from tests.support import (
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
 DEVICE = "cuda"
 SHORT = (*DIGITS, "optimizer=sgd", "train.max_steps=8", "train.precision=fp32")
+SCENES = ("model=localformer_nano", "dataset=digit_scenes")
 
 
 @pytest.fixture(autouse=True)
 def one_gpu(monkeypatch):
-    """Training stays in this process, and fp32 convolutions are not rounded to TF32."""
+    """Training stays in this process, which starts from torch's own choice of TF32."""
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
-    torch.set_float32_matmul_precision("highest")
+    torch.backends.cudnn.allow_tf32, torch.backends.cuda.matmul.allow_tf32 = True, False
+
+
+def test_fp32_is_not_rounded_to_tf32():
+    train(*SHORT, "run_dir=run")
+    images, kernels = torch.randn(8, 256, 16, 16).double(), torch.randn(256, 256, 3, 3).double()
+    for compute in (torch.conv2d, lambda a, b: a.view(-1, 256) @ b.view(256, -1)):
+        found = compute(images.float().to(DEVICE), kernels.float().to(DEVICE)).cpu()
+        expected = compute(images, kernels)
+        assert (found - expected).norm() / expected.norm() < 2e-5  # TF32 gives 3e-4
 
 
 @pytest.mark.parametrize("curve", CURVES)
@@ -47,6 +61,7 @@ def test_curves_agree_with_the_cpu(curve):
 
 @pytest.mark.parametrize("family", ["vit", "localformer", "mixer", "fpn_mlp", "swin"])
 def test_models_agree_with_the_cpu(family):
+    torch.backends.cudnn.allow_tf32 = False
     model, images = timm.create_model(f"{family}_nano", flatten="hilbert").eval(), torch.randn(4, 3, 32, 32)
     expected = model.forward_features(images)
     found = model.to(DEVICE).forward_features(images.to(DEVICE))
@@ -121,6 +136,54 @@ def test_two_gpus_give_the_weights_of_one():
     assert_same_weights("two", "one", atol=1e-3)
 
 
+@pytest.mark.parametrize("compiled", [False, True])
+def test_two_nodes_exchange_gradients_by_nccl(compiled):
+    words = (*SHORT, *FULL_AUGMENTATION, "train.micro_batch_size=16", "train.workers=1")
+    train(*words, "run_dir=one")
+    on_two_nodes(*words, f"train.compile={compiled}", "run_dir=two")
+    assert result("two")["hardware"]["ranks"] == 2
+    assert_same_weights("two", "one", atol=1e-4)
+
+
+def test_two_nodes_share_their_batch_statistics():
+    """A batch norm's first running mean is that of the whole batch, and not of the leader's half."""
+    words = (*SCENES, "train.max_steps=1", "train.warmup_steps=0", "train.precision=fp32", "train.workers=1")
+    command("train_seg", *words, "train.micro_batch_size=8", "run_dir=one")
+    on_two_nodes(*words, "run_dir=two", entry="train_seg.py")
+    one, two = (
+        {k: v for k, v in checkpoint(run)["model"].items() if "running_mean" in k} for run in ("one", "two")
+    )
+    assert one
+    torch.testing.assert_close(two, one, atol=1e-5, rtol=0)
+
+
+def test_a_trained_model_answers_as_on_the_cpu(trained, monkeypatch):
+    pictures = picture_folder("pictures")
+
+    def use(out):
+        command("predict", f"checkpoint={trained}", f"images={pictures}", f"out={out}/labels.csv")
+        command(
+            "eval_extrapolation",
+            f"checkpoint={trained}",
+            "sizes=[12]",
+            "precision=fp32",
+            f"run_dir={out}/run",
+        )
+        script("analysis/cka.py", trained, f"--images={pictures}", f"--out={out}", "--against")
+        script("analysis/token_similarity.py", trained, f"--images={pictures}", f"--out={out}")
+        script("analysis/position_similarity.py", trained, f"--out={out}")
+        columns = {"labels": "probability", "run/extrapolation": "top1", "figure8": "cka"}
+        found = {
+            key: [float(line[key]) for line in rows(f"{out}/{name}.csv")] for name, key in columns.items()
+        }
+        return found | dict(np.load(f"{out}/figure1.npz")) | dict(np.load(f"{out}/figure10.npz"))
+
+    on_gpu = use("gpu")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    torch.testing.assert_close(on_gpu, use("cpu"), atol=5e-3, rtol=5e-3)
+    assert [bool(result(f"{out}/run")["hardware"]["gpu"]) for out in ("gpu", "cpu")] == [True, False]
+
+
 def test_segmentation_learns():
-    command("train_seg", "model=localformer_nano", "dataset=digit_scenes", "run_dir=run")
+    command("train_seg", *SCENES, "run_dir=run")
     assert result("run")["miou"] > 20  # calling everything ground scores under 10

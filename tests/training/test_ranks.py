@@ -1,7 +1,5 @@
 import os
 import signal
-import socket
-from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -12,6 +10,7 @@ from tests.support import (
     assert_same_weights,
     checkpoint,
     metrics,
+    on_two_nodes,
     picture_folder,
     refusal,
     result,
@@ -42,22 +41,7 @@ def test_two_ranks_give_the_weights_of_one(two_ranks, micro_batch):
 
 def test_two_torchrun_nodes_give_the_weights_of_two_local_ranks(two_ranks, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    torchrun = [
-        "-m",
-        "torch.distributed.run",
-        "--nnodes=2",
-        "--master-addr=127.0.0.1",
-        f"--master-port={port}",
-    ]
-    with ExitStack() as stack:
-        nodes = [
-            stack.enter_context(started(*RUN, "run_dir=run", python=[*torchrun, f"--node-rank={node}"]))
-            for node in (0, 1)
-        ]
-        outputs = [node.communicate(timeout=180)[0] for node in nodes]
-        assert [node.returncode for node in nodes] == [0, 0], outputs
+    on_two_nodes(*RUN, "run_dir=run")
     assert result("run")["hardware"]["ranks"] == 2
     assert_same_weights("run", two_ranks, atol=1e-6)
 
