@@ -10,17 +10,30 @@ from tests.support import REPO, command, rows
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 
 
-def printed(name):
-    command("tables", name, "--scale=small", "--seeds=0 1 2")
+def printed(name, *options):
+    command("tables", name, "--scale=small", *options)
     return Path(f"results/small/{name}.md").read_text().replace("\\", "")
 
 
 @pytest.mark.parametrize("name", ["table4", "table6", "table7", "table8"])
-def test_the_records_fill_a_table(name):
-    printed(name)
-    cells = [line for line in rows(f"results/small/{name}.csv") if line["column"] != "Tuned at 48"]
-    assert cells
-    assert [line for line in cells if line["value"] == "not run"] == []
+def test_the_records_fill_a_table_with_every_seed(name):
+    text = printed(name)
+    assert "not run" not in text
+    assert text == (REPO / f"results/small/{name}.md").read_text().replace("\\", "")
+    ours = [line for line in rows(f"results/small/{name}.csv") if line["n"]]
+    assert ours
+    for line in ours:
+        side_question = re.search("Mixer|Swin|tokens are runs|Tuned", " ".join(line.values()))
+        assert line["n"] == ("3" if side_question else "5"), line
+
+
+def test_the_docs_quote_the_longer_runs():
+    printed("table4", "--seeds=0", "--args=train.epochs=30")
+    ours = [line for line in rows("results/small/table4.csv") if line["n"] and line["column"] == "Top-1"]
+    vit, localformer, difference = (f"{float(line['value']):.2f}" for line in ours)
+    verdicts = (REPO / "docs/verdicts.md").read_text()
+    assert vit in verdicts and localformer in verdicts and difference in verdicts
+    assert difference in (REPO / "README.md").read_text()
 
 
 def test_the_docs_quote_the_tables_intervals():
