@@ -12,14 +12,14 @@ INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 
 def printed(name, *options):
     command("tables", name, "--scale=small", *options)
-    return Path(f"results/small/{name}.md").read_text().replace("\\", "")
+    return Path(f"results/small/{name}.md").read_text()
 
 
 @pytest.mark.parametrize("name", ["table4", "table6", "table7", "table8"])
 def test_the_records_fill_a_table_with_every_seed(name):
     text = printed(name)
     assert "not run" not in text
-    assert text == (REPO / f"results/small/{name}.md").read_text().replace("\\", "")
+    assert text == (REPO / f"results/small/{name}.md").read_text()
     ours = [line for line in rows(f"results/small/{name}.csv") if line["n"]]
     assert ours
     for line in ours:
@@ -37,7 +37,8 @@ def test_the_docs_quote_the_longer_runs():
 
 
 def test_the_docs_quote_the_tables_intervals():
-    computed = set(re.findall(INTERVAL, "".join(printed(f"table{number}") for number in (6, 7, 8))))
+    tables = "".join(printed(f"table{number}") for number in (6, 7, 8))
+    computed = set(re.findall(INTERVAL, tables.replace("\\", "")))
     for page in ("README.md", "docs/verdicts.md"):
         quoted = set(re.findall(INTERVAL, (REPO / page).read_text()))
         assert quoted
