@@ -8,9 +8,9 @@ from PIL import Image
 
 from localformer.cli.analysis import drawing, options
 from localformer.config.checks import require
+from localformer.data.image_files import images_at
 from localformer.data.masks import IGNORED, PALETTE, Labelling
-from localformer.data.pictures import pictures_at
-from localformer.data.scenes import FileScenes
+from localformer.data.pairs import FilePairs
 from localformer.figures.style import figure, wrapped
 from localformer.inspection.subjects import open_subjects
 from localformer.segmentation.prediction import segment
@@ -20,7 +20,7 @@ LEGEND = 23  # the most classes that are named, the largest first
 
 def main() -> None:
     parser = options(__doc__, "figure7", checkpoints=True)
-    parser.add_argument("--images", type=Path, required=True, help="a picture, or a folder of them")
+    parser.add_argument("--images", type=Path, required=True, help="an image, or a folder of them")
     parser.add_argument(
         "--masks", type=Path, help="their true masks; by default in annotations/ beside images/"
     )
@@ -30,7 +30,7 @@ def main() -> None:
     given = parser.parse_args()
     with drawing(given) as stem:
         require(1 <= given.count <= 20, "--count takes a number from 1 to 20.")
-        paths = pictures_at(images := given.images.expanduser().absolute())
+        paths = images_at(images := given.images.expanduser().absolute())
         paths = [paths[i] for i in np.linspace(0, len(paths) - 1, min(given.count, len(paths))).astype(int)]
         root = images if images.is_dir() else images.parent
         masks = given.masks.expanduser() if given.masks else root.parent.parent / "annotations" / root.name
@@ -41,20 +41,20 @@ def main() -> None:
             all(each.saved.segmenter["labelling"] == first.segmenter["labelling"] for each in subjects),
             "These checkpoints have different classes. Give runs on one dataset.",
         )
-        scenes = FileScenes.of(paths, root, masks, Labelling(**first.segmenter["labelling"]))
+        pairs = FilePairs.of(paths, root, masks, Labelling(**first.segmenter["labelling"]))
         titles, shown = (
             ["image", "truth", *(wrapped(each.label, 28) for each in subjects)],
             np.zeros(256, np.int64),
         )
         with figure(stem, size=(1.8 * len(titles), 0.7 + 1.4 * len(paths))) as page:
             for number, line in enumerate(page.subplots(len(paths), len(titles), squeeze=False)):
-                pixels, truth = scenes.scene(number)
+                pixels, truth = pairs.pair(number)
                 labels = [truth, *(segment(each.model, Image.fromarray(pixels)) for each in subjects)]
                 shown += np.bincount(np.ravel(labels), minlength=256)
-                for axes, title, picture in zip(
+                for axes, title, image in zip(
                     line, titles, [pixels, *PALETTE[np.array(labels)]], strict=True
                 ):
-                    axes.imshow(picture, interpolation="antialiased")
+                    axes.imshow(image, interpolation="antialiased")
                     axes.set_title("" if number else title, fontsize=8)
                     axes.axis("off")
             names = dict(enumerate(first.classes)) | {IGNORED: "unlabelled"}

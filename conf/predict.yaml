@@ -7,7 +7,7 @@ defaults:
 hydra:
   help:
     template: |
-      Run a trained model on a picture, or on all the pictures in a folder.
+      Run a trained model on an image, or on all the images in a folder.
 
       Examples:
         localformer-predict checkpoint=runs/mine/last.pt images=photos out=labels.csv

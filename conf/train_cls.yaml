@@ -23,7 +23,7 @@ hydra:
       Examples:
         python train_cls.py model=localformer_nano dataset=digits
         python train_cls.py model=localformer_b16 flatten=hilbert data_dir=/datasets
-        python train_cls.py model=localformer_nano dataset=folder dataset.root=my_pictures
+        python train_cls.py model=localformer_nano dataset=folder dataset.root=my_images
         python train_cls.py -m model=vit_nano,localformer_nano dataset=digits seed=0,1,2
         python train_cls.py -m launcher=slurm flatten=zigzag,hilbert seed=0,1,2
         python train_cls.py model=localformer_b16 dataset=folder dataset.root=pets init=hf:google/vit-base-patch16-224

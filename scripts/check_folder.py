@@ -1,9 +1,9 @@
-"""Decode every picture in a folder, at any depth, and list each one that cannot be read."""
+"""Decode every image in a folder, at any depth, and list each one that cannot be read."""
 
 import argparse
 from pathlib import Path
 
-from localformer.data.pictures import pictures_at, unreadable
+from localformer.data.image_files import images_at, unreadable
 from localformer.errors import reporting_errors
 
 
@@ -11,11 +11,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     with reporting_errors():
-        paths, faults = pictures_at(parser.parse_args().folder), 0
+        paths, faults = images_at(parser.parse_args().folder), 0
         for fault in unreadable(paths):
             print(fault, flush=True)
             faults += 1
-    print(f"{faults:,} of {len(paths):,} pictures cannot be read.")
+    print(f"{faults:,} of {len(paths):,} images cannot be read.")
     raise SystemExit(1 if faults else 0)
 
 

@@ -51,7 +51,7 @@ def main() -> None:
     print(
         f"\nOne seed and {lines[-1]['num_images']} images: this shows that both train, not which is better."
     )
-    print(f"Picture: {runs / 'demo.png'}")
+    print(f"Image: {runs / 'demo.png'}")
 
 
 if __name__ == "__main__":

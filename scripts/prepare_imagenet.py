@@ -3,8 +3,8 @@
 import argparse
 from pathlib import Path
 
+from localformer.data.image_files import subfolders
 from localformer.data.imagenet import ARCHIVES, prepare_imagenet
-from localformer.data.pictures import subfolders
 from localformer.errors import reporting_errors
 
 

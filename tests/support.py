@@ -156,8 +156,8 @@ def assert_same_weights(first, second, atol=0.0):
 COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 
 
-def picture_folder(root, count=4, classes=COLOURS, size=(20, 16)):
-    """`root`/CLASS/N.png: noisy pictures, of one colour for each class."""
+def image_folder(root, count=4, classes=COLOURS, size=(20, 16)):
+    """`root`/CLASS/N.png: noisy images, of one colour for each class."""
     rng = np.random.default_rng(0)
     for name, colour in classes.items():
         Path(root, name).mkdir(parents=True, exist_ok=True)

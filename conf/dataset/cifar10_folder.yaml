@@ -1,5 +1,5 @@
 # @package _global_
-# CIFAR-10 as picture files, in train/CLASS/ and val/CLASS/.
+# CIFAR-10 as image files, in train/CLASS/ and val/CLASS/.
 defaults:
   - /recipe: cifar
 

@@ -1,5 +1,5 @@
 # @package _global_
-# Your own pictures: dataset.root=FOLDER, with one folder for each class. The recipe suits a few thousand.
+# Your own images: dataset.root=FOLDER, with one folder for each class. The recipe suits a few thousand.
 dataset:
   name: folder
   image_size: 224

@@ -21,8 +21,8 @@ from localformer.config.identity import run_path
 from localformer.config.schema import ExtrapolationConfig
 from localformer.data.cifar import LAYOUTS
 from localformer.data.datasets import open_validation
-from localformer.data.feed import Feed
 from localformer.data.images import FileImages, Images, digest
+from localformer.data.loader import BatchLoader
 from localformer.files import write_text
 from localformer.runs.folder import RunFolder
 from localformer.runs.logs import logging_to
@@ -91,7 +91,7 @@ def _on_rank(
     ranks.max(0)  # all ranks have read the file before the leader writes to it
     finished = {Cell(**entry["cell"]): entry["places"] for entry in kept["cells"]}
     wanted = product(config.sizes, config.resize, config.curves or [saved.architecture.curve])
-    with logging_to(folder.log, ranks.leads):
+    with logging_to(folder.log, ranks.is_main_rank):
         for cell in dict.fromkeys(Cell(*each) for each in wanted):
             if cell not in finished:
                 began = time.monotonic()
@@ -100,10 +100,10 @@ def _on_rank(
                     finished[cell] = next(twins, None) or _score(saved, cell, images, config, ranks, stop)
                 kept["cells"].append({"cell": cell._asdict(), "places": finished[cell]})
                 kept["wall_seconds"] = round(kept["wall_seconds"] + time.monotonic() - began, 1)
-                if ranks.leads:
+                if ranks.is_main_rank:
                     write_text(store, json.dumps(kept))
             log.info(f"{cell}: {format_scores(scores(torch.tensor(finished[cell])))}")
-        if ranks.leads:
+        if ranks.is_main_rank:
             names = [
                 str(images.path(i).relative_to(images.folder)) if isinstance(images, FileImages) else str(i)
                 for i in range(len(images))
@@ -151,5 +151,5 @@ def _score(
         return model(batch)
 
     preprocessing = replace(saved.preprocessing, image_size=cell.size)
-    feed = Feed(images, preprocessing, ranks.device, ranks.workers(config.workers))
-    return label_places(forward, feed, config.batch_size, ranks).tolist()
+    loader = BatchLoader(images, preprocessing, ranks.device, ranks.workers(config.workers))
+    return label_places(forward, loader, config.batch_size, ranks).tolist()

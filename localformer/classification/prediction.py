@@ -1,4 +1,4 @@
-"""Labelling pictures with a trained classifier."""
+"""Labelling images with a trained classifier."""
 
 import logging
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from pathlib import Path
 import torch
 from tqdm import tqdm
 
-from localformer.data.feed import Feed
 from localformer.data.images import FileImages
-from localformer.data.sampling import evaluation_draws
+from localformer.data.loader import BatchLoader
+from localformer.data.sampling import evaluation_batches
 from localformer.errors import UserError
 from localformer.files import check_writable
 from localformer.text import write_csv
@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 
 @torch.no_grad()
 def predict_labels(saved: SavedModel, paths: Sequence[Path], out: Path, batch_size: int) -> None:
-    """Write each picture's path, likeliest label and probability to the CSV file `out`."""
+    """Write each image's path, likeliest label and probability to the CSV file `out`."""
     if out.suffix.lower() != ".csv" or out.is_dir():
         raise UserError(f"A classifier's predictions go to a CSV file, not to {out}. Set out=FILE.csv")
     if not saved.classes:
@@ -31,11 +31,11 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], out: Path, batch_si
         )
     ranks = Ranks.alone()
     model = rebuild_classifier(saved).to(ranks.device)
-    feed = Feed(FileImages.unlabelled(paths), saved.preprocessing, ranks.device, ranks.workers())
-    draws = evaluation_draws(len(paths), batch_size)
+    loader = BatchLoader(FileImages.unlabelled(paths), saved.preprocessing, ranks.device, ranks.workers())
+    index_batches = evaluation_batches(len(paths), batch_size)
     check_writable(out)
     guesses: list[tuple[str, float]] = []
-    for batch in tqdm(feed.batches(draws), total=len(draws), unit="batch", disable=None):
+    for batch in tqdm(loader.batches(index_batches), total=len(index_batches), unit="batch", disable=None):
         chances, labels = model(batch.images).softmax(1).max(1)
         guesses += [
             (saved.classes[i], round(p, 6)) for i, p in zip(labels.tolist(), chances.tolist(), strict=True)

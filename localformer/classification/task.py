@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from localformer.classification.evaluation import label_places, scores
 from localformer.config.schema import ClassificationConfig
-from localformer.data.feed import Batch, Feed
 from localformer.data.images import Splits
+from localformer.data.loader import Batch, BatchLoader
 from localformer.data.preprocessing import Preprocessing
-from localformer.data.sampling import Draw
+from localformer.data.sampling import BatchIndices
 from localformer.errors import UserError
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
@@ -42,11 +42,13 @@ class Classification:
             f"classes, {len(data.train):,} training and {len(data.val):,} validation images"
         )
         workers = ranks.workers(config.train.workers)
-        self.train = Feed(data.train, about.preprocessing, ranks.device, workers, config.augment, reused=True)
-        self.val = Feed(data.val, about.preprocessing, ranks.device, workers, reused=True)
+        self.train = BatchLoader(
+            data.train, about.preprocessing, ranks.device, workers, config.augment, reused=True
+        )
+        self.val = BatchLoader(data.val, about.preprocessing, ranks.device, workers, reused=True)
 
-    def batches(self, draws: Iterable[Draw]) -> Generator[Batch, None, None]:
-        return self.train.batches(draws)
+    def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
+        return self.train.batches(index_batches)
 
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return mixed_cross_entropy(model(batch.images), batch, self.smoothing)

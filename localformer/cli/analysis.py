@@ -18,7 +18,7 @@ def options(
     if checkpoints:
         parser.add_argument("checkpoints", nargs="+", help="each a run, hf:REPO or timm:NAME")
     if images:
-        parser.add_argument("--images", type=Path, required=True, help="a picture, or a folder of them")
+        parser.add_argument("--images", type=Path, required=True, help="an image, or a folder of them")
         parser.add_argument("--batches", type=int, default=10, help="how many to draw")
         parser.add_argument("--batch-size", type=int, default=32, help="images in each")
         parser.add_argument("--seed", type=int, default=0, help="of that draw")

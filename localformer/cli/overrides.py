@@ -28,14 +28,14 @@ EVALUATION_KEYS = {
 }
 
 
-SCENE_DATA = ("ade20k", "camvid", "digit_scenes", "seg_folder")
+SEGMENTATION_DATA = ("ade20k", "camvid", "digit_scenes", "seg_folder")
 
 
 def serves(command: str, group: str, choice: str) -> bool:
     """Whether a choice is one for this command. The two tasks share their folders in `conf/`."""
     if group == "model":
         return command != "train_seg" or choice.startswith(("vit_", "localformer_"))
-    segments = choice in SCENE_DATA or choice.startswith("upernet_")
+    segments = choice in SEGMENTATION_DATA or choice.startswith("upernet_")
     return group not in ("dataset", "experiment") or segments == (command == "train_seg")
 
 

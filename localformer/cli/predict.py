@@ -10,12 +10,12 @@ from localformer.config.checks import check_prediction, require
 
 
 def job(composed: DictConfig) -> None:
-    from localformer.data.pictures import pictures_at
+    from localformer.data.image_files import images_at
     from localformer.runs.logs import logging_to
 
     config = typed("predict", composed)
     check_prediction(config)
-    paths = pictures_at(Path(config.images))
+    paths = images_at(Path(config.images))
 
     from localformer.classification.prediction import predict_labels
     from localformer.weights.sources import read_saved

@@ -127,7 +127,7 @@ def _check_run(config: RunConfig) -> None:
             check_choice(key, value, choices)
     require(
         config.dataset.root or config.dataset.name not in OWN_DATA,
-        f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your pictures.",
+        f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your images.",
     )
     _check_model(config)
     _check_training(config)

@@ -153,7 +153,7 @@ class ClassificationConfig(RunConfig):
 
 
 @dataclass
-class SceneData(DatasetConfig):
+class SegmentationData(DatasetConfig):
     """Here `image_size` is the side of a training crop and of a sliding window, and `eval_crop` is unused."""
 
     num_classes: int | None = None
@@ -164,7 +164,7 @@ class SceneData(DatasetConfig):
 
 
 @dataclass
-class SceneAugment:
+class SegmentationAugment:
     ratio: list[float] = field(default_factory=lambda: [1.0, 1.0])  # a random factor on dataset.scale
     max_class_share: float = 1.0  # a crop that one class fills beyond this is drawn again
     flip: bool = False
@@ -187,8 +187,8 @@ class TestConfig:
 
 @dataclass
 class SegmentationConfig(RunConfig):
-    dataset: SceneData = field(default_factory=SceneData)
-    augment: SceneAugment = field(default_factory=SceneAugment)
+    dataset: SegmentationData = field(default_factory=SegmentationData)
+    augment: SegmentationAugment = field(default_factory=SegmentationAugment)
     head: HeadConfig = field(default_factory=HeadConfig)
     test: TestConfig = field(default_factory=TestConfig)
 

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from timm.data.mixup import cutmix_bbox_and_lam
 from torch import Tensor
 
-from localformer.data.sampling import Draw, Stream, generator, seed_libraries
+from localformer.data.sampling import BatchIndices, Stream, generator, seed_libraries
 
 
 def to_device(array: np.ndarray, device: torch.device) -> Tensor:
@@ -19,10 +19,10 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
 
 
-def shift_and_flip(pixels: Tensor, draw: Draw, padding: int, flip: bool) -> Tensor:
+def shift_and_flip(pixels: Tensor, index_batch: BatchIndices, padding: int, flip: bool) -> Tensor:
     """Pad with black, crop back at random, and mirror half of the images: uint8 [B, S, S, 3] -> the same."""
     count, side = pixels.shape[:2]
-    chance = draw.uniform(Stream.SHIFT, 3)
+    chance = index_batch.uniform(Stream.SHIFT, 3)
     top, left = (chance[:, :2] * (2 * padding + 1)).astype(np.int64).T[..., None]
     steps = np.arange(side)
     columns = left + np.where(flip & (chance[:, 2:] < 0.5), steps[::-1], steps)
@@ -32,9 +32,9 @@ def shift_and_flip(pixels: Tensor, draw: Draw, padding: int, flip: bool) -> Tens
     return padded.index_select(0, (row[:, :, None] + column[:, None, :]).flatten()).view(pixels.shape)
 
 
-def erasing_boxes(draw: Draw, side: int, probability: float) -> np.ndarray:
+def erasing_boxes(index_batch: BatchIndices, side: int, probability: float) -> np.ndarray:
     """int64 [B, 4] of (top, left, height, width), distributed as in timm. An image left whole has height 0."""
-    chance = draw.uniform(Stream.ERASE, 23)
+    chance = index_batch.uniform(Stream.ERASE, 23)
     area = side**2 * (0.02 + chance[:, 3:13] * (1 / 3 - 0.02))
     aspect = np.exp(math.log(0.3) * (1 - 2 * chance[:, 13:]))
     tries = np.rint(np.sqrt([area * aspect, area / aspect])).transpose(1, 2, 0)  # [B, 10, 2]
@@ -45,28 +45,28 @@ def erasing_boxes(draw: Draw, side: int, probability: float) -> np.ndarray:
     return np.concatenate([chance[:, 1:3] * (side - size + 1), size], axis=1).astype(np.int64)
 
 
-def erase(images: Tensor, draw: Draw, probability: float) -> Tensor:
+def erase(images: Tensor, index_batch: BatchIndices, probability: float) -> Tensor:
     """Fill a random box of some images with normal noise, in place: float [B, 3, S, S]."""
     side = images.shape[-1]
     # One field of noise a step, shifted by each image's place in the global batch: cheaper than a field
     # for each image, and the same however the batch is sliced.
-    seed = int(generator(draw.seed, Stream.ERASE, draw.step, 1).integers(2**63))
+    seed = int(generator(index_batch.seed, Stream.ERASE, index_batch.step, 1).integers(2**63))
     source = torch.Generator(images.device).manual_seed(seed)
     field = torch.randn(3, 2 * side, 2 * side, generator=source, device=images.device)
-    for i, (top, left, height, width) in enumerate(erasing_boxes(draw, side, probability).tolist()):
+    for i, (top, left, height, width) in enumerate(erasing_boxes(index_batch, side, probability).tolist()):
         if height:
-            row, column = divmod((draw.first + i) % side**2, side)
+            row, column = divmod((index_batch.first + i) % side**2, side)
             noise = field[:, row + top : row + top + height, column + left : column + left + width]
             images[i, :, top : top + height, left : left + width] = noise
     return images
 
 
-def mix(images: Tensor, draw: Draw, mixup: float, cutmix: float) -> tuple[Tensor, float]:
+def mix(images: Tensor, index_batch: BatchIndices, mixup: float, cutmix: float) -> tuple[Tensor, float]:
     """Mix each image with its partner in the reversed batch. Also returns the weight of its own label.
 
     One of mixup and CutMix is chosen for the whole pass, as in DeiT. An odd batch's middle image keeps itself.
     """
-    rng = generator(draw.seed, Stream.MIX, draw.step, draw.first)
+    rng = generator(index_batch.seed, Stream.MIX, index_batch.step, index_batch.first)
     if cutmix and (not mixup or rng.random() < 0.5):
         seed_libraries(rng)
         (top, bottom, left, right), weight = cutmix_bbox_and_lam(images.shape, rng.beta(cutmix, cutmix))

@@ -19,7 +19,7 @@ from localformer.data.folders import (
     read_split_folders,
 )
 from localformer.data.images import ArrayImages, FileImages, Images, Splits
-from localformer.data.pictures import refuse_unreadable, subfolders
+from localformer.data.image_files import refuse_unreadable, subfolders
 from localformer.errors import UserError
 
 CHECKED_FIRST = 20_000  # a user's folder up to this size is decoded in full before training starts
@@ -35,7 +35,7 @@ def _how_to_prepare(name: str, root: Path) -> str:
     if name in LAYOUTS:
         url = f"https://www.cs.toronto.edu/~kriz/cifar-{name.removeprefix('cifar')}-python.tar.gz"
         return f"To get it, run:\n  mkdir -p {place} && curl -L {url} | tar xz -C {place}"
-    return "The layout is ROOT/train/CLASS/picture.jpg and ROOT/val/CLASS/picture.jpg."
+    return "The layout is ROOT/train/CLASS/image.jpg and ROOT/val/CLASS/image.jpg."
 
 
 def existing_root(name: str, root: str | None, hint: str, alternative: str) -> Path:

@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from localformer.data.images import FileImages, Splits
-from localformer.data.pictures import SUFFIXES, find_pictures, is_stray, subfolders
+from localformer.data.image_files import SUFFIXES, find_images, is_stray, subfolders
 from localformer.errors import UserError, suggest
 
 log = logging.getLogger(__name__)
 
 TRAIN_NAMES = ("train", "training")
 VAL_NAMES = ("val", "valid", "validation", "test")  # the first that exists is used
-HELD_OUT = 5  # without a validation folder, one picture in this many is held out
+HELD_OUT = 5  # without a validation folder, one image in this many is held out
 
 
 def canonical(name: str) -> str:
@@ -39,7 +39,7 @@ def find_split(root: Path, names: Sequence[str]) -> Path | None:
 def read_classes(
     folder: Path, classes: Sequence[str] | None = None, hint: str = ""
 ) -> tuple[FileImages, list[str]]:
-    """The pictures in `folder`/CLASS/. Labels index `classes` if given, and never the folder's own listing."""
+    """The images in `folder`/CLASS/. Labels index `classes` if given, and never the folder's own listing."""
     found = _class_folders(folder, hint)
     if classes is None:
         classes = [unicodedata.normalize("NFC", found[key][0].name).strip() for key in sorted(found)]
@@ -58,16 +58,16 @@ def read_classes(
 def _class_folders(folder: Path, hint: str) -> dict[str, tuple[Path, np.ndarray]]:
     found: dict[str, tuple[Path, np.ndarray]] = {}
     for path in subfolders(folder):
-        if not (names := find_pictures(path)):
-            log.warning(f"{path} holds no pictures, so it is not a class.")
+        if not (names := find_images(path)):
+            log.warning(f"{path} holds no images, so it is not a class.")
         elif (key := canonical(path.name)) in found:
             raise UserError(f"{found[key][0]} and {path} seem to be one class. Merge them, or rename one.")
         else:
             found[key] = path, np.array([os.fsencode(f"{path.name}/{name}") for name in names])
     loose = [e.name for e in os.scandir(folder) if e.name.lower().endswith(SUFFIXES) and not is_stray(e.name)]
     if not found:
-        content = f"{len(loose):,} pictures but no class folders" if loose else "no pictures"
-        raise UserError(f"{folder} holds {content}. Pictures belong in {folder}/CLASS/. {hint}".strip())
+        content = f"{len(loose):,} images but no class folders" if loose else "no images"
+        raise UserError(f"{folder} holds {content}. Images belong in {folder}/CLASS/. {hint}".strip())
     if loose:
         log.warning(
             f"Left out, since they are in no class folder of {folder}: {len(loose)}, such as {loose[0]}"
@@ -87,7 +87,7 @@ def read_split_folders(root: Path, hint: str) -> Splits:
 
 
 def read_own_folder(root: Path, hint: str) -> Splits:
-    """As `read_split_folders`, but pictures that have not been split get a part held out."""
+    """As `read_split_folders`, but images that have not been split get a part held out."""
     if val_folder := find_split(root, VAL_NAMES):
         log.info(f"Validating on {val_folder}")
         return read_split_folders(root, hint)
@@ -102,7 +102,7 @@ def read_own_folder(root: Path, hint: str) -> Splits:
         held_out[members[1::HELD_OUT]] = True
     if not held_out.any():
         raise UserError(
-            f"{root} has one picture a class, so none can be held out. Add more, or a val folder."
+            f"{root} has one image a class, so none can be held out. Add more, or a val folder."
         )
-    log.info(f"{root} has no val folder, so {held_out.sum()} of its {len(images)} pictures are held out.")
+    log.info(f"{root} has no val folder, so {held_out.sum()} of its {len(images)} images are held out.")
     return Splits(images.select(~held_out), images.select(held_out), classes)

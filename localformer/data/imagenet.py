@@ -62,7 +62,7 @@ def _val_classes(devkit: Path) -> list[str]:
 
 
 def _unpack_val(path: Path, classes: list[str], target: Path) -> None:
-    """Pictures that lie flat in `target`, as `tar x` leaves them, are moved into their classes."""
+    """Images that lie flat in `target`, as `tar x` leaves them, are moved into their classes."""
     with _opened(path) as archive:
         count = 0
         for name, content in tqdm(_files(archive), "val", len(classes), disable=None):
@@ -88,8 +88,8 @@ def _unpack_train(path: Path, target: Path) -> None:
                 continue
             partial = place.with_name(f".{place.name}")
             partial.mkdir(parents=True, exist_ok=True)
-            with tarfile.open(fileobj=content) as pictures:
-                for picture, pixels in _files(pictures):
-                    with (partial / picture).open("wb") as file:
+            with tarfile.open(fileobj=content) as images:
+                for image, pixels in _files(images):
+                    with (partial / image).open("wb") as file:
                         shutil.copyfileobj(pixels, file)
             partial.replace(place)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from localformer.data.pictures import read_picture
+from localformer.data.image_files import read_image
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class ArrayImages:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def picture(self, index: int) -> Image.Image:
+    def image(self, index: int) -> Image.Image:
         return Image.fromarray(self.pixels[index])
 
 
@@ -45,8 +45,8 @@ class FileImages:
     def path(self, index: int) -> Path:
         return self.folder / os.fsdecode(self.names[index])
 
-    def picture(self, index: int) -> Image.Image:
-        return read_picture(self.path(index))
+    def image(self, index: int) -> Image.Image:
+        return read_image(self.path(index))
 
     def select(self, chosen: np.ndarray | slice) -> "FileImages":
         return FileImages(self.folder, self.names[chosen], self.labels[chosen])

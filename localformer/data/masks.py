@@ -10,7 +10,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from localformer.data.folders import canonical
-from localformer.data.pictures import pictures_at
+from localformer.data.image_files import images_at
 from localformer.errors import UserError
 
 IGNORED = 255  # the label of a pixel that counts in no loss and no score
@@ -72,7 +72,7 @@ def _key(path: Path, root: Path) -> str:
 def pair_with_masks(images: Sequence[Path], image_root: Path, folder: Path) -> list[Path]:
     """Each image's mask: the file in `folder` with its name, whatever the ending or the letter case."""
     masks: dict[str, list[Path]] = defaultdict(list)
-    for path in pictures_at(folder):
+    for path in images_at(folder):
         masks[_key(path, folder.parent if folder.is_file() else folder)].append(path)
     refuse_twins(images, image_root)
     if lonely := [image for image in images if _key(image, image_root) not in masks]:

@@ -1,4 +1,4 @@
-"""How a picture becomes a model's input outside training. It is stored with the weights."""
+"""How an image becomes a model's input outside training. It is stored with the weights."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -21,15 +21,15 @@ class Preprocessing:
     squash: bool = False  # resize both sides, giving up the aspect ratio
     round_down: bool = False  # the crop's corner, as `transformers` does
 
-    def __call__(self, picture: Image.Image) -> Tensor:
+    def __call__(self, image: Image.Image) -> Tensor:
         """float [3, S, S], ready for the model."""
-        return self.normalize(torch.from_numpy(self.view(picture.convert("RGB"))).permute(2, 0, 1))
+        return self.normalize(torch.from_numpy(self.view(image.convert("RGB"))).permute(2, 0, 1))
 
-    def view(self, picture: Image.Image) -> np.ndarray:
+    def view(self, image: Image.Image) -> np.ndarray:
         """uint8 [S, S, 3]. The rounding is torchvision's, and so timm's and DeiT's."""
         side, short = self.image_size, int(self.image_size / self.crop + 1e-9)
-        width, height = (short if self.squash else int(short * n / min(picture.size)) for n in picture.size)
-        resized = np.asarray(picture.resize((width, height), Image.Resampling[self.interpolation.upper()]))
+        width, height = (short if self.squash else int(short * n / min(image.size)) for n in image.size)
+        resized = np.asarray(image.resize((width, height), Image.Resampling[self.interpolation.upper()]))
         top, left = round((height - side) / 2), round((width - side) / 2)
         if self.round_down:
             top, left = (height - side) // 2, (width - side) // 2

@@ -36,7 +36,7 @@ def seed_libraries(rng: np.random.Generator) -> None:
 
 
 @dataclass(frozen=True)
-class Draw:
+class BatchIndices:
     """The images of one forward pass: a slice, beginning at `first`, of the global batch of `step`."""
 
     indices: np.ndarray
@@ -76,7 +76,7 @@ class Sampler:
         share = _split(range(self.batch_size), self.world)[self.rank]
         return _split(share, math.ceil(len(share) / self.micro_batch_size))
 
-    def draws(self, start: int, stop: int) -> Iterator[Draw]:
+    def index_batches(self, start: int, stop: int) -> Iterator[BatchIndices]:
         slices = self.slices
         for step in range(start, stop):
             epoch, batch = divmod(step, self.steps_per_epoch)
@@ -84,13 +84,13 @@ class Sampler:
                 shuffled = generator(self.seed, Stream.SHUFFLE, epoch).permutation(self.size)
             for part in slices:
                 places = batch * self.batch_size + np.arange(part.start, part.stop)
-                yield Draw(shuffled[places // self.repeats], self.seed, step, part.start)
+                yield BatchIndices(shuffled[places // self.repeats], self.seed, step, part.start)
 
 
-def evaluation_draws(size: int, batch_size: int, rank: int = 0, world: int = 1) -> list[Draw]:
+def evaluation_batches(size: int, batch_size: int, rank: int = 0, world: int = 1) -> list[BatchIndices]:
     """This rank's batches of a set that is read once. No image is repeated, so a rank may get none."""
     share = _split(range(size), world)[rank]
-    return [Draw(np.array(share[start : start + batch_size])) for start in range(0, len(share), batch_size)]
+    return [BatchIndices(np.array(share[start : start + batch_size])) for start in range(0, len(share), batch_size)]
 
 
 def _split(whole: range, parts: int) -> list[range]:

@@ -1,4 +1,4 @@
-"""The augmentation that works on one picture at a time: random resized crop, flip and RandAugment."""
+"""The augmentation that works on one image at a time: random resized crop, flip and RandAugment."""
 
 import numpy as np
 import torch

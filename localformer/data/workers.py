@@ -8,21 +8,21 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from localformer.data.sampling import Draw
+from localformer.data.sampling import BatchIndices
 from localformer.errors import UserError
 
 Batch = TypeVar("Batch")
 
 
 class _Batches(Dataset[Any], Generic[Batch]):
-    def __init__(self, make: Callable[[Draw], Batch]) -> None:
+    def __init__(self, make: Callable[[BatchIndices], Batch]) -> None:
         self.make = make
 
-    def __getitem__(self, draw: Any) -> tuple[Draw, Batch | UserError]:
+    def __getitem__(self, index_batch: Any) -> tuple[BatchIndices, Batch | UserError]:
         try:
-            return draw, self.make(draw)
+            return index_batch, self.make(index_batch)
         except UserError as error:  # returned, since torch would bury a raised one in a traceback
-            return draw, error
+            return index_batch, error
 
 
 def _unchanged(item: Any) -> Any:
@@ -36,8 +36,8 @@ def _outlive_stop_signals(worker: int) -> None:
 
 
 def ahead_on_device(
-    batches: Iterable[tuple[Draw, Tensor]], device: torch.device
-) -> Iterator[tuple[Draw, Tensor]]:
+    batches: Iterable[tuple[BatchIndices, Tensor]], device: torch.device
+) -> Iterator[tuple[BatchIndices, Tensor]]:
     """Move pinned batches to a GPU on a stream of their own.
 
     The host runs ahead of the GPU, so each copy overlaps the step that is still being computed.
@@ -46,22 +46,22 @@ def ahead_on_device(
         yield from batches
         return
     copying = torch.cuda.Stream(device)
-    for draw, pixels in batches:
+    for index_batch, pixels in batches:
         with torch.cuda.stream(copying):
             moved = pixels.to(device, non_blocking=True)
         computing = torch.cuda.current_stream(device)
         computing.wait_stream(copying)
         moved.record_stream(computing)
-        yield draw, moved
+        yield index_batch, moved
 
 
 def in_workers(
-    make: Callable[[Draw], Batch], draws: Iterable[Draw], workers: int, device: torch.device
-) -> Generator[tuple[Draw, Batch], None, None]:
-    """Yield `(draw, make(draw))` for each draw. With no workers, this process makes them."""
+    make: Callable[[BatchIndices], Batch], index_batches: Iterable[BatchIndices], workers: int, device: torch.device
+) -> Generator[tuple[BatchIndices, Batch], None, None]:
+    """Yield `(index_batch, make(index_batch))` for each one. With no workers, this process makes them."""
     loader = DataLoader(
         _Batches(make),
-        sampler=draws,
+        sampler=index_batches,
         batch_size=None,
         collate_fn=_unchanged,
         num_workers=workers,
@@ -73,10 +73,10 @@ def in_workers(
     )
     batches = iter(loader)
     try:
-        for draw, batch in batches:
+        for index_batch, batch in batches:
             if isinstance(batch, UserError):
                 raise batch
-            yield draw, batch
+            yield index_batch, batch
     finally:
         if workers:  # not left to the interpreter's exit, whose SIGTERM they ignore
             batches._shutdown_workers()  # type: ignore[attr-defined]

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from localformer.data.pictures import pictures_at, read_picture
+from localformer.data.image_files import images_at, read_image
 from localformer.errors import UserError
 from localformer.loading import rebuild
 from localformer.training.ranks import Ranks
@@ -27,7 +27,7 @@ class Subject:
 
     def inputs(self, paths: Sequence[Path]) -> Tensor:
         """By this model's own preprocessing, on its device."""
-        batch = torch.stack([self.saved.preprocessing(read_picture(path)) for path in paths])
+        batch = torch.stack([self.saved.preprocessing(read_image(path)) for path in paths])
         return batch.to(next(self.model.parameters()).device)
 
 
@@ -67,6 +67,6 @@ def sample_batches(images: Path, batches: int, batch_size: int, seed: int) -> li
         raise UserError(
             "Give --batches of at least 1, --batch-size from 1 to 4096, and a --seed of at least 0."
         )
-    paths = pictures_at(images.expanduser())
+    paths = images_at(images.expanduser())
     chosen = np.random.default_rng(seed).permutation(len(paths))[: batches * batch_size]
     return [[paths[i] for i in part] for part in np.array_split(chosen, math.ceil(len(chosen) / batch_size))]

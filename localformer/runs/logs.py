@@ -16,12 +16,12 @@ class _Console(logging.Handler):
 
 
 @contextmanager
-def logging_to(file: Path | None = None, leads: bool = True) -> Iterator[None]:
+def logging_to(file: Path | None = None, is_main_rank: bool = True) -> Iterator[None]:
     """Within the block, the leader logs to the console and to `file`. Other ranks are silent."""
     logger = logging.getLogger("localformer")
     before = logger.handlers, logger.level, logger.propagate
-    handlers: list[logging.Handler] = [_Console(logging.INFO) if leads else logging.NullHandler()]
-    if file is not None and leads:
+    handlers: list[logging.Handler] = [_Console(logging.INFO) if is_main_rank else logging.NullHandler()]
+    if file is not None and is_main_rank:
         handlers.append(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger.handlers, logger.propagate = handlers, False

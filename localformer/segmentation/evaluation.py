@@ -12,8 +12,8 @@ from mmseg.evaluation import IoUMetric
 from torch import Tensor
 
 from localformer.data.masks import IGNORED
-from localformer.data.sampling import Draw, evaluation_draws
-from localformer.data.scenes import Scenes
+from localformer.data.pairs import Pairs
+from localformer.data.sampling import BatchIndices, evaluation_batches
 from localformer.data.workers import in_workers
 from localformer.errors import UserError
 from localformer.segmentation.model import Segmenter
@@ -32,18 +32,18 @@ def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
 
 
 @torch.no_grad()
-def count_areas(model: Segmenter, view: WholeView, scenes: Scenes, ranks: Ranks, workers: int) -> Tensor:
-    """Over all scenes, each at its own size."""
+def count_areas(model: Segmenter, view: WholeView, pairs: Pairs, ranks: Ranks, workers: int) -> Tensor:
+    """Over all pairs, each at its own size."""
 
-    def prepare(draw: Draw) -> tuple[Tensor, Tensor]:
-        image, labels = scenes.scene(draw.indices[0])
+    def prepare(index_batch: BatchIndices) -> tuple[Tensor, Tensor]:
+        image, labels = pairs.pair(index_batch.indices[0])
         return view.pixels(image), torch.from_numpy(labels)
 
     total = torch.zeros(4, model.num_classes, dtype=torch.int64)
-    draws = evaluation_draws(len(scenes), 1, ranks.rank, ranks.world)
+    index_batches = evaluation_batches(len(pairs), 1, ranks.rank, ranks.world)
     searching = torch.backends.cudnn.benchmark
     torch.backends.cudnn.benchmark = False  # each size would start a search
-    with closing(in_workers(prepare, draws, workers, ranks.device)) as stream:
+    with closing(in_workers(prepare, index_batches, workers, ranks.device)) as stream:
         for _, (pixels, truth) in stream:
             guess = model.segment(view.preprocessing.normalize(pixels.to(ranks.device)), truth.shape)
             total += areas(guess, truth.to(ranks.device), model.num_classes)

@@ -1,4 +1,4 @@
-"""Segmenting pictures with a trained model: masks, overlays and, given the truth, scores."""
+"""Segmenting images with a trained model: masks, overlays and, given the truth, scores."""
 
 import logging
 from collections.abc import Sequence
@@ -10,9 +10,9 @@ from PIL import Image
 from tqdm import tqdm
 
 from localformer.config.schema import PredictConfig
+from localformer.data.image_files import read_image, refuse_unreadable
 from localformer.data.masks import IGNORED, PALETTE, Labelling, refuse_twins
-from localformer.data.pictures import read_picture, refuse_unreadable
-from localformer.data.scenes import FileScenes, check_scenes
+from localformer.data.pairs import FilePairs, check_pairs
 from localformer.errors import UserError
 from localformer.files import check_writable, replacing
 from localformer.runs.metrics import format_scores
@@ -26,14 +26,14 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def segment(model: Segmenter, picture: Image.Image) -> np.ndarray:
+def segment(model: Segmenter, image: Image.Image) -> np.ndarray:
     """uint8 [H, W]: the class of each pixel, from 0."""
-    image = model.preprocess(picture).to(next(model.parameters()).device)
-    return model.segment(image, (picture.height, picture.width)).cpu().numpy()
+    image = model.preprocess(image).to(next(model.parameters()).device)
+    return model.segment(image, (image.height, image.width)).cpu().numpy()
 
 
-def overlay(picture: Image.Image, labels: np.ndarray, opacity: float = 0.55) -> Image.Image:
-    return Image.blend(picture, Image.fromarray(PALETTE[labels]), opacity)
+def overlay(image: Image.Image, labels: np.ndarray, opacity: float = 0.55) -> Image.Image:
+    return Image.blend(image, Image.fromarray(PALETTE[labels]), opacity)
 
 
 def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
@@ -50,8 +50,8 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
         raise UserError(f"{images} holds only earlier predictions. Choose another out.")
     labelling = Labelling(**saved.segmenter["labelling"])
     refuse_twins(paths, root)
-    truth = FileScenes.of(paths, root, Path(config.masks), labelling) if config.masks else None
-    check_scenes(truth) if truth else refuse_unreadable(paths)
+    truth = FilePairs.of(paths, root, Path(config.masks), labelling) if config.masks else None
+    check_pairs(truth) if truth else refuse_unreadable(paths)
     check_writable(legend)
     colours = ["#" + colour.tobytes().hex() for colour in PALETTE[:IGNORED]]
     values = range(labelling.reduce_zero_label, IGNORED)
@@ -60,15 +60,15 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
     model = rebuild_segmenter(saved, test=config.test).to(Ranks.alone().device)
     total = torch.zeros(4, len(saved.classes), dtype=torch.int64)
     for index, path in enumerate(tqdm(paths, unit="image", disable=None)):
-        picture, name = read_picture(path), path.relative_to(root)
-        labels = segment(model, picture)
+        image, name = read_image(path), path.relative_to(root)
+        labels = segment(model, image)
         with replacing(ours[0] / name.with_suffix(".png")) as partial:
             labelling.as_mask(labels).save(partial)
         with replacing(ours[1] / name.with_suffix(".jpg")) as partial:
-            overlay(picture, labels).save(partial, quality=90)
+            overlay(image, labels).save(partial, quality=90)
         if truth:
             total += areas(
-                torch.from_numpy(labels), torch.from_numpy(truth.scene(index)[1]), len(saved.classes)
+                torch.from_numpy(labels), torch.from_numpy(truth.pair(index)[1]), len(saved.classes)
             )
     log.info(f"Wrote {len(paths):,} masks and overlays to {out}")
     if truth:

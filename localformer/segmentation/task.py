@@ -12,13 +12,13 @@ from torch import Tensor, nn
 
 from localformer.config.identity import run_path
 from localformer.config.schema import SegmentationConfig
-from localformer.data.sampling import Draw, Sampler, Stream, generator
-from localformer.data.scenes import SceneSplits
+from localformer.data.pairs import PairSplits
+from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
 from localformer.data.workers import ahead_on_device, in_workers
 from localformer.errors import UserError
 from localformer.segmentation.evaluation import count_areas, report
 from localformer.segmentation.model import first_model, rebuild_segmenter
-from localformer.segmentation.views import RandomSceneView, WholeView
+from localformer.segmentation.views import RandomCropView, WholeView
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
@@ -30,7 +30,7 @@ class Segmentation:
     repeats = 1
 
     def __init__(
-        self, config: SegmentationConfig, data: SceneSplits, ranks: Ranks, saved: dict[str, Any] | None
+        self, config: SegmentationConfig, data: PairSplits, ranks: Ranks, saved: dict[str, Any] | None
     ) -> None:
         _check_batch(config, len(data.train), ranks)
         if saved is None:
@@ -45,27 +45,28 @@ class Segmentation:
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         self.model: Any = model.to(ranks.device)
         self.description, self.classes = about.description(), about.classes
-        self.scenes, self.data, self.ranks = data, data.summary(), ranks
+        self.pairs, self.data, self.ranks = data, data.summary(), ranks
         self.whole = WholeView(about.preprocessing, config.dataset.scale)
-        self.random_view = RandomSceneView(config.augment, self.whole)
+        self.random_view = RandomCropView(config.augment, self.whole)
         self.workers, self.table = ranks.workers(config.train.workers), run_path(config) / "per_class.csv"
         log.info(
             f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {data.classes} "
-            f"classes, {len(data.train):,} training and {len(data.val):,} validation scenes"
+            f"classes, {len(data.train):,} training and {len(data.val):,} validation pairs"
         )
 
-    def batches(self, draws: Iterable[Draw]) -> Generator[tuple[Tensor, Tensor], None, None]:
+    def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[Tensor, Tensor], None, None]:
         device = self.ranks.device
-        with closing(in_workers(self._views, draws, self.workers, device)) as stream:
+        with closing(in_workers(self._views, index_batches, self.workers, device)) as stream:
             for _, views in ahead_on_device(stream, device):
                 yield self.whole.preprocessing.normalize(views[:, :3]), views[:, 3].long()
 
-    def _views(self, draw: Draw) -> Tensor:
+    def _views(self, index_batch: BatchIndices) -> Tensor:
         views = [
             self.random_view(
-                *self.scenes.train.scene(index), generator(draw.seed, Stream.VIEW, draw.step, place)
+                *self.pairs.train.pair(index),
+                generator(index_batch.seed, Stream.VIEW, index_batch.step, place),
             )
-            for place, index in enumerate(draw.indices, draw.first)
+            for place, index in enumerate(index_batch.indices, index_batch.first)
         ]
         return torch.from_numpy(np.stack(views))
 
@@ -73,9 +74,9 @@ class Segmentation:
         return model(*batch, mode="loss")
 
     def evaluate(self) -> dict[str, Any]:
-        total = count_areas(self.model, self.whole, self.scenes.val, self.ranks, self.workers)
+        total = count_areas(self.model, self.whole, self.pairs.val, self.ranks, self.workers)
         scores, text = report(
-            total, self.classes, len(self.scenes.val), self.table if self.ranks.leads else None
+            total, self.classes, len(self.pairs.val), self.table if self.ranks.is_main_rank else None
         )
         log.info(text)
         return scores

@@ -1,4 +1,4 @@
-"""From a scene to a model's input: mmseg's augmentation for training, and the whole image otherwise."""
+"""From a pair to a model's input: mmseg's augmentation for training, and the whole image otherwise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from mmseg.datasets.transforms import PhotoMetricDistortion, RandomCrop, RandomF
 from PIL import Image
 from torch import Tensor
 
-from localformer.config.schema import SceneAugment
+from localformer.config.schema import SegmentationAugment
 from localformer.data.masks import IGNORED
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import seed_libraries
@@ -24,18 +24,18 @@ class WholeView:
     preprocessing: Preprocessing
     scale: Sequence[int]
 
-    def __call__(self, picture: Image.Image) -> Tensor:
+    def __call__(self, image: Image.Image) -> Tensor:
         """float [3, h, w], ready for the model."""
-        return self.preprocessing.normalize(self.pixels(np.array(picture.convert("RGB"))))
+        return self.preprocessing.normalize(self.pixels(np.array(image.convert("RGB"))))
 
     def pixels(self, image: np.ndarray) -> Tensor:
         return torch.from_numpy(mmcv.imrescale(image, tuple(self.scale))).permute(2, 0, 1)
 
 
-class RandomSceneView:
+class RandomCropView:
     """(image, labels) -> uint8 [4, S, S]: red, green, blue and the labels. A small image is padded, unlabelled."""
 
-    def __init__(self, augment: SceneAugment, whole: WholeView) -> None:
+    def __init__(self, augment: SegmentationAugment, whole: WholeView) -> None:
         self.side = whole.preprocessing.image_size
         self.padding = [*(round(255 * channel) for channel in whole.preprocessing.mean), IGNORED]
         steps = [

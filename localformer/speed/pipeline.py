@@ -11,9 +11,9 @@ import numpy as np
 import torch
 
 from localformer.config.schema import ClassificationConfig
-from localformer.data.feed import Feed
 from localformer.data.folders import read_classes
 from localformer.data.images import FileImages
+from localformer.data.loader import BatchLoader
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import Sampler
 from localformer.speed.peer import endless, peer_loader
@@ -23,10 +23,10 @@ from localformer.tables.sheet import Block, Cell
 CPU = torch.device("cpu")
 
 
-def _feed(config: ClassificationConfig, images: FileImages) -> tuple[Feed, Sampler]:
+def _loader(config: ClassificationConfig, images: FileImages) -> tuple[BatchLoader, Sampler]:
     dataset, batch = config.dataset, config.train.batch_size
     preprocessing = Preprocessing(dataset.image_size, 1, tuple(dataset.mean), tuple(dataset.std))
-    return Feed(images, preprocessing, CPU, 0, config.augment), Sampler(
+    return BatchLoader(images, preprocessing, CPU, 0, config.augment), Sampler(
         len(images), batch, batch, 0, config.augment.repeats
     )
 
@@ -38,11 +38,11 @@ def repeated(images: FileImages, least: int) -> FileImages:
 def compare_pipelines(config: ClassificationConfig, photos: Path, rounds: int, steps: int) -> Block:
     """In this process and on one thread, by CPU time. Every image is read from its file."""
     batch = config.train.batch_size
-    feed, sampler = _feed(config, repeated(read_classes(photos)[0], batch))
+    loader, sampler = _loader(config, repeated(read_classes(photos)[0], batch))
     streams = {
-        "ours to uint8": feed.pixels(sampler.draws(0, 10**9)),
+        "ours to uint8": loader.pixels(sampler.index_batches(0, 10**9)),
         "timm to uint8": endless(peer_loader(config, photos, batch, 0, CPU, mixing=False).loader),
-        "ours whole": feed.batches(sampler.draws(0, 10**9)),
+        "ours whole": loader.batches(sampler.index_batches(0, 10**9)),
         "timm whole": endless(peer_loader(config, photos, batch * steps * (rounds + 2), 0, CPU)),
     }
     found = interleaved(
@@ -70,11 +70,14 @@ def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> B
     images = read_classes(photos)[0]
 
     def epoch(count: int) -> float:
-        feed, sampler = _feed(
+        loader, sampler = _loader(
             replace(config, train=replace(config.train, batch_size=30)), repeated(images, count)
         )
         return 1 / rate(
-            lambda: sum(1 for _ in feed.batches(sampler.draws(0, count // 30))), 1, 1, time.process_time
+            lambda: sum(1 for _ in loader.batches(sampler.index_batches(0, count // 30))),
+            1,
+            1,
+            time.process_time,
         )
 
     with tempfile.TemporaryDirectory() as temporary:

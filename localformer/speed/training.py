@@ -25,9 +25,9 @@ from localformer.speed.timing import interleaved, rate, ratio, spread
 from localformer.tables.sheet import Block, Cell
 from localformer.training.learner import Learner
 from localformer.training.loop import Trainer
-from localformer.training.mirror import Mirror
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag
+from localformer.training.wandb_logger import WandbLogger
 
 LEAST_FILES = 20_000  # a shorter list is repeated. Photographs are then too many to be kept decoded
 
@@ -57,14 +57,14 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
         """The real loop, at the rate that it logs."""
         with tempfile.TemporaryDirectory() as temporary:
             run = RunFolder(Path(temporary))
-            Trainer(task, config, run, ranks, None).run(StopFlag(), Mirror(config, run, False))
+            Trainer(task, config, run, ranks, None).run(StopFlag(), WandbLogger(config, run, False))
             lines = [line for line in read_metrics(run.metrics) if "loss" in line]
         return steps / sum(
             (line["step"] - last["step"]) / line["images_per_second"] for last, line in pairwise(lines)
         )
 
     sampler = Sampler(len(data.train), batch, batch, 0)
-    held = repeat(*list(task.batches(sampler.draws(0, 1))))
+    held = repeat(*list(task.batches(sampler.index_batches(0, 1))))
     learner = Learner(copy.deepcopy(task.model), task.loss, sampler, config.train, config.optimizer, ranks)
     peer_step = PeerStep(copy.deepcopy(task.model), config, ranks.device)
 

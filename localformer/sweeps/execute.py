@@ -23,10 +23,10 @@ def execute(config: JobConfig) -> None:
         open_data = partial(open_dataset, config.dataset.name, config.dataset.root)
         train(config, open_data, "localformer.classification.task:Classification")
     elif isinstance(config, SegmentationConfig):
-        from localformer.data.scenes import open_scenes
+        from localformer.data.pairs import open_pairs
         from localformer.training.job import train
 
-        train(config, partial(open_scenes, config.dataset), "localformer.segmentation.task:Segmentation")
+        train(config, partial(open_pairs, config.dataset), "localformer.segmentation.task:Segmentation")
 
 
 def execute_and_exit(config: JobConfig) -> None:

@@ -150,7 +150,7 @@ def _provenance(records: Sequence[dict[str, Any]]) -> Iterator[str]:
         }
         yield f"Ours: {len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
     if any(record["config"]["dataset"]["name"] == "cifar10_folder" for record in records):
-        yield "CIFAR-10 was read from picture files. If they are JPEG, it scores a little under the original."
+        yield "CIFAR-10 was read from image files. If they are JPEG, it scores a little under the original."
 
 
 def _cautions(records: Sequence[dict[str, Any]]) -> Iterator[str]:

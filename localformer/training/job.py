@@ -14,8 +14,8 @@ from localformer.runs.folder import RunFolder, check_same_data
 from localformer.runs.logs import logging_to
 from localformer.runs.metrics import format_scores
 from localformer.runs.nodes import is_first_process
-from localformer.training.mirror import Mirror
 from localformer.training.stopping import StopFlag, Stopped, exit_after
+from localformer.training.wandb_logger import WandbLogger
 
 if TYPE_CHECKING:
     from localformer.training.ranks import Ranks
@@ -30,7 +30,7 @@ def train(config: RunConfig, open_data: Callable[[], Any], task: str) -> None:
     `Task` class as "module:name", so that everything that can be refused without torch is refused first.
     """
     folder, settings, first = RunFolder(run_path(config)), asdict(config), is_first_process()
-    with logging_to(leads=first):
+    with logging_to(is_main_rank=first):
         folder.check_owner(settings)
         if (result := folder.read_result()) is not None:
             # The same name may stand for other data: at another root, or in a folder that the user edits.
@@ -64,11 +64,11 @@ def _on_rank(config: RunConfig, task: str, data: Any, ranks: "Ranks", stop: Stop
     from localformer.training.loop import Trainer
 
     folder = RunFolder(run_path(config))
-    with logging_to(folder.log, ranks.leads):
+    with logging_to(folder.log, ranks.is_main_rank):
         log.info(f"{config.model.name} on {config.flatten.name}, {config.dataset.name}, in {folder.path}")
         saved = read_checkpoint(folder.checkpoint) if folder.checkpoint.exists() else None
         torch.manual_seed(config.seed)
         trainer = Trainer(resolve_name(task)(config, data, ranks, saved), config, folder, ranks, saved)
         del saved
-        with Mirror(config, folder, ranks.leads) as mirror:
-            trainer.run(stop, mirror)
+        with WandbLogger(config, folder, ranks.is_main_rank) as wandb:
+            trainer.run(stop, wandb)

@@ -15,13 +15,13 @@ from localformer.runs.folder import RunFolder, check_same_data
 from localformer.runs.provenance import software
 from localformer.training.checkpoint import write_checkpoint
 from localformer.training.learner import Learner
-from localformer.training.mirror import Mirror
 from localformer.training.optimizer import learning_rate
 from localformer.training.plan import make_plan
 from localformer.training.progress import Progress
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag, Stopped
 from localformer.training.task import Task
+from localformer.training.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
 
@@ -48,13 +48,13 @@ class Trainer:
             self.began -= saved["wall_seconds"]
             log.info(f"Resuming after step {self.step}")
 
-    def run(self, stop: StopFlag, mirror: Mirror) -> None:
+    def run(self, stop: StopFlag, wandb: WandbLogger) -> None:
         plan, train, sampler = self.plan, self.config.train, self.plan.sampler
-        progress = Progress(self.folder, self.ranks.leads, self.step, plan, mirror)
-        draws = sampler.draws(self.step, plan.total)
-        with closing(progress), closing(self.task.batches(draws)) as stream:
+        progress = Progress(self.folder, self.ranks.is_main_rank, self.step, plan, wandb)
+        index_batches = sampler.index_batches(self.step, plan.total)
+        with closing(progress), closing(self.task.batches(index_batches)) as stream:
             batches = progress.timed(stream)
-            if self.ranks.max(self.ranks.leads and progress.owes_scores(self.step)):
+            if self.ranks.max(self.ranks.is_main_rank and progress.owes_scores(self.step)):
                 progress.evaluated(self.step, self._evaluate())
             self.task.model.train()
             while self.step < plan.total:
@@ -75,7 +75,7 @@ class Trainer:
                     raise Stopped(signal)
                 if evaluating:
                     progress.evaluated(self.step, self._evaluate())
-        if self.ranks.leads:
+        if self.ranks.is_main_rank:
             self._write_result(progress.lines[-1])
 
     def _read_losses(self) -> None:
@@ -97,7 +97,7 @@ class Trainer:
     def _evaluate(self) -> dict[str, Any]:
         model = self.task.model.eval()
         for buffer in model.buffers():  # batch statistics: every rank must score the model that is saved
-            self.ranks.copy_from_leader(buffer)
+            self.ranks.copy_from_main_rank(buffer)
         with torch.no_grad(), self.learner.precision.autocast():
             scores = self.task.evaluate()
         model.train()
@@ -107,7 +107,7 @@ class Trainer:
         self._read_losses()
         if not torch.stack([weight.isfinite().all() for weight in self.task.model.parameters()]).all():
             raise self._diverged(f"The weights are not finite after step {self.step}")
-        if self.ranks.leads:
+        if self.ranks.is_main_rank:
             state = {
                 "model": self.task.model.state_dict(),
                 **self.task.description,

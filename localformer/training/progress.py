@@ -11,8 +11,8 @@ from tqdm import tqdm
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, append_metrics, format_scores, rewind_metrics
 from localformer.runs.plot import plot_run
-from localformer.training.mirror import Mirror
 from localformer.training.plan import Plan
+from localformer.training.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
 Item = TypeVar("Item")
@@ -22,16 +22,18 @@ PLOT_SECONDS = 60  # between redrawings, so that plotting does not outweigh shor
 class Progress:
     """Every rank has one, and only the leader's writes anything."""
 
-    def __init__(self, folder: RunFolder, leads: bool, start: int, plan: Plan, mirror: Mirror) -> None:
-        self.folder, self.leads, self.plan, self.mirror = folder, leads, plan, mirror
+    def __init__(
+        self, folder: RunFolder, is_main_rank: bool, start: int, plan: Plan, wandb: WandbLogger
+    ) -> None:
+        self.folder, self.is_main_rank, self.plan, self.wandb = folder, is_main_rank, plan, wandb
         self.total, self.per_epoch, self.batch = (
             plan.total,
             plan.sampler.steps_per_epoch,
             plan.sampler.batch_size,
         )
-        self.lines = rewind_metrics(folder.metrics, start) if leads else []
+        self.lines = rewind_metrics(folder.metrics, start) if is_main_rank else []
         self.bar = tqdm(
-            total=plan.total, initial=start, unit="step", disable=not (leads and sys.stderr.isatty())
+            total=plan.total, initial=start, unit="step", disable=not (is_main_rank and sys.stderr.isatty())
         )
         self._start, self._began = start, time.monotonic()
         self._logged_step, self._logged_at, self._plotted_at = start, self._began, -float("inf")
@@ -70,7 +72,7 @@ class Progress:
     def evaluated(self, step: int, scores: Line) -> None:
         self._write(step, scores)
         log.info(f"{self._where(step)}  {format_scores(scores)}")
-        if self.leads and (step == self.total or time.monotonic() - self._plotted_at > PLOT_SECONDS):
+        if self.is_main_rank and (step == self.total or time.monotonic() - self._plotted_at > PLOT_SECONDS):
             plot_run(self.lines, self.folder.path.name, self.folder.plot)
             self._plotted_at = time.monotonic()
         self._logged_at = time.monotonic()  # the rate is that of training alone
@@ -83,6 +85,6 @@ class Progress:
 
     def _write(self, step: int, values: Line) -> None:
         self.lines.append({"step": step, "epoch": round(step / self.per_epoch, 4), **values})
-        if self.leads:
+        if self.is_main_rank:
             append_metrics(self.folder.metrics, self.lines[-1])
-            self.mirror.log(self.lines[-1])
+            self.wandb.log(self.lines[-1])

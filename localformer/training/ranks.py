@@ -45,7 +45,7 @@ class Ranks:
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return int(values)
 
-    def copy_from_leader(self, values: Tensor) -> None:
+    def copy_from_main_rank(self, values: Tensor) -> None:
         if self.world > 1:
             dist.broadcast(values, src=0)
 

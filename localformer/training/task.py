@@ -5,7 +5,7 @@ from typing import Any, Protocol
 
 from torch import Tensor, nn
 
-from localformer.data.sampling import Draw
+from localformer.data.sampling import BatchIndices
 
 
 class Task(Protocol):
@@ -14,8 +14,8 @@ class Task(Protocol):
     data: dict[str, Any]  # identifies the data; "train" is the number of training images
     description: dict[str, Any]  # what a checkpoint needs, besides weights, to rebuild the model
 
-    def batches(self, draws: Iterable[Draw]) -> Generator[Any, None, None]:
-        """One batch on the device for each draw."""
+    def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Any, None, None]:
+        """One batch on the device for each index_batch."""
 
     def loss(self, model: nn.Module, batch: Any) -> Tensor:
         """The mean over the batch. `model` is the wrapped one: bypassing it would bypass DDP."""

@@ -113,7 +113,7 @@ def _rename(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _preprocessing(processor: dict[str, Any], kind: str) -> Preprocessing:
-    """ViT's processor squashes the picture to a square. DINOv2's resizes its shorter side, then crops."""
+    """ViT's processor squashes the image to a square. DINOv2's resizes its shorter side, then crops."""
 
     def side(size: int | dict[str, int]) -> int:
         return size if isinstance(size, int) else size.get("shortest_edge") or size["height"]

@@ -10,7 +10,7 @@ import localformer
 import localformer.models
 from localformer.classification import extrapolation
 from localformer.measures import drift
-from tests.support import CURVES, DIGITS, command, picture_folder, refusal, result, rows, train
+from tests.support import CURVES, DIGITS, command, image_folder, refusal, result, rows, train
 
 
 def evaluate(*arguments):
@@ -71,7 +71,7 @@ def test_an_interrupted_evaluation_keeps_its_cells_and_two_ranks_agree(trained, 
 
 def test_a_vit_is_scored_under_any_curve_from_val_alone():
     train("model=vit_nano", *DIGITS[1:], "train.max_steps=2", "run_dir=vit")
-    picture_folder("root/val", 2, {"7": (9, 9, 9)})
+    image_folder("root/val", 2, {"7": (9, 9, 9)})
     evaluate("checkpoint=vit", "dataset.root=root", "sizes=12", "flatten=[zigzag,morton]", "run_dir=out")
     assert [line["num_images"] for line in rows("out/extrapolation.csv")] == ["2"] * 4
 

@@ -12,7 +12,7 @@ from tests.support import (
     assert_same_weights,
     checkpoint,
     command,
-    picture_folder,
+    image_folder,
     refusal,
     result,
     rows,
@@ -32,13 +32,13 @@ def test_a_run_leaves_its_record(trained):
 
 def test_load_and_predict_give_the_recorded_accuracy(trained):
     val, model = read_digits().val, localformer.load(trained / "last.pt")
-    logits = model(torch.stack([model.preprocess(val.picture(i)) for i in range(len(val))]))
+    logits = model(torch.stack([model.preprocess(val.image(i)) for i in range(len(val))]))
     assert not model.training
     assert 100 * (logits.argmax(1).numpy() == val.labels).mean() == pytest.approx(result(trained)["top1"])
 
     Path("my digits").mkdir()
     for i in range(len(val)):
-        val.picture(i).save(f"my digits/{i:03}.PNG")
+        val.image(i).save(f"my digits/{i:03}.PNG")
     command("predict", f"checkpoint={trained}", "images=my digits", "out=new/labels.csv")
     written = rows("new/labels.csv")
     assert list(written[0]) == ["path", "label", "probability"]
@@ -48,12 +48,10 @@ def test_load_and_predict_give_the_recorded_accuracy(trained):
     )
 
 
-def test_predict_names_a_broken_picture_and_keeps_the_old_file(trained):
-    (picture_folder("pictures") / "red/1.png").write_text("no picture")
+def test_predict_names_a_broken_image_and_keeps_the_old_file(trained):
+    (image_folder("images") / "red/1.png").write_text("no image")
     Path("out.csv").write_text("old")
-    assert "red/1.png" in refusal(
-        command, "predict", f"checkpoint={trained}", "images=pictures", "out=out.csv"
-    )
+    assert "red/1.png" in refusal(command, "predict", f"checkpoint={trained}", "images=images", "out=out.csv")
     assert Path("out.csv").read_text() == "old"
 
 
@@ -91,7 +89,7 @@ def test_init_starts_from_the_weights(trained):
 
 
 def test_init_says_what_it_changes(trained, capsys):
-    own = ("dataset=folder", f"dataset.root={picture_folder('pictures', 5)}", "dataset.image_size=16")
+    own = ("dataset=folder", f"dataset.root={image_folder('images', 5)}", "dataset.image_size=16")
     train(
         "model=localformer_nano", "flatten=morton", *own, f"init={trained}", "train.epochs=2", "run_dir=run"
     )
@@ -111,11 +109,11 @@ def test_a_changed_folder_is_not_taken_for_the_finished_run():
     run = (
         "model=vit_nano",
         "dataset=folder",
-        f"dataset.root={picture_folder('pictures', 5)}",
+        f"dataset.root={image_folder('images', 5)}",
         "train.max_steps=1",
     )
     train(*run)
-    shutil.copy("pictures/red/0.png", "pictures/red/new.png")
+    shutil.copy("images/red/0.png", "images/red/new.png")
     assert "other data" in refusal(train, *run)
 
 

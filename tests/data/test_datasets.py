@@ -12,12 +12,12 @@ from scipy.io import savemat
 
 from localformer.data.datasets import open_dataset
 from localformer.errors import UserError
-from tests.support import COLOURS, picture_folder, refusal, script, train
+from tests.support import COLOURS, image_folder, refusal, script, train
 
 
 def split_folder():
-    picture_folder("root/train")
-    return picture_folder("root/val", 2).parent
+    image_folder("root/train")
+    return image_folder("root/val", 2).parent
 
 
 def test_labels_come_from_train_when_val_lacks_a_class():
@@ -36,15 +36,15 @@ def test_a_class_that_only_val_has_is_named():
 def test_stray_files_change_nothing():
     clean = open_dataset("folder", split_folder()).summary()
     for stray in ("train/.ipynb_checkpoints", "train/red/.ipynb_checkpoints", "train/__MACOSX", "val/@eaDir"):
-        picture_folder(f"root/{stray}", 1)
+        image_folder(f"root/{stray}", 1)
     for stray in ("train/.DS_Store", "train/red/Thumbs.db", "train/red/._0.png", "val/red/notes.txt"):
         Path("root", stray).write_text("x")
     assert open_dataset("folder", "root").summary() == clean
 
 
 def test_case_spaces_and_accents_do_not_split_a_class():
-    picture_folder("my pics/Train", classes={"Café": (0, 0, 0), "tea": (9, 9, 9)})
-    picture_folder(
+    image_folder("my pics/Train", classes={"Café": (0, 0, 0), "tea": (9, 9, 9)})
+    image_folder(
         "my pics/Validation", 1, {unicodedata.normalize("NFD", "café "): (0, 0, 0), "TEA": (9, 9, 9)}
     )
     data = open_dataset("folder", "my pics")
@@ -52,12 +52,12 @@ def test_case_spaces_and_accents_do_not_split_a_class():
 
 
 def test_an_unsplit_folder_holds_out_a_fifth_of_each_class():
-    data = open_dataset("folder", picture_folder("root", 10))
+    data = open_dataset("folder", image_folder("root", 10))
     assert np.bincount(data.val.labels).tolist() == [2, 2, 2]
     assert len({*data.train.names, *data.val.names}) == 30
 
 
-def test_a_broken_picture_stops_a_small_folder_before_training():
+def test_a_broken_image_stops_a_small_folder_before_training():
     (split_folder() / "val/red/0.png").write_bytes(b"")
     assert "val/red/0.png" in refusal(train, "model=vit_nano", "dataset=folder", "dataset.root=root")
     assert not list(Path().rglob("last.pt"))
@@ -82,15 +82,15 @@ def write_tar(path, files, mode="w"):
 def imagenet_archives():
     """The three archives in the official formats. ILSVRC's class numbers are not in WNID order."""
     wnids = {"n03": "red", "n01": "green", "n02": "blue"}
-    pictures = {
-        wnid: (picture_folder("source") / name / "0.png").read_bytes() for wnid, name in wnids.items()
+    images = {
+        wnid: (image_folder("source") / name / "0.png").read_bytes() for wnid, name in wnids.items()
     }
     Path("archives").mkdir()
     classes = {
-        f"{w}.tar": write_tar("one.tar", {f"{w}_{i}.JPEG": pictures[w] for i in (1, 2)}) for w in wnids
+        f"{w}.tar": write_tar("one.tar", {f"{w}_{i}.JPEG": images[w] for i in (1, 2)}) for w in wnids
     }
     write_tar("archives/ILSVRC2012_img_train.tar", classes)
-    val = {f"ILSVRC2012_val_{i:08}.JPEG": pictures[w] for i, w in [(3, "n01"), (1, "n02"), (2, "n03")]}
+    val = {f"ILSVRC2012_val_{i:08}.JPEG": images[w] for i, w in [(3, "n01"), (1, "n02"), (2, "n03")]}
     write_tar("archives/ILSVRC2012_img_val.tar", val)
     synsets = np.array(list(enumerate(wnids, 1)), dtype=[("ILSVRC2012_ID", "O"), ("WNID", "O")])
     savemat("meta.mat", {"synsets": synsets})
@@ -114,7 +114,7 @@ def test_a_flat_val_is_refused_and_the_named_command_repairs_it():
     for images in (data.train, data.val):
         for i, label in enumerate(images.labels):
             colour = COLOURS[["green", "blue", "red"][label]]
-            assert np.asarray(images.picture(i)).mean((0, 1)) == pytest.approx(colour, abs=8)
+            assert np.asarray(images.image(i)).mean((0, 1)) == pytest.approx(colour, abs=8)
 
 
 def test_a_cut_archive_is_named():
@@ -156,7 +156,7 @@ def test_cifar_in_its_official_formats(name, binary):
         [1, 0],
         ["ant", "bee"],
     )
-    assert data.val.picture(1).getpixel((3, 2)) == tuple(rows[1, 2 * 32 + 3 :: 1024])
+    assert data.val.image(1).getpixel((3, 2)) == tuple(rows[1, 2 * 32 + 3 :: 1024])
 
 
 def test_a_cifar_batch_cannot_run_code():

@@ -14,7 +14,7 @@ from timm.data.random_erasing import RandomErasing
 from localformer.cli.settings import compose
 from localformer.data.batch_augment import erase, mix, shift_and_flip
 from localformer.data.preprocessing import Preprocessing
-from localformer.data.sampling import Draw
+from localformer.data.sampling import BatchIndices
 from localformer.data.views import RandomView, mirror, resize
 
 RECIPE = compose("train_cls", [])
@@ -90,7 +90,7 @@ def test_erasing_is_distributed_as_timms():
         rows, columns = (images[:, 0].ne(0).any(axis).int() for axis in (2, 1))
         return torch.stack([rows.sum(1), columns.sum(1), rows.argmax(1), columns.argmax(1)], 1)
 
-    ours = erase(torch.zeros(6000, 3, 24, 24), Draw(np.arange(6000)), 0.25)
+    ours = erase(torch.zeros(6000, 3, 24, 24), BatchIndices(np.arange(6000)), 0.25)
     theirs = RandomErasing(0.25, mode="pixel", device="cpu")(torch.zeros(6000, 3, 24, 24))
     assert_one_distribution(traits(ours), traits(theirs))
     assert_one_distribution(*(found[found[:, 0] > 0] for found in map(traits, (ours, theirs))))
@@ -104,7 +104,7 @@ def test_mixing_is_distributed_as_timms_and_labels_follow_the_pixels():
     )
     ours, theirs = [], []
     for step in range(1500):
-        images, weight = mix(flat.clone(), Draw(np.arange(6), step=step), 0.8, 1)
+        images, weight = mix(flat.clone(), BatchIndices(np.arange(6), step=step), 0.8, 1)
         assert torch.allclose(
             images.mean((2, 3)), weight * torch.eye(6) + (1 - weight) * torch.eye(6).flip(0), atol=1e-5
         )
@@ -118,5 +118,5 @@ def test_shifts_are_the_crops_of_a_padded_image_and_all_occur():
     image = torch.randint(1, 256, (4, 4, 3), dtype=torch.uint8)
     padded = np.pad(image, [(1, 1), (1, 1), (0, 0)])
     crops = {padded[y : y + 4, x : x + 4][:, ::way].tobytes() for y, x in np.ndindex(3, 3) for way in (1, -1)}
-    views = shift_and_flip(image.repeat(300, 1, 1, 1), Draw(np.arange(300)), 1, True)
+    views = shift_and_flip(image.repeat(300, 1, 1, 1), BatchIndices(np.arange(300)), 1, True)
     assert {view.numpy().tobytes() for view in views} == crops

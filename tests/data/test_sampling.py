@@ -1,10 +1,10 @@
 import numpy as np
 
-from localformer.data.sampling import Sampler, evaluation_draws
+from localformer.data.sampling import Sampler, evaluation_batches
 
 
 def indices(start, stop, **settings):
-    return np.concatenate([draw.indices for draw in Sampler(**settings).draws(start, stop)]).tolist()
+    return np.concatenate([draw.indices for draw in Sampler(**settings).index_batches(start, stop)]).tolist()
 
 
 def test_the_global_batch_is_the_same_however_it_is_cut():
@@ -29,5 +29,5 @@ def test_repeats_follow_the_seed_and_fill_a_small_epoch():
 
 def test_evaluation_takes_each_image_once():
     for world in range(1, 10):
-        draws = [draw for rank in range(world) for draw in evaluation_draws(7, 2, rank, world)]
+        draws = [draw for rank in range(world) for draw in evaluation_batches(7, 2, rank, world)]
         assert [index for draw in draws for index in draw.indices] == list(range(7))

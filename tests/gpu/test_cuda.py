@@ -20,8 +20,8 @@ from tests.support import (
     assert_same_weights,
     checkpoint,
     command,
+    image_folder,
     on_two_nodes,
-    picture_folder,
     result,
     rows,
     script,
@@ -158,10 +158,10 @@ def test_two_nodes_share_their_batch_statistics():
 
 
 def test_a_trained_model_answers_as_on_the_cpu(trained, monkeypatch):
-    pictures = picture_folder("pictures")
+    images = image_folder("images")
 
     def use(out):
-        command("predict", f"checkpoint={trained}", f"images={pictures}", f"out={out}/labels.csv")
+        command("predict", f"checkpoint={trained}", f"images={images}", f"out={out}/labels.csv")
         command(
             "eval_extrapolation",
             f"checkpoint={trained}",
@@ -169,8 +169,8 @@ def test_a_trained_model_answers_as_on_the_cpu(trained, monkeypatch):
             "precision=fp32",
             f"run_dir={out}/run",
         )
-        script("analysis/cka.py", trained, f"--images={pictures}", f"--out={out}", "--against")
-        script("analysis/token_similarity.py", trained, f"--images={pictures}", f"--out={out}")
+        script("analysis/cka.py", trained, f"--images={images}", f"--out={out}", "--against")
+        script("analysis/token_similarity.py", trained, f"--images={images}", f"--out={out}")
         script("analysis/position_similarity.py", trained, f"--out={out}")
         columns = {"labels": "probability", "run/extrapolation": "top1", "figure8": "cka"}
         found = {

@@ -11,7 +11,7 @@ from PIL import Image
 import localformer
 from localformer.inspection.layers import default_layers
 from localformer.measures import Cka, gram
-from tests.support import REPO, make, picture_folder, refusal, rows, script, train
+from tests.support import REPO, image_folder, make, refusal, rows, script, train
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +34,7 @@ def test_the_curve_study_is_drawn(name, figure):
     assert np.asarray(Image.open(f"results/figures/figure{figure}.png")).std() > 10
 
 
-def test_a_curve_is_drawn_over_any_picture_but_never_replaces_it():
+def test_a_curve_is_drawn_over_any_image_but_never_replaces_it():
     Image.new("CMYK", (50, 31), (0, 255, 255, 0)).save("My Föto.JPG")
     script("analysis/draw_curve.py", "My Föto.JPG", "--flatten", "Morton", "--grid", 3, 5, "--out=.")
     assert (np.asarray(Image.open("curve.png").convert("RGB")) == (255, 0, 0)).all(2).mean() > 0.05
@@ -43,11 +43,11 @@ def test_a_curve_is_drawn_over_any_picture_but_never_replaces_it():
 
 @torch.no_grad()
 def test_token_similarity_and_its_control(trained, vit):
-    pictures = picture_folder("pictures")
-    script("analysis/token_similarity.py", trained, vit, "--images=pictures", "--batch-size=5")
+    images = image_folder("images")
+    script("analysis/token_similarity.py", trained, vit, "--images=images", "--batch-size=5")
     saved, model = np.load("results/figures/figure1.npz"), localformer.load(trained)
     tokens = model.forward_intermediates(
-        inputs(model, pictures), [3], output_fmt="NLC", intermediates_only=True
+        inputs(model, images), [3], output_fmt="NLC", intermediates_only=True
     )[0]
     direct = torch.cosine_similarity(tokens[:, None], tokens[:, :, None], dim=-1).mean(0)
     np.testing.assert_allclose(
@@ -62,13 +62,13 @@ def test_token_similarity_and_its_control(trained, vit):
 
 @torch.no_grad()
 def test_cka_compares_models_on_the_same_images(trained, vit):
-    pictures, direct = picture_folder("pictures"), Cka()
-    script("analysis/cka.py", trained, "--images=pictures", "--against", vit, "--layers", "head")
+    images, direct = image_folder("images"), Cka()
+    script("analysis/cka.py", trained, "--images=images", "--against", vit, "--layers", "head")
     models = map(localformer.load, (trained, vit))
-    direct.add({i: gram(model(inputs(model, pictures))) for i, model in enumerate(models)})
+    direct.add({i: gram(model(inputs(model, images))) for i, model in enumerate(models)})
     found = [float(line["cka"]) for line in rows("results/figures/figure8.csv")]
     assert found == pytest.approx(direct.matrix().flatten().tolist(), abs=1e-5)
-    wrong = ("--images=pictures", "--layers", "block.1", "--against")
+    wrong = ("--images=images", "--layers", "block.1", "--against")
     assert "Did you mean blocks.1" in refusal(script, "analysis/cka.py", trained, *wrong)
 
 

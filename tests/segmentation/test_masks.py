@@ -8,13 +8,13 @@ from scipy.spatial.distance import pdist
 
 from localformer.cli.settings import compose
 from localformer.data.masks import PALETTE, Labelling
-from localformer.data.scenes import open_scenes
-from tests.segmentation.scenes import SETTINGS, scene_folder, train_seg
+from localformer.data.pairs import open_pairs
+from tests.segmentation.data import SETTINGS, pair_folder, train_seg
 from tests.support import refusal, script
 
 
 def summary(root):
-    return open_scenes(compose("train_seg", [*SETTINGS, f"dataset.root={root}"]).dataset).summary()
+    return open_pairs(compose("train_seg", [*SETTINGS, f"dataset.root={root}"]).dataset).summary()
 
 
 @pytest.mark.parametrize("palette", [False, True])
@@ -37,7 +37,7 @@ def test_ade20k_labels_shift_once(palette):
     ],
 )
 def test_a_bad_mask_is_refused_by_name_before_training(spoil, said):
-    spoil(scene_folder(Path("scenes")) / "annotations/validation/2.png")
+    spoil(pair_folder(Path("scenes")) / "annotations/validation/2.png")
     message = refusal(train_seg, *SETTINGS, "dataset.root=scenes", "run_dir=run")
     assert said in message
     assert "validation/2." in message
@@ -45,18 +45,18 @@ def test_a_bad_mask_is_refused_by_name_before_training(spoil, said):
 
 
 def test_a_folder_as_people_keep_it_is_the_same_set():
-    messy = scene_folder(Path("Mes scènes"))
+    messy = pair_folder(Path("Mes scènes"))
     (messy / "images/training/0.jpg").rename(messy / "images/training/0.JPEG")
     (messy / "annotations/training/1.png").rename(messy / "annotations/training/1.PNG")
     for name in ("._2.jpg", "Thumbs.db"):
         (messy / "images/training" / name).write_text("stray")
     (messy / "images/validation").rename(messy / "images/Val")
-    assert summary(messy) == summary(scene_folder(Path("clean")))
+    assert summary(messy) == summary(pair_folder(Path("clean")))
 
 
 def test_ade20k_is_prepared_by_the_command_that_its_absence_names():
     assert "scripts/prepare_ade20k.py" in refusal(train_seg)
-    root = scene_folder(Path("source"))
+    root = pair_folder(Path("source"))
     with zipfile.ZipFile("ade.zip", "w") as archive:
         for path in root.glob("*/*/*"):
             archive.write(

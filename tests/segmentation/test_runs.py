@@ -10,7 +10,7 @@ from PIL import Image
 from sklearn.metrics import jaccard_score
 
 from localformer.segmentation.task import Segmentation
-from tests.segmentation.scenes import SETTINGS, scene_folder, train_seg
+from tests.segmentation.data import SETTINGS, pair_folder, train_seg
 from tests.support import (
     assert_same_weights,
     checkpoint,
@@ -34,7 +34,7 @@ RANDOM = ("augment.flip=true", "augment.photometric=true", "augment.ratio=[0.7,1
 def segmenter(tmp_path_factory):
     """A run on scenes of three colours, and those scenes."""
     folder = tmp_path_factory.mktemp("segmenter")
-    root = scene_folder(folder / "scenes")
+    root = pair_folder(folder / "scenes")
     train_seg(*SETTINGS, f"dataset.root={root}", "train.max_steps=30", f"run_dir={folder / 'run'}")
     return folder / "run", root
 
@@ -108,7 +108,7 @@ def test_two_ranks_hold_the_same_weights_and_count_as_one(monkeypatch):
 
 
 def test_a_crop_with_every_pixel_ignored_gives_a_finite_loss():
-    root = scene_folder(Path("scenes"))
+    root = pair_folder(Path("scenes"))
     for path in (root / "annotations/training").iterdir():
         Image.new("L", Image.open(path).size, 255).save(path)
     train_seg(*SETTINGS, "dataset.root=scenes", "train.max_steps=2", "run_dir=run")

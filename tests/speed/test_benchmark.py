@@ -7,12 +7,12 @@ import pytest
 import torch
 
 from localformer.data.images import FileImages
-from tests.support import DIGITS, assert_same_weights, picture_folder, refusal, script, train
+from tests.support import DIGITS, assert_same_weights, image_folder, refusal, script, train
 
 
 def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
     monkeypatch.setattr("localformer.speed.training.LEAST_FILES", 10)
-    folder = picture_folder("pictures")
+    folder = image_folder("images")
     words = ("--photos", folder, "--cifar", folder, "--parts", "pipeline", "cifar", "--rounds=1", "--steps=1")
     script("scripts/benchmark.py", *words)
     text = Path("results/benchmark-cpu.md").read_text()
@@ -26,10 +26,10 @@ def test_a_part_without_its_data_is_refused():
 
 
 @pytest.mark.parametrize("area", ["null", "[0.5,1]"])
-def test_small_pictures_are_not_decoded_again_each_epoch(monkeypatch, area):
-    picture, reads = FileImages.picture, []
-    monkeypatch.setattr(FileImages, "picture", lambda *arguments: reads.append(1) or picture(*arguments))
-    words = ("model=vit_nano", "dataset=folder", f"dataset.root={picture_folder('pictures')}")
+def test_small_images_are_not_decoded_again_each_epoch(monkeypatch, area):
+    image, reads = FileImages.image, []
+    monkeypatch.setattr(FileImages, "image", lambda *arguments: reads.append(1) or image(*arguments))
+    words = ("model=vit_nano", "dataset=folder", f"dataset.root={image_folder('images')}")
     for epochs in (1, 3):
         train(*words, f"augment.crop_area={area}", f"train.epochs={epochs}")
         reads.append(0)

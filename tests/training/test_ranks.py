@@ -9,9 +9,9 @@ from tests.support import (
     FULL_AUGMENTATION,
     assert_same_weights,
     checkpoint,
+    image_folder,
     metrics,
     on_two_nodes,
-    picture_folder,
     refusal,
     result,
     started,
@@ -59,8 +59,8 @@ def test_two_stopped_ranks_resume_as_one(two_ranks):
 
 
 def test_more_ranks_than_validation_images_and_a_set_smaller_than_a_batch():
-    picture_folder("root/train", 3)
-    picture_folder("root/val", 2, {"red": (200, 30, 30)})
+    image_folder("root/train", 3)
+    image_folder("root/val", 2, {"red": (200, 30, 30)})
     settings = (
         "dataset=folder",
         "dataset.root=root",

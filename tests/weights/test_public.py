@@ -10,7 +10,7 @@ from timm.data import create_transform, resolve_model_data_config
 import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
-from localformer.data.pictures import pictures_at, read_picture
+from localformer.data.image_files import images_at, read_image
 from localformer.loading import rebuild
 from localformer.weights.sources import read_saved
 from tests.support import CURVES, DIGITS, command, on_hub, refusal, rows, train
@@ -26,7 +26,7 @@ def no_gradients():
 
 @pytest.fixture(scope="module")
 def photo(imagenet_sample):
-    return read_picture(pictures_at(imagenet_sample)[0])
+    return read_image(images_at(imagenet_sample)[0])
 
 
 @pytest.mark.parametrize("repo", [VIT, DINO])

@@ -15,18 +15,20 @@ from localformer.runs.metrics import Line
 from localformer.training.stopping import Stopped
 
 log = logging.getLogger(__name__)
-PATIENCE = 90  # seconds for one call; the client can wait for ever on a server or on its own helper process
+TIMEOUT_SECONDS = (
+    90  # seconds for one call; the client can wait for ever on a server or on its own helper process
+)
 
 
-class Mirror:
+class WandbLogger:
     """A context in which `log` also reaches wandb, if the settings ask for it and this rank leads."""
 
-    def __init__(self, config: RunConfig, folder: RunFolder, leads: bool) -> None:
+    def __init__(self, config: RunConfig, folder: RunFolder, is_main_rank: bool) -> None:
         self.config, self.folder = config, folder
-        self.working = leads and config.wandb.mode != "disabled"
+        self.working = is_main_rank and config.wandb.mode != "disabled"
         self.run: Any = None
 
-    def __enter__(self) -> "Mirror":
+    def __enter__(self) -> "WandbLogger":
         self._attempt(self._start)
         return self
 
@@ -34,7 +36,7 @@ class Mirror:
         self._attempt(lambda: self.run.log(line))
 
     def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
-        self._attempt(lambda: self._finish(error), 15 if isinstance(error, Stopped) else PATIENCE)
+        self._attempt(lambda: self._finish(error), 15 if isinstance(error, Stopped) else TIMEOUT_SECONDS)
 
     def _start(self) -> None:
         import wandb
@@ -70,7 +72,7 @@ class Mirror:
             self.run.mark_preempting()
         self.run.finish(exit_code=int(error is not None))
 
-    def _attempt(self, call: Callable[[], None], seconds: float = PATIENCE) -> None:
+    def _attempt(self, call: Callable[[], None], seconds: float = TIMEOUT_SECONDS) -> None:
         if not self.working:
             return
         faults: list[object] = []

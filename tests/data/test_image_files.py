@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from localformer.data.pictures import read_picture
-from tests.support import picture_folder, script
+from localformer.data.image_files import read_image
+from tests.support import image_folder, script
 
 ORANGE = (250, 120, 10)
 
 
 @pytest.mark.parametrize(
-    ("picture", "format", "shown"),
+    ("image", "format", "shown"),
     [
         (Image.new("RGB", (8, 8), ORANGE), "PNG", ORANGE),
         (Image.new("RGB", (8, 8), ORANGE).convert("CMYK"), "JPEG", ORANGE),
@@ -22,20 +22,20 @@ ORANGE = (250, 120, 10)
         (Image.new("RGBA", (8, 8), (0, 0, 0, 0)), "PNG", (255, 255, 255)),
     ],
 )
-def test_a_picture_reads_as_a_viewer_shows_it_whatever_its_name(picture, format, shown):
-    picture.save("picture.JPEG", format)
-    np.testing.assert_allclose(read_picture(Path("picture.JPEG")), np.full((8, 8, 3), shown), atol=3)
+def test_an_image_reads_as_a_viewer_shows_it_whatever_its_name(image, format, shown):
+    image.save("image.JPEG", format)
+    np.testing.assert_allclose(read_image(Path("image.JPEG")), np.full((8, 8, 3), shown), atol=3)
 
 
 def test_a_photo_is_turned_upright():
     exif = Image.Exif()
     exif[0x0112] = 6
     Image.new("RGB", (8, 4)).save("photo.jpg", exif=exif)
-    assert read_picture(Path("photo.jpg")).size == (4, 8)
+    assert read_image(Path("photo.jpg")).size == (4, 8)
 
 
 def test_check_folder_lists_every_unreadable_file(capsys):
-    root = picture_folder("pictures", size=(64, 64))
+    root = image_folder("images", size=(64, 64))
     Image.open(root / "red/0.png").save(root / "red/cut.jpg")
     (root / "red/cut.jpg").write_bytes((root / "red/cut.jpg").read_bytes()[:-300])
     (root / "blue/empty.png").touch()
@@ -43,5 +43,5 @@ def test_check_folder_lists_every_unreadable_file(capsys):
     with pytest.raises(SystemExit, match="1"):
         script("scripts/check_folder.py", root)
     *faults, total = capsys.readouterr().out.splitlines()
-    assert [line.split(":")[0] for line in faults] == ["pictures/blue/empty.png", "pictures/red/cut.jpg"]
-    assert total == "2 of 14 pictures cannot be read."
+    assert [line.split(":")[0] for line in faults] == ["images/blue/empty.png", "images/red/cut.jpg"]
+    assert total == "2 of 14 images cannot be read."

@@ -12,7 +12,7 @@ from localformer.config.schema import AugmentConfig
 from localformer.data.batch_augment import erase, mix, shift_and_flip, to_device
 from localformer.data.images import Images
 from localformer.data.preprocessing import Preprocessing
-from localformer.data.sampling import Draw, Stream, evaluation_draws, generator
+from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, generator
 from localformer.data.views import RandomView
 from localformer.data.workers import ahead_on_device, in_workers
 
@@ -25,11 +25,11 @@ class Batch(NamedTuple):
     weight: float = 1.0  # of each image's own label; the rest belongs to `labels.flip(0)`
 
 
-class Feed:
+class BatchLoader:
     """Batches of `images`. Without `augment` they are preprocessed as for evaluation.
 
     `reused` says that the set will be read more than once, so a small one is decoded once. It then lives on
-    the device, unless its random views are made one picture at a time.
+    the device, unless its random views are made one image at a time.
     """
 
     def __init__(
@@ -50,55 +50,55 @@ class Feed:
         shape = (len(images), preprocessing.image_size, preprocessing.image_size, 3)
         if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
             resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for draw, pixels in self.pixels(evaluation_draws(len(images), 256)):
-                resident[draw.indices] = pixels
+            for index_batch, pixels in self.pixels(evaluation_batches(len(images), 256)):
+                resident[index_batch.indices] = pixels
             self.resident = resident
         self.decoded = _decode_if_small(images) if reused and self.random_view else []
 
-    def batches(self, draws: Iterable[Draw]) -> Generator[Batch, None, None]:
+    def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         augment = self.augment
         flip = augment.flip and self.random_view is None  # a random view flips before its RandAugment
-        with closing(self.pixels(draws)) as stream:
-            for draw, pixels in stream:
+        with closing(self.pixels(index_batches)) as stream:
+            for index_batch, pixels in stream:
                 if augment.padding or flip:
-                    pixels = shift_and_flip(pixels, draw, augment.padding, flip)
+                    pixels = shift_and_flip(pixels, index_batch, augment.padding, flip)
                 images, weight = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2)), 1.0
                 if augment.erasing:
-                    images = erase(images, draw, augment.erasing)
+                    images = erase(images, index_batch, augment.erasing)
                 if augment.mixup or augment.cutmix:
-                    images, weight = mix(images, draw, augment.mixup, augment.cutmix)
-                yield Batch(images, to_device(self.images.labels[draw.indices], self.device), weight)
+                    images, weight = mix(images, index_batch, augment.mixup, augment.cutmix)
+                yield Batch(images, to_device(self.images.labels[index_batch.indices], self.device), weight)
 
-    def pixels(self, draws: Iterable[Draw]) -> Generator[tuple[Draw, Tensor], None, None]:
+    def pixels(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[BatchIndices, Tensor], None, None]:
         """uint8 [B, S, S, 3] on the device."""
         if self.resident is not None:
-            for draw in draws:
-                yield draw, self.resident.index_select(0, to_device(draw.indices, self.device))
+            for index_batch in index_batches:
+                yield index_batch, self.resident.index_select(0, to_device(index_batch.indices, self.device))
             return
-        with closing(in_workers(self._views, draws, self.workers, self.device)) as stream:
+        with closing(in_workers(self._views, index_batches, self.workers, self.device)) as stream:
             yield from ahead_on_device(stream, self.device)
 
-    def _views(self, draw: Draw) -> Tensor:
+    def _views(self, index_batch: BatchIndices) -> Tensor:
         side = self.preprocessing.image_size
-        views = np.empty((len(draw.indices), side, side, 3), np.uint8)
-        for i, index in enumerate(draw.indices):
+        views = np.empty((len(index_batch.indices), side, side, 3), np.uint8)
+        for i, index in enumerate(index_batch.indices):
             if self.random_view is None:
-                views[i] = self.preprocessing.view(self.images.picture(index))
+                views[i] = self.preprocessing.view(self.images.image(index))
                 continue
-            if i == 0 or index != draw.indices[i - 1]:  # one decoding serves an image's repeats
-                pixels = self.decoded[index] if self.decoded else np.array(self.images.picture(index))
-            views[i] = self.random_view(pixels, generator(draw.seed, Stream.VIEW, draw.step, draw.first + i))
+            if i == 0 or index != index_batch.indices[i - 1]:  # one decoding serves an image's repeats
+                pixels = self.decoded[index] if self.decoded else np.array(self.images.image(index))
+            views[i] = self.random_view(pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i))
         return torch.from_numpy(views)
 
 
 def _decode_if_small(images: Images) -> list[np.ndarray]:
-    """Every picture at its own size, or nothing if they would take more than `RESIDENT_BYTES`."""
+    """Every image at its own size, or nothing if they would take more than `RESIDENT_BYTES`."""
     sample = np.linspace(0, len(images) - 1, 16).astype(int)
-    if 3 * len(images) * np.mean([np.prod(images.picture(i).size) for i in sample]) > RESIDENT_BYTES:
+    if 3 * len(images) * np.mean([np.prod(images.image(i).size) for i in sample]) > RESIDENT_BYTES:
         return []
     decoded, total = [], 0
     for index in range(len(images)):
-        decoded.append(np.array(images.picture(index)))
+        decoded.append(np.array(images.image(index)))
         if (total := total + decoded[-1].nbytes) > RESIDENT_BYTES:
             return []
     return decoded

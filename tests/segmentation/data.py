@@ -15,7 +15,7 @@ def train_seg(*arguments):
     command("train_seg", *arguments)
 
 
-def scene_folder(root):
+def pair_folder(root):
     """Blocks of red, green and blue, labelled by their colour. The top row is unlabelled."""
     rng = np.random.default_rng(0)
     for split, count in {"training": 8, "validation": 3}.items():

@@ -1,4 +1,4 @@
-"""Finding picture files, and reading one as a viewer shows it."""
+"""Finding image files, and reading one as a viewer shows it."""
 
 import io
 import os
@@ -30,8 +30,8 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(Path(e.path) for e in os.scandir(folder) if e.is_dir() and not is_stray(e.name))
 
 
-def find_pictures(folder: Path) -> list[str]:
-    """The pictures at any depth below `folder`, as sorted paths relative to it. Links are followed."""
+def find_images(folder: Path) -> list[str]:
+    """The images at any depth below `folder`, as sorted paths relative to it. Links are followed."""
     return sorted(_walk(os.fspath(folder), "", {folder.resolve()}))
 
 
@@ -48,23 +48,23 @@ def _walk(folder: str, prefix: str, above: set[Path]) -> Iterator[str]:
             yield prefix + entry.name
 
 
-def pictures_at(path: Path) -> list[Path]:
-    """The file `path`, or the pictures in the folder `path`."""
+def images_at(path: Path) -> list[Path]:
+    """The file `path`, or the images in the folder `path`."""
     if not path.exists():
         raise UserError(f"There is no file or folder {path}.")
-    found = [path / name for name in find_pictures(path)] if path.is_dir() else [path]
+    found = [path / name for name in find_images(path)] if path.is_dir() else [path]
     if not found:
-        raise UserError(f"{path} holds no pictures ({' '.join(SUFFIXES)}).")
+        raise UserError(f"{path} holds no images ({' '.join(SUFFIXES)}).")
     return found
 
 
-def read_picture(path: Path) -> Image.Image:
-    """The upright 8-bit RGB picture, with transparency over white. The content decides the format."""
+def read_image(path: Path) -> Image.Image:
+    """The upright 8-bit RGB image, with transparency over white. The content decides the format."""
     try:
-        with Image.open(path) as picture:
-            picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
-            return _to_rgb(picture)
+        with Image.open(path) as image:
+            image.load()
+            ImageOps.exif_transpose(image, in_place=True)
+            return _to_rgb(image)
     except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
         raise UserError(
             f"Cannot read {path}: {error}. Replace it with a whole JPEG or PNG, or remove it. "
@@ -72,20 +72,20 @@ def read_picture(path: Path) -> Image.Image:
         ) from error
 
 
-def _to_rgb(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        picture = Image.fromarray((np.asarray(picture) >> 8).clip(0, 255).astype(np.uint8))
-    if picture.mode == "CMYK" and (profile := picture.info.get("icc_profile")):
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
+        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
         try:
             screen = ImageCms.createProfile("sRGB")
             return (
-                ImageCms.profileToProfile(picture, io.BytesIO(profile), screen, outputMode="RGB") or picture
+                ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
             )
         except ImageCms.PyCMSError:  # viewers, too, ignore a profile that does not fit
             pass
-    if picture.has_transparency_data:
-        picture = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture.convert("RGBA"))
-    return picture if picture.mode == "RGB" else picture.convert("RGB")
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def unreadable(paths: Sequence[Path]) -> Iterator[str]:
@@ -95,7 +95,7 @@ def unreadable(paths: Sequence[Path]) -> Iterator[str]:
         found = []
         for path in paths[start : start + 64]:
             try:
-                read_picture(path)
+                read_image(path)
             except UserError as error:
                 found.append(f"{path}: {error.__cause__}")
         return found
@@ -108,5 +108,5 @@ def refuse_unreadable(paths: Sequence[Path]) -> None:
     if faults := list(unreadable(paths)):
         more = f"\n`python scripts/check_folder.py FOLDER` lists all {len(faults)}." * (len(faults) > 20)
         raise UserError(
-            "Cannot read these pictures. Replace or remove them:\n  " + "\n  ".join(faults[:20]) + more
+            "Cannot read these images. Replace or remove them:\n  " + "\n  ".join(faults[:20]) + more
         )
