@@ -38,10 +38,10 @@ def main() -> None:
         subjects = open_subjects(given.checkpoints, "segmentation")
         first = subjects[0].saved
         require(
-            all(each.saved.segmenter["labelling"] == first.segmenter["labelling"] for each in subjects),
+            len({tuple(Labelling(**each.saved.segmenter["labelling"]).values) for each in subjects}) == 1,
             "These checkpoints have different classes. Give runs on one dataset.",
         )
-        pairs = FilePairs.of(paths, root, masks, Labelling(**first.segmenter["labelling"]))
+        pairs = FilePairs.of(paths, root, masks, Labelling(**first.segmenter["labelling"]), first.preprocessing.reader)
         titles, shown = (
             ["image", "truth", *(wrapped(each.label, 28) for each in subjects)],
             np.zeros(256, np.int64),

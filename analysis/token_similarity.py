@@ -21,12 +21,12 @@ def main() -> None:
         rows = {}
         for subject in open_subjects(given.checkpoints, vits_only=True):
             layers, grid = token_similarity(subject, batches)
-            own, control = subject.model.curve, subject.saved.architecture.fits_every_curve
+            own, control = subject.model.curve, not subject.model.depends_on_order
             for curve in dict.fromkeys([own, "zigzag", "hilbert"] if control else [own]):
-                visit = order(curve, *grid)
+                cells = order(curve, *grid)
                 shown = f"in its {curve} order" if curve == own else f"control: displayed in {curve} order"
                 rows[subject.label, shown] = {
-                    name: matrix[visit][:, visit].numpy() for name, matrix in layers.items()
+                    name: matrix[cells][:, cells].numpy() for name, matrix in layers.items()
                 }
         with replacing(stem.with_suffix(".npz")) as partial:
             arrays = {

@@ -11,9 +11,10 @@ data_dir: ${oc.env:LOCALFORMER_DATA,data}
 hydra:
   help:
     template: |
-      Score a ViT or Localformer at other image sizes, with no tuning. Repeat a command to finish it.
+      Score any classifier, or a ViT at other image sizes with no tuning. Repeat a command to finish it.
 
       Examples:
+        localformer-eval checkpoint=runs/mine dataset.root=more_images
         python eval_extrapolation.py checkpoint=runs/mine sizes=[32,48,64]
         python eval_extrapolation.py checkpoint=hf:google/vit-base-patch16-224 dataset.root=data/imagenet \
             sizes=[224,384] resize=[grid,sequence] flatten=[zigzag,hilbert] run_dir=runs/vit_b

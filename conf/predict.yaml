@@ -10,8 +10,9 @@ hydra:
       Run a trained model on an image, or on all the images in a folder.
 
       Examples:
-        localformer-predict checkpoint=runs/mine/last.pt images=photos out=labels.csv
-        localformer-predict checkpoint=runs/my_segmenter images=photos out=predictions
+        localformer-predict checkpoint=runs/mine/last.pt images=pets out=labels.csv top_k=3
+        localformer-predict checkpoint=hf:facebook/dinov2-small images=pets features=features.npy
+        localformer-predict checkpoint=runs/my_segmenter images=streets out=predictions
 
       Settings:
 

@@ -1,4 +1,5 @@
-# Later entries win: a dataset brings its recipe, a nano model shortens it, SGD sets its own rate.
+# Later entries win: a dataset brings its recipe, a nano model shortens it, SGD sets its own rate, and
+# init= brings a recipe for fine-tuning.
 defaults:
   - train_cls_schema
   - plain_hydra
@@ -8,6 +9,7 @@ defaults:
   - flatten: zigzag
   - model: localformer_b16
   - optimizer: adamw
+  - init_recipe: none
   - experiment: null
   - launcher: local
   - override hydra/job_logging: none
@@ -27,6 +29,7 @@ hydra:
         python train_cls.py -m model=vit_nano,localformer_nano dataset=digits seed=0,1,2
         python train_cls.py -m launcher=slurm flatten=zigzag,hilbert seed=0,1,2
         python train_cls.py model=localformer_b16 dataset=folder dataset.root=pets init=hf:google/vit-base-patch16-224
+        python train_cls.py model=timm model.name=resnet18 dataset=cifar10
 
       Choices:
       ${choices:train_cls,model,flatten,dataset,optimizer,launcher,experiment}

@@ -8,6 +8,7 @@ defaults:
   - flatten: zigzag
   - model: localformer_b16
   - optimizer: adamw
+  - init_recipe: none
   - experiment: null
   - launcher: local
   - override hydra/job_logging: none
@@ -22,7 +23,7 @@ hydra:
 
       Examples:
         python train_seg.py model=localformer_nano dataset=digit_scenes
-        python train_seg.py model=localformer_nano dataset=seg_folder dataset.root=my_scenes dataset.num_classes=5
+        python train_seg.py model=localformer_nano dataset=seg_folder dataset.root=my_images dataset.num_classes=5
         python train_seg.py model=localformer_s14 init=hf:facebook/dinov2-small
         python train_seg.py -m launcher=slurm model=vit_b16,localformer_b16 init=hf:google/vit-base-patch16-224
 

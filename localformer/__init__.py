@@ -7,12 +7,12 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from localformer.curves import flatten, fold, order
+    from localformer.curves import curve, flatten, fold, order, order_points
     from localformer.loading import load
 
-__all__ = ["flatten", "fold", "load", "order"]
+__all__ = ["curve", "flatten", "fold", "load", "order", "order_points"]
 
-_HOMES = {"flatten": "curves", "fold": "curves", "order": "curves", "load": "loading"}
+_HOMES = dict.fromkeys(__all__, "curves") | {"load": "loading"}
 
 
 def __getattr__(name: str) -> Any:

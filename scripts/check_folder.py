@@ -1,21 +1,39 @@
-"""Decode every image in a folder, at any depth, and list each one that cannot be read."""
+"""Decode every image in a folder, at any depth or in ImageNet's shards, and list each one that cannot be read."""
 
 import argparse
+from functools import partial
 from pathlib import Path
 
+from localformer.data.datasets import INDEX_FOLDER
+from localformer.data.decoding import ImageReader
 from localformer.data.image_files import images_at, unreadable
+from localformer.data.images import FileImages
+from localformer.data.shards import has_shards, read_shards
 from localformer.errors import reporting_errors
+from localformer.files import check_writable, write_text
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
+    parser.add_argument("--out", type=Path, help="a file for their paths, which dataset.skip takes")
+    parser.add_argument("--pixel-range", type=float, nargs=2, help="as dataset.pixel_range")
+    given = parser.parse_args()
     with reporting_errors():
-        paths, faults = images_at(parser.parse_args().folder), 0
-        for fault in unreadable(paths):
-            print(fault, flush=True)
-            faults += 1
-    print(f"{faults:,} of {len(paths):,} images cannot be read.")
+        if given.out:
+            check_writable(given.out)
+        if has_shards(given.folder):
+            sets = [read_shards(given.folder, split, Path("runs", INDEX_FOLDER))[0] for split in ("train", "validation")]
+        else:
+            sets = [FileImages.unlabelled(images_at(given.folder))]
+        faults = []
+        for images in sets:
+            for index, error in unreadable(partial(images.image, reader=ImageReader(given.pixel_range)), len(images)):
+                print(error, flush=True)
+                faults.append(images.path(index).relative_to(given.folder))
+        if given.out:
+            write_text(given.out, "".join(f"{path}\n" for path in faults))
+    print(f"{len(faults):,} of {sum(map(len, sets)):,} images cannot be read.")
     raise SystemExit(1 if faults else 0)
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from localformer import order
 from localformer.cli.overrides import quote
 from localformer.cli.settings import compose
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.errors import reporting_errors
 from localformer.figures.curves import draw_path
 from localformer.figures.style import figure
@@ -34,8 +34,7 @@ def main() -> None:
         raise SystemExit(status)
 
     print(f"\n{'model':<14}{'order':<10}top-1 (%)")
-    with reporting_errors(), figure(runs / "demo.png", size=(8, 2.4)) as page:
-        page.set_layout_engine("compressed")  # the default cuts off the titles of square panels
+    with reporting_errors(), figure(runs / "demo.png", size=(8, 2.4), square_panels=True) as page:
         *maps, accuracy = page.subplots(1, 3, width_ratios=[1, 1, 1.8])
         for axes, (model, label) in zip(maps, MODELS.items(), strict=True):
             config = compose("train_cls", [f"model={model}", *shared])
@@ -46,12 +45,11 @@ def main() -> None:
             axes.set_title(f"{label}: {curve} order")
             draw_series(accuracy, lines, "top1", label)
         accuracy.set_ylabel("top-1 on held-out digits (%)")
-        accuracy.locator_params(axis="x", integer=True)
         accuracy.legend(loc="lower right")
     print(
         f"\nOne seed and {lines[-1]['num_images']} images: this shows that both train, not which is better."
     )
-    print(f"Image: {runs / 'demo.png'}")
+    print(f"Figure: {runs / 'demo.png'}")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 defaults:
   - /recipe: upernet
 
+task: segmentation
 dataset:
   name: ade20k
   root: ${data_dir}/ade20k

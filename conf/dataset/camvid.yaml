@@ -3,6 +3,7 @@
 defaults:
   - seg_folder
 
+task: segmentation
 dataset:
   root: ${data_dir}/camvid
   num_classes: 11

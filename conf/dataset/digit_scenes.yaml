@@ -1,5 +1,6 @@
 # @package _global_
 # Generated scenes of three digits, which need no download.
+task: segmentation
 dataset:
   name: digit_scenes
   image_size: 32

@@ -1,5 +1,5 @@
 # @package _global_
-# ImageNet-1K as train/WNID/ and val/WNID/. scripts/prepare_imagenet.py makes that layout.
+# ImageNet-1K as train/WNID/ and val/WNID/, in Kaggle's layout, or as WebDataset shards (docs/cluster.md).
 defaults:
   - /recipe: deit
 

@@ -3,6 +3,7 @@
 defaults:
   - /recipe: upernet
 
+task: segmentation
 dataset:
   name: seg_folder
 train:

@@ -6,6 +6,7 @@ defaults:
   - override /flatten: hilbert
   - override /model: localformer_b16
 
+task: segmentation
 experiment: upernet_localformer_b16
 init: "" # must be given
 model:

@@ -6,6 +6,7 @@ defaults:
   - override /flatten: hilbert
   - override /model: localformer_s14
 
+task: segmentation
 experiment: upernet_localformer_s14
 init: "" # must be given
 model:

@@ -6,6 +6,7 @@ defaults:
   - override /flatten: zigzag
   - override /model: vit_b16
 
+task: segmentation
 experiment: upernet_vit_b16
 init: "" # must be given
 model:

@@ -6,6 +6,7 @@ defaults:
   - override /flatten: zigzag
   - override /model: vit_s14
 
+task: segmentation
 experiment: upernet_vit_s14
 init: "" # must be given
 model:

@@ -4,3 +4,4 @@ defaults:
 
 model:
   name: fpn_mlp_nano
+traits: {}

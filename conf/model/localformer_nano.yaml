@@ -5,3 +5,4 @@ defaults:
 
 model:
   name: localformer_nano
+traits: {vit: true, aggregator: true, runs: true}

@@ -4,3 +4,4 @@ defaults:
 
 model:
   name: mixer_nano
+traits: {runs: true}

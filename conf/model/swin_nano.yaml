@@ -4,3 +4,4 @@ defaults:
 
 model:
   name: swin_nano
+traits: {}

@@ -4,3 +4,4 @@ defaults:
 
 model:
   name: vit_nano
+traits: {vit: true, runs: true}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,25 +10,35 @@ from torch import Tensor
 from localformer.data.loader import BatchLoader
 from localformer.data.sampling import evaluation_batches
 from localformer.training.ranks import Ranks
+from localformer.training.stopping import StopFlag, Stopped
 
 TOP = 5
 
 
+class Outcomes(NamedTuple):
+    places: Tensor  # int64 [N]: where each label stands among the guesses, from 0. `TOP` is any later place
+    guesses: Tensor  # int64 [N]: the first guess
+
+
 @torch.no_grad()
-def label_places(
-    model: Callable[[Tensor], Tensor], loader: BatchLoader, batch_size: int, ranks: Ranks
-) -> Tensor:
-    """int64 [N]: where each image's label stands among the model's guesses, from 0. `TOP` is any later place."""
-    places = torch.zeros(len(loader.images), dtype=torch.int64, device=ranks.device)
-    index_batches = evaluation_batches(len(places), batch_size, ranks.rank, ranks.world)
+def classify(
+    model: Callable[[Tensor], Tensor], loader: BatchLoader, batch_size: int, ranks: Ranks, stop: StopFlag | None = None
+) -> Outcomes:
+    """With `stop`, a signal ends the work. All ranks then raise `Stopped` together, so that none is left waiting."""
+    found = torch.zeros(2, len(loader.images), dtype=torch.int64, device=ranks.device)
+    index_batches = evaluation_batches(len(loader.images), batch_size, ranks.rank, ranks.world)
     with closing(loader.batches(index_batches)) as batches:
         for index_batch, batch in zip(index_batches, batches, strict=True):
+            if stop is not None and stop.number:
+                break
             logits = model(batch.images)
-            hits = logits.topk(min(TOP, logits.shape[1])).indices == batch.labels[:, None]
-            places[index_batch.indices[0] : index_batch.indices[-1] + 1] = torch.where(
-                hits.any(1), hits.int().argmax(1), TOP
-            )
-    return ranks.sum(places).cpu()
+            best = logits.topk(min(TOP, logits.shape[1])).indices
+            hits = best == batch.labels[:, None]
+            places = torch.where(hits.any(1), hits.int().argmax(1), TOP)
+            found[:, index_batch.indices[0] : index_batch.indices[-1] + 1] = torch.stack([places, best[:, 0]])
+    if stop is not None and (signal := ranks.max(stop.number)):
+        raise Stopped(signal)
+    return Outcomes(*ranks.sum(found).cpu())
 
 
 def scores(places: Tensor) -> dict[str, Any]:

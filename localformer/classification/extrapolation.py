@@ -1,4 +1,4 @@
-"""Scoring a ViT at sizes that it was not trained on (Table 6). Each finished cell is kept."""
+"""Scoring a classifier, also at sizes that it was not trained on (Table 6). Each finished cell is kept."""
 
 import hashlib
 import json
@@ -10,146 +10,156 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from localformer import curves
-from localformer.classification.evaluation import label_places, scores
+from localformer.classification.evaluation import classify, scores
 from localformer.classification.extrapolation_report import Cell, write_report
+from localformer.classification.per_class import write_per_class
 from localformer.config.checks import check_choice, require
-from localformer.config.identity import run_path
-from localformer.config.schema import ExtrapolationConfig
+from localformer.config.schema import ExtrapolationConfig, ValidationData
+from localformer.config.sizes import size_label
 from localformer.data.cifar import LAYOUTS
 from localformer.data.datasets import open_validation
-from localformer.data.images import FileImages, Images, digest
+from localformer.data.images import Images
 from localformer.data.loader import BatchLoader
+from localformer.data.splits import digests
+from localformer.errors import RunFailure
 from localformer.files import write_text
-from localformer.runs.folder import RunFolder
+from localformer.runs.folder import RunFolder, read_stored
 from localformer.runs.logs import logging_to
 from localformer.runs.metrics import format_scores
 from localformer.runs.provenance import software
-from localformer.runs.versions import FORMAT_VERSION, check_version
-from localformer.training.job import run_claimed
+from localformer.runs.versions import FORMAT_VERSION
 from localformer.training.precision import Precision
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
-from localformer.weights.rebuilding import check_curve, rebuild_classifier
+from localformer.training.stopping import StopFlag
+from localformer.weights.rebuilding import check_size, rearranged, rebuild_classifier
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
 
 log = logging.getLogger(__name__)
 ROOTS = {"imagenet": "imagenet", "cifar10_folder": "cifar10-jpeg"} | {name: name for name in LAYOUTS}
+Opened = tuple[Images, dict[str, Any]]  # the images, and what tells these images and weights from any others
 
 
-def extrapolate(config: ExtrapolationConfig) -> None:
-    run_claimed(config, partial(_open, config), partial(_on_rank, config), config.devices)
-
-
-def _open(config: ExtrapolationConfig) -> tuple[Images, dict[str, Any]]:
-    """Check everything. Returns the images, and what tells these images and weights from any others."""
+def open_evaluation(config: ExtrapolationConfig) -> Opened:
+    """Check everything that can be checked before the first image is scored."""
     saved = read_saved(config.checkpoint)
-    architecture = saved.architecture
     require(
-        saved.task == "classification" and architecture.is_vit and saved.classes,
-        f"{saved.source} is not a ViT or Localformer with a classification head, so it cannot be scored here.",
+        saved.task == "classification" and saved.classes,
+        f"{saved.source} is not a classifier with a head, so it cannot be scored here. "
+        "localformer-predict scores a segmentation model, with masks=FOLDER.",
     )
-    patch = architecture.arguments["patch_size"]
     for size in config.sizes:
-        nearest = max(round(size / patch), 1) * patch
-        require(
-            size == nearest, f"sizes: {size} is no multiple of the model's patch, {patch}. Try {nearest}."
-        )
-        require(
-            size == architecture.arguments["img_size"] or architecture.arguments.get("tokens") != "runs",
-            f"{saved.source} has tokens=runs, which works only at the size that it was trained on.",
-        )
+        require(isinstance(_own_size(saved), int), f"{saved.source} was trained on rectangles. Leave sizes out.")
+        check_size(saved, size)
     for curve in config.curves:
         curves.order(curve, 1, 1)
-        check_curve(saved, curve)
-    name, root = config.dataset.name, config.dataset.root
-    if name is not None:
-        check_choice("dataset", name, [*ROOTS, "digits", "folder"])
-    if root is None:
-        name = name or saved.dataset.get("name", "imagenet")
-        usual = str(Path(config.data_dir, ROOTS[name])) if name in ROOTS else None
-        root = saved.dataset["root"] if name == saved.dataset.get("name") else usual
-    elif name is None and saved.dataset.get("root") == root:
-        name = saved.dataset["name"]
-    images = open_validation(name, root, saved.classes, saved.wnids)
+        rearranged(saved, curve, config.model)
+    images = open_validation(_validation_data(config, saved), saved.classes, saved.wnids, config.runs_dir)
     weights = hashlib.sha256()
     for key in sorted(saved.weights):
         weights.update(saved.weights[key].numpy().tobytes())
-    return images, {"val": len(images), "digest": digest(images), "weights": weights.hexdigest()[:16]}
+    return images, {"val": len(images), **digests(images), "weights": weights.hexdigest()[:16]}
 
 
-def _on_rank(
-    config: ExtrapolationConfig, opened: tuple[Images, dict[str, Any]], ranks: Ranks, stop: StopFlag
-) -> None:
-    (images, data), folder, saved = opened, RunFolder(run_path(config)), read_saved(config.checkpoint)
+def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
+    """What the settings leave open is as in the checkpoint's own run."""
+    name, root, own = config.dataset.name, config.dataset.root, saved.dataset
+    if name is not None:
+        check_choice("dataset", name, [*ROOTS, "digits", "folder"])
+    if root is None:
+        name = name or own.get("name", "imagenet")
+        usual = str(Path(config.data_dir, ROOTS[name])) if name in ROOTS else None
+        root = own["root"] if name == own.get("name") else usual
+    elif name is None and own.get("root") == root:
+        name = own["name"]
+    subset = config.dataset.subset_classes or own.get("subset_classes", [])
+    return replace(config.dataset, name=name, root=root, subset_classes=subset)
+
+
+def _own_size(saved: SavedModel) -> int | str:
+    height, width = saved.preprocessing.shape
+    return height if height == width else size_label((height, width))
+
+
+def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
+    along = config.curves or [rearranged(saved, None, config.model).curve]
+    sizes, methods = (config.sizes, config.resize) if config.sizes else ([_own_size(saved)], config.resize[:1])
+    return list(dict.fromkeys(Cell(*each) for each in product(sizes, methods, along)))
+
+
+def evaluate_on_rank(config: ExtrapolationConfig, folder: RunFolder, opened: Opened, ranks: Ranks, stop: StopFlag) -> None:
+    (images, data), saved = opened, read_saved(config.checkpoint)
     store, precision = folder.path / "cells.json", Precision(config.precision, ranks.device)
-    kept = _read_cells(store, data)
-    ranks.max(0)  # all ranks have read the file before the leader writes to it
-    finished = {Cell(**entry["cell"]): entry["places"] for entry in kept["cells"]}
-    wanted = product(config.sizes, config.resize, config.curves or [saved.architecture.curve])
+    kept, wanted = _read_cells(store, data), _wanted_cells(config, saved)
+    ranks.max(0)  # all ranks have read the file before the main rank writes to it
+    if ranks.is_main_rank:
+        folder.begin(asdict(config))
+    finished = {Cell(**entry["cell"]): entry for entry in kept["cells"]}
     with logging_to(folder.log, ranks.is_main_rank):
-        for cell in dict.fromkeys(Cell(*each) for each in wanted):
+        for cell in wanted:
             if cell not in finished:
                 began = time.monotonic()
-                twins = (places for other, places in finished.items() if _same_model(cell, other, saved))
+                twins = (entry for other, entry in finished.items() if _same_model(cell, other, saved, config))
                 with precision.autocast():
-                    finished[cell] = next(twins, None) or _score(saved, cell, images, config, ranks, stop)
-                kept["cells"].append({"cell": cell._asdict(), "places": finished[cell]})
+                    entry = next(twins, None) or _score(saved, cell, images, config, ranks, stop)
+                finished[cell] = entry | {"cell": cell._asdict()}
+                kept["cells"].append(finished[cell])
                 kept["wall_seconds"] = round(kept["wall_seconds"] + time.monotonic() - began, 1)
                 if ranks.is_main_rank:
                     write_text(store, json.dumps(kept))
-            log.info(f"{cell}: {format_scores(scores(torch.tensor(finished[cell])))}")
-        if ranks.is_main_rank:
-            names = [
-                str(images.path(i).relative_to(images.folder)) if isinstance(images, FileImages) else str(i)
-                for i in range(len(images))
-            ]
-            rows = write_report(folder.path, finished, names, saved.source)
-            machine = {
-                "hardware": ranks.hardware(),
-                "precision": precision.name,
-                "wall_seconds": kept["wall_seconds"],
-            }
-            record = {"config": asdict(config), "data": data, "preprocessing": asdict(saved.preprocessing)}
-            folder.write_result({"cells": rows, **record, **software(), **machine})
-            log.info(f"Done: {folder.path / 'extrapolation.csv'}")
+            log.info(f"{cell}: {format_scores(scores(torch.tensor(finished[cell]['places'])))}")
+        if not ranks.is_main_rank:
+            return
+        if detailed := [cell for cell in wanted if "guesses" in finished[cell]]:  # format 1 kept no guesses
+            write_per_class(folder.path, saved.classes, images.labels, np.array(finished[detailed[0]]["guesses"]))
+            log.info(f"per_class.csv is for {detailed[0]}")
+        places = {cell: entry["places"] for cell, entry in finished.items()}
+        rows = write_report(folder.path, places, [images.name(i) for i in range(len(images))], saved.source)
+        machine = {"hardware": ranks.hardware(), "precision": precision.name, "wall_seconds": kept["wall_seconds"]}
+        record = {"config": asdict(config), "data": data, "preprocessing": asdict(saved.preprocessing)}
+        folder.write_result({"cells": rows, **record, **software(), **machine})
+        log.info(f"Done: {folder.path / 'extrapolation.csv'}")
 
 
 def _read_cells(store: Path, data: dict[str, Any]) -> dict[str, Any]:
-    if not store.exists():
-        return {"format_version": FORMAT_VERSION, "data": data, "wall_seconds": 0, "cells": []}
-    kept: dict[str, Any] = json.loads(store.read_bytes())
-    check_version(kept, store)
-    other = "weights" if kept["data"]["weights"] != data["weights"] else "images"
-    require(
-        kept["data"] == data, f"{store.parent} holds the scores of other {other}. Choose another run_dir."
-    )
-    return kept
+    fix = "Delete it and repeat the command, which scores every cell again."
+    kept = read_stored(store, fix) or {"data": data, "wall_seconds": 0, "cells": []}
+    try:
+        changed = [key for key in ("weights", *data) if kept["data"].get(key, data[key]) != data[key]]
+        if not changed and any(len(entry["places"]) != data["val"] or not Cell(**entry["cell"]) for entry in kept["cells"]):
+            raise ValueError("a cell lacks images")
+        seconds = float(kept["wall_seconds"])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise RunFailure(f"{store} is damaged ({error!r}). {fix}") from error
+    other = "weights" if "weights" in changed else "images"
+    require(not changed, f"{store.parent} holds the scores of other {other}. Choose another run_dir.")
+    return {"format_version": FORMAT_VERSION, "data": data, "wall_seconds": seconds, "cells": kept["cells"]}
 
 
-def _same_model(first: Cell, second: Cell, saved: SavedModel) -> bool:
+def _same_model(first: Cell, second: Cell, saved: SavedModel, config: ExtrapolationConfig) -> bool:
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
-    untouched = first.size == saved.architecture.arguments["img_size"]
-    return first.size == second.size and (untouched or first.resize == second.resize == "grid")
+    if first.size != second.size:
+        return False
+    if first.flatten != second.flatten and rearranged(saved, first.flatten, config.model).abilities.depends_on_order:
+        return False
+    return not _is_resized(first, saved) or first.resize == second.resize == "grid"
+
+
+def _is_resized(cell: Cell, saved: SavedModel) -> bool:
+    return cell.size != _own_size(saved) or bool(saved.architecture.arguments.get("dynamic_img_size"))
 
 
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
-) -> list[int]:
-    model: Any = rebuild_classifier(saved, cell.flatten, resize=cell.resize, dynamic_img_size=False)
-    if cell.size != saved.architecture.arguments["img_size"]:
-        model.set_input_size(cell.size)
-    model.to(ranks.device)
-
-    def forward(batch: Tensor) -> Tensor:
-        if stop.number:
-            raise Stopped(stop.number)
-        return model(batch)
-
-    preprocessing = replace(saved.preprocessing, image_size=cell.size)
+) -> dict[str, list[int]]:
+    resizes = _is_resized(cell, saved) and isinstance(cell.size, int) and saved.architecture.abilities.resize_methods
+    size, method = (int(cell.size), cell.resize) if resizes else (None, None)
+    model: Any = rebuild_classifier(saved, cell.flatten, config.model, size, method).to(ranks.device)
+    preprocessing = replace(model.preprocess, pixel_range=config.dataset.pixel_range or model.preprocess.pixel_range)
     loader = BatchLoader(images, preprocessing, ranks.device, ranks.workers(config.workers))
-    return label_places(forward, loader, config.batch_size, ranks).tolist()
+    places, guesses = classify(model, loader, config.batch_size, ranks, stop)
+    return {"places": places.tolist(), "guesses": guesses.tolist()}

@@ -14,7 +14,7 @@ from localformer.text import write_csv
 
 
 class Cell(NamedTuple):
-    size: int
+    size: int | str  # a side, or HxW for a model that was trained on rectangles
     resize: str
     flatten: str
 
@@ -44,7 +44,8 @@ def write_report(
     write_csv(
         folder / "comparisons.csv", ["cell", "minus", "top1", "low95", "high95", "num_images"], comparisons
     )
-    _plot(folder / "extrapolation", rows, source if ":" in source else Path(source).parent.name)
+    if len(cells) > 1:
+        _plot(folder / "extrapolation", rows, source if ":" in source else Path(source).parent.name)
     return rows
 
 

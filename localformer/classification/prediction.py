@@ -1,17 +1,27 @@
-"""Labelling images with a trained classifier."""
+"""Labelling images with a trained classifier, and saving their features."""
 
 import logging
 from collections.abc import Sequence
+from contextlib import closing
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from localformer.data.images import FileImages
-from localformer.data.loader import BatchLoader
-from localformer.data.sampling import evaluation_batches
+from localformer.classification.features import logits_and_features
+from localformer.config.checks import require
+from localformer.config.schema import PredictConfig
+from localformer.data.image_files import report_left_out
+from localformer.data.preprocessing import Preprocessing
+from localformer.data.sampling import BatchIndices, evaluation_batches
+from localformer.data.workers import in_workers
 from localformer.errors import UserError
-from localformer.files import check_writable
+from localformer.files import check_writable, replacing
 from localformer.text import write_csv
 from localformer.training.ranks import Ranks
 from localformer.weights.rebuilding import rebuild_classifier
@@ -21,25 +31,67 @@ log = logging.getLogger(__name__)
 
 
 @torch.no_grad()
-def predict_labels(saved: SavedModel, paths: Sequence[Path], out: Path, batch_size: int) -> None:
-    """Write each image's path, likeliest label and probability to the CSV file `out`."""
-    if out.suffix.lower() != ".csv" or out.is_dir():
-        raise UserError(f"A classifier's predictions go to a CSV file, not to {out}. Set out=FILE.csv")
-    if not saved.classes:
-        raise UserError(
-            f"{saved.source} has no classification head. Train one first, with init={saved.source}"
-        )
+def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
+    """Write a row for each readable image to the CSV file `out`, and the same rows to `features`."""
+    table = _check_outputs(saved, config)
     ranks = Ranks.alone()
-    model = rebuild_classifier(saved).to(ranks.device)
-    loader = BatchLoader(FileImages.unlabelled(paths), saved.preprocessing, ranks.device, ranks.workers())
-    index_batches = evaluation_batches(len(paths), batch_size)
-    check_writable(out)
-    guesses: list[tuple[str, float]] = []
-    for batch in tqdm(loader.batches(index_batches), total=len(index_batches), unit="batch", disable=None):
-        chances, labels = model(batch.images).softmax(1).max(1)
-        guesses += [
-            (saved.classes[i], round(p, 6)) for i, p in zip(labels.tolist(), chances.tolist(), strict=True)
-        ]
-    rows = [(str(path), *guess) for path, guess in zip(paths, guesses, strict=True)]
-    write_csv(out, ("path", "label", "probability"), rows)
-    log.info(f"Wrote {len(paths):,} predictions to {out}")
+    model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(ranks.device)
+    preprocessing = replace(model.preprocess, pixel_range=config.pixel_range or model.preprocess.pixel_range)
+    index_batches = evaluation_batches(len(paths), config.batch_size)
+    top_k = min(config.top_k, len(saved.classes))
+    rows, features, faults = list[list[Any]](), list[Tensor](), list[str]()
+    with closing(in_workers(partial(_read, paths, preprocessing), index_batches, ranks.workers(), ranks.device)) as stream:
+        for _, (names, pixels, errors) in tqdm(stream, total=len(index_batches), unit="batch", disable=None):
+            faults += errors
+            if not names:
+                continue
+            images = preprocessing.normalize(pixels.to(ranks.device).permute(0, 3, 1, 2))
+            if config.features:
+                logits, found = logits_and_features(model, images)
+                features.append(found.cpu())
+            else:
+                logits = model(images)
+            best = logits.softmax(1).topk(top_k)
+            for name, labels, chances in zip(names, best.indices.tolist(), best.values.tolist(), strict=True):
+                guesses = [(saved.classes[i], round(p, 6)) for i, p in zip(labels, chances, strict=True)]
+                rows.append([name, *(cell for guess in guesses for cell in guess)])
+    if rows:
+        endings = ["" if k == 1 else f"_{k}" for k in range(1, top_k + 1)]
+        write_csv(table, ["path", *(column + end for end in endings for column in ("label", "probability"))], rows)
+        log.info(f"Wrote {len(rows):,} rows to {table}")
+    if features and config.features:
+        with replacing(Path(config.features)) as unfinished, unfinished.open("wb") as file:
+            np.save(file, torch.cat(features).numpy())
+        log.info(f"Wrote their features to {config.features}, in the same order")
+    report_left_out(faults, len(paths))
+
+
+def _check_outputs(saved: SavedModel, config: PredictConfig) -> Path:
+    """The CSV file. With `features` alone it lies beside them, since it says which row is which image."""
+    require(
+        saved.classes or config.features,
+        f"{saved.source} has no classification head. Train one first, with init={saved.source}, or give features=FILE.npy",
+    )
+    table = Path(config.out) if config.out else Path(str(config.features)).with_suffix(".csv")
+    if table.suffix.lower() != ".csv" or table.is_dir():
+        raise UserError(f"A classifier's predictions go to a CSV file, not to {table}. Set out=FILE.csv")
+    check_writable(table)
+    if config.features:
+        features = Path(config.features)
+        require(features.suffix.lower() == ".npy" and not features.is_dir(), f"Set features=FILE.npy, not {features}.")
+        check_writable(features)
+    return table
+
+
+def _read(
+    paths: Sequence[Path], preprocessing: Preprocessing, index_batch: BatchIndices
+) -> tuple[list[str], Tensor, list[str]]:
+    """The paths that could be read, their pixels as uint8 [B, H, W, 3], and an error for each of the others."""
+    names, views, errors = [], [], []
+    for path in (paths[index] for index in index_batch.indices):
+        try:
+            views.append(preprocessing.view(preprocessing.reader.read(path)))
+            names.append(str(path))
+        except UserError as error:
+            errors.append(str(error))
+    return names, torch.from_numpy(np.array(views, np.uint8)), errors

@@ -8,34 +8,40 @@ from typing import Any
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from localformer.classification.evaluation import label_places, scores
+from localformer.classification.evaluation import classify, scores
+from localformer.classification.features import PROBE_IMAGES, fit_head
+from localformer.classification.per_class import warn_if_near_chance, write_per_class
+from pathlib import Path
+import math
 from localformer.config.schema import ClassificationConfig
-from localformer.data.images import Splits
+from localformer.data.splits import Splits
 from localformer.data.loader import Batch, BatchLoader
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices
 from localformer.errors import UserError
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
-from localformer.weights.sources import read_saved
-from localformer.weights.transfer import choose_architecture, pinned, transfer
+from localformer.weights.transfer import choose_architecture, keeps_head, normalization, pinned, read_init, transfer
 
 log = logging.getLogger(__name__)
 
 
 class Classification:
     def __init__(
-        self, config: ClassificationConfig, data: Splits, ranks: Ranks, saved: dict[str, Any] | None
+        self, config: ClassificationConfig, data: Splits, ranks: Ranks, saved: dict[str, Any] | None, folder: Path
     ) -> None:
+        source = None
         if saved is None:
-            model, about = first_model(config, data.classes)
+            source = read_init(config.init, config.model, config.dataset.image_size)
+            model, about = first_model(config, data.classes, source)
         else:  # `init` is not read again: it may be gone by now
             about = SavedModel.from_checkpoint(saved, "the checkpoint")
             model = about.architecture.build()
         if config.train.activation_checkpointing:
-            model.set_grad_checkpointing()  # type: ignore[operator]
+            _checkpoint_activations(model, config.model.name)
         self.model, self.description = model.to(ranks.device), about.description()
         self.data, self.ranks, self.eval_batch = data.summary(), ranks, config.train.micro_batch_size
+        self.classes, self.folder = data.classes, folder
         self.repeats, self.smoothing = config.augment.repeats, config.augment.smoothing
         log.info(
             f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {len(data.classes)} "
@@ -46,6 +52,11 @@ class Classification:
             data.train, about.preprocessing, ranks.device, workers, config.augment, reused=True
         )
         self.val = BatchLoader(data.val, about.preprocessing, ranks.device, workers, reused=True)
+        self.has_trained_head = source is not None and keeps_head(source, data.classes)
+        if source is not None and config.train.fit_head and not self.has_trained_head:
+            sample = data.train.select(slice(None, None, math.ceil(len(data.train) / PROBE_IMAGES)))
+            loader = BatchLoader(sample, about.preprocessing, ranks.device, workers)
+            self.has_trained_head = fit_head(self.model, loader, min(self.eval_batch, config.train.batch_size), ranks)
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         return self.train.batches(index_batches)
@@ -53,8 +64,20 @@ class Classification:
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return mixed_cross_entropy(model(batch.images), batch, self.smoothing)
 
-    def evaluate(self) -> dict[str, Any]:
-        return scores(label_places(self.model, self.val, self.eval_batch, self.ranks))
+    def evaluate(self, final: bool) -> dict[str, Any]:
+        places, guesses = classify(self.model, self.val, self.eval_batch, self.ranks)
+        found = scores(places)
+        if final and self.ranks.is_main_rank:
+            write_per_class(self.folder, self.classes, self.val.images.labels, guesses.numpy())
+            warn_if_near_chance(found["top1"], self.val.images.labels)
+        return found
+
+
+def _checkpoint_activations(model: Any, name: str) -> None:
+    try:
+        model.set_grad_checkpointing()
+    except (AttributeError, AssertionError) as error:  # timm's models assert that they cannot
+        raise UserError(f"{name} cannot checkpoint its activations. Drop train.activation_checkpointing.") from error
 
 
 def mixed_cross_entropy(logits: Tensor, batch: Batch, smoothing: float) -> Tensor:
@@ -65,19 +88,26 @@ def mixed_cross_entropy(logits: Tensor, batch: Batch, smoothing: float) -> Tenso
     return batch.weight * own + (1 - batch.weight) * partner
 
 
-def first_model(config: ClassificationConfig, classes: list[str]) -> tuple[nn.Module, SavedModel]:
-    """The model before its first step, and its description."""
-    dataset, source = config.dataset, read_saved(config.init) if config.init else None
+def first_model(
+    config: ClassificationConfig, classes: list[str], source: SavedModel | None
+) -> tuple[nn.Module, SavedModel]:
+    """The model before its first step, and its description. `source` is what `init` names."""
+    dataset = config.dataset
     if source is not None and source.task != "classification":
         raise UserError(f"init={config.init} is a {source.task} model. Give a classifier or public weights.")
-    architecture = choose_architecture(
-        config.model, config.flatten.name, dataset.image_size, len(classes), source
-    )
+    architecture = choose_architecture(config.model, config.flatten.name, dataset.image_size, len(classes), source)
     model = architecture.build()
     preprocessing = Preprocessing(
-        dataset.image_size, dataset.eval_crop, tuple(dataset.mean), tuple(dataset.std)
+        dataset.image_size,
+        dataset.eval_crop,
+        **normalization(dataset, source),
+        pixel_range=dataset.pixel_range,
+        upright=dataset.upright,
     )
     if source is not None:
         transfer(source, model, architecture, classes)
-        preprocessing = replace(source.preprocessing, image_size=dataset.image_size, crop=dataset.eval_crop)
+        theirs = source.preprocessing
+        preprocessing = replace(
+            preprocessing, interpolation=theirs.interpolation, squash=theirs.squash, round_down=theirs.round_down
+        )
     return model, SavedModel("", "classification", pinned(architecture, model), preprocessing, classes, {})

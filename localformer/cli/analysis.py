@@ -7,6 +7,7 @@ from pathlib import Path
 
 from localformer.errors import UserError, reporting_errors
 from localformer.files import check_writable
+from localformer.user_modules import import_modules
 
 
 def options(
@@ -17,6 +18,7 @@ def options(
     )
     if checkpoints:
         parser.add_argument("checkpoints", nargs="+", help="each a run, hf:REPO or timm:NAME")
+    parser.add_argument("--imports", nargs="+", default=[], help="your modules, with models and curves")
     if images:
         parser.add_argument("--images", type=Path, required=True, help="an image, or a folder of them")
         parser.add_argument("--batches", type=int, default=10, help="how many to draw")
@@ -35,6 +37,7 @@ def drawing(given: argparse.Namespace) -> Iterator[Path]:
             raise UserError(
                 f"--name takes a name with no ending and no folder, not `{given.name}`. --out is the folder."
             )
+        import_modules(given.imports)
         check_writable(stem := given.out.expanduser() / given.name)
         yield stem
         print("Wrote", *sorted(path for path in stem.parent.iterdir() if path.stem == stem.name))

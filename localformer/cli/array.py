@@ -19,29 +19,37 @@ from typing import Any
 import hydra
 from omegaconf import DictConfig, OmegaConf
 
+from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import compose, composing
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
 from localformer.config.site import read_site
 from localformer.config.stored import from_settings
 from localformer.errors import UserError
 from localformer.files import write_text
 from localformer.runs.folder import RunFolder
-from localformer.sweeps.execute import execute_and_exit
+from pkgutil import resolve_name
+from contextlib import suppress
 from localformer.sweeps.queue import Submission
 
 LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")
+EXECUTE = "localformer.sweeps.execute:execute_and_exit"
+# In SLURM 22.05 to 23.02, srun does not inherit the job's --cpus-per-task, and its task would get one core.
+INHERIT_CPUS = 'export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'
 
 
-def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
-    """Queue the jobs and return. Of `overrides`, those of the launcher apply."""
+def submit(overrides: Sequence[str], configs: Sequence[JobConfig], work: str = EXECUTE) -> None:
+    """Queue the jobs and return. Of `overrides`, those of the launcher apply.
+
+    Each job calls `work`, named as "module:function", with its settings.
+    """
     if not shutil.which("sbatch"):
         raise UserError("There is no sbatch here. Use a cluster's login node, or run locally.")
     name = f"localformer-{uuid.uuid4().hex[:8]}"
     sweep = Path(configs[0].runs_dir, ".sweeps", name)
     launcher = _launcher(overrides) | {"name": name, "submitit_folder": str(sweep)}
     # In a file of their own, because Hydra would take a ${VARIABLE} in these shell lines for its own.
-    write_text(sweep / "setup.sh", "".join(f"{line}\n" for line in launcher["setup"]))
+    write_text(sweep / "setup.sh", "".join(f"{line}\n" for line in [INHERIT_CPUS, *launcher["setup"]]))
     launcher["setup"] = [shlex.join(["source", str(sweep / "setup.sh")])]
     plan = {
         "defaults": [
@@ -51,6 +59,7 @@ def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
         ],
         "jobs": str(sweep / "jobs.json"),
         "job": 0,
+        "work": work,
         "hydra": {"launcher": launcher, "sweep": {"dir": str(sweep), "subdir": ""}, "output_subdir": None},
     }
     write_text(sweep / "jobs.json", json.dumps([asdict(config) for config in configs]))
@@ -62,18 +71,18 @@ def submit(overrides: Sequence[str], configs: Sequence[JobConfig]) -> None:
     if fault := _hand_over(sweep, len(configs)):
         for folder in folders:
             folder.submission.unlink()
+            with suppress(OSError):  # unless it holds a run
+                folder.path.rmdir()
         raise UserError(
             f"SLURM did not take the jobs:\n{fault}\nCheck site.yaml. The details are in {sweep}."
         )
-    print(
-        f"Submitted {len(configs)} job(s) as {name}, with logs in {sweep}\n"
-        f"Ctrl-C ends only the waiting. To cancel the jobs: scancel --name={name}",
-        flush=True,
-    )
+    print(f"Submitted {len(configs)} job(s) as {name}, with logs in {sweep}", flush=True)
+    if work == EXECUTE:
+        print(f"Ctrl-C ends only the waiting. To cancel the jobs: scancel --name={name}", flush=True)
 
 
 def _launcher(overrides: Sequence[str]) -> dict[str, Any]:
-    own = [word for word in overrides if word.lstrip("+").startswith(LAUNCHER_KEYS)]
+    own = normalize("train_cls", [word for word in overrides if key_of(word).startswith(LAUNCHER_KEYS)])
     slurm, site = compose("train_cls", ["launcher=slurm", *own]).slurm, read_site()
     with composing("train_cls"):
         composed = hydra.compose("train_cls", ["launcher=slurm", *own], return_hydra_config=True)
@@ -126,7 +135,7 @@ def _hand_over(sweep: Path, count: int) -> str | None:
 
 
 def _job(plan: DictConfig) -> None:
-    execute_and_exit(from_settings(json.loads(Path(plan.jobs).read_text())[plan.job]))
+    resolve_name(plan.work)(from_settings(json.loads(Path(plan.jobs).read_text())[plan.job]))
 
 
 def main() -> None:

@@ -1,46 +1,59 @@
 """What all Hydra commands share: their start, their sweeps, and how their errors reach the user."""
 
+import json
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import asdict
 from functools import partial
+from itertools import zip_longest
+from pathlib import Path
+from typing import Any
 
 import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.global_hydra import GlobalHydra
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
 from localformer.cli.array import submit
-from localformer.cli.overrides import normalize
-from localformer.cli.settings import CONFIG_MODULE, composing, explained, typed
-from localformer.config.identity import run_path
+from localformer.cli.hydra_errors import explained
+from localformer.cli.overrides import key_of, normalize
+from localformer.cli.settings import CONFIG_MODULE, compose, composing, init_overrides, typed
+from localformer.config.identity import scoring_settings
 from localformer.config.schema import JobConfig
 from localformer.errors import UserError, reporting_errors
+from localformer.runs.paths import run_path
 from localformer.sweeps.execute import execute
 from localformer.sweeps.schedule import Job, complete
 
 SWEEP_FLAGS = ("-m", "--multirun")
+SHOWING_FLAGS = ("-h", "--help", "-c", "--cfg")
 MAX_JOBS = 1000  # in one sweep; also SLURM's default limit on an array
 
 
-def run_command(name: str, job: Callable[[DictConfig], None] | None = None) -> None:
-    """Run `job` under Hydra, with `conf/NAME.yaml` and the command line. By default the settings are a job."""
-    job = job or partial(_execute, name)
+def run_command(name: str, job: Callable[[Any], None] | None = None) -> None:
+    """Call `job` with the settings of `conf/NAME.yaml` and the command line. By default they are a job to execute."""
     sweeping = any(word in SWEEP_FLAGS for word in sys.argv)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on, instead of printing them
-    with reporting_errors(), explained(name):
+    with reporting_errors():
         words = normalize(name, [word for word in sys.argv[1:] if word not in SWEEP_FLAGS], sweeping)
-        sys.argv[1:] = ["--multirun"] * sweeping + words
+    with reporting_errors(), explained(name, words):
         if sweeping and not any(word.startswith("-") for word in words):
-            configs = _expand(name, words)
+            rounds = _in_rounds(configs := _expand(name, words))
             if any(config.launcher == "slurm" for config in configs):
-                if failed := complete([Job(config) for config in configs], partial(submit, words)):
+                failed = [line for jobs in rounds for line in complete(jobs, partial(submit, words))]
+                if failed:
                     raise UserError("Not every run finished:\n" + "\n".join(failed))
                 return
+        elif not sweeping and any(key_of(word) in SHOWING_FLAGS for word in words):
+            words = [*_shown_with_init(name, words), *words]
+        sys.argv[1:] = ["--multirun", *words] if sweeping else words
 
         def task(composed: DictConfig) -> None:
-            job(composed)
+            (job or _execute)(typed(name, composed, list(HydraConfig.get().overrides.task)))
 
         # A sweep goes on after a job's error. A single job ends there, before Hydra adds its own words.
         hydra.main(f"pkg://{CONFIG_MODULE}", name, version_base="1.3")(
@@ -48,8 +61,13 @@ def run_command(name: str, job: Callable[[DictConfig], None] | None = None) -> N
         )()
 
 
-def _execute(name: str, composed: DictConfig) -> None:
-    config = typed(name, composed)
+def _shown_with_init(name: str, words: list[str]) -> list[str]:
+    """So that --help and --cfg show the recipe that init= brings."""
+    overrides = [word for word in words if "=" in word and not word.startswith("-")]
+    return init_overrides(compose(name, overrides), overrides) if "init" in map(key_of, overrides) else []
+
+
+def _execute(config: JobConfig) -> None:
     if config.launcher == "slurm" and "SUBMITIT_EXECUTOR" not in os.environ:
         raise UserError("launcher=slurm needs -m, even for one job. Without it, this would run on this node.")
     execute(config)
@@ -57,7 +75,7 @@ def _execute(name: str, composed: DictConfig) -> None:
 
 def _expand(name: str, words: list[str]) -> list[JobConfig]:
     """Every job's settings, checked before the first one starts or is queued."""
-    with composing(name):
+    with composing(name, words):
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
         overrides, count = parser.parse_overrides(words), 1
         for override in overrides:
@@ -66,11 +84,19 @@ def _expand(name: str, words: list[str]) -> list[JobConfig]:
         if count > MAX_JOBS:
             raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs. Split it.")
         [jobs] = BasicSweeper.split_arguments(overrides, None)
-        configs = [typed(name, hydra.compose(name, list(job))) for job in jobs]
-    configs = [config for config in configs if isinstance(config, JobConfig)]
-    if len({run_path(config) for config in configs}) < len(configs):
+        configs = [typed(name, hydra.compose(name, list(job)), job) for job in jobs]
+    return [config for config in configs if isinstance(config, JobConfig)]
+
+
+def _in_rounds(configs: list[JobConfig]) -> list[list[Job]]:
+    """Jobs may share a folder only to score one run in several ways. They then take turns."""
+    sharing: dict[Path, dict[str, Job]] = defaultdict(dict)
+    for config in configs:
+        sharing[run_path(config)][json.dumps(scoring_settings(asdict(config)))] = Job(config)
+    if sum(map(len, sharing.values())) < len(configs):
         raise UserError(
             "Several jobs of this sweep would share one folder. Set runs_dir instead of run_dir, "
             "and sweep only settings that affect the result."
         )
-    return configs
+    rounds = zip_longest(*(jobs.values() for jobs in sharing.values()))
+    return [[job for job in jobs if job is not None] for jobs in rounds]

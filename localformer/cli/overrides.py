@@ -1,24 +1,32 @@
-"""From overrides as users type them to Hydra's grammar, which rejects accents, commas and `=` in a path."""
+"""From overrides as users type them to Hydra's grammar.
 
-import re
-from pathlib import Path
+That grammar rejects accents, commas and `=` in a path, and reads an account such as 2024_017 as a number.
+"""
 
+from collections.abc import Iterator
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any
+
+from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
-from omegaconf import OmegaConf
 
+from localformer.config import schema
+from localformer.config.config_files import choices, read_choice, serves
 from localformer.errors import UserError
 
-CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
+COMMANDS: dict[str, type] = {
+    "train_cls": schema.ClassificationConfig,
+    "train_seg": schema.SegmentationConfig,
+    "eval_extrapolation": schema.ExtrapolationConfig,
+    "predict": schema.PredictConfig,
+    "export": schema.ExportConfig,
+}
+TRAININGS = ("train_cls", "train_seg")
+GROUPS = ("model", "flatten", "dataset", "optimizer", "launcher", "experiment", "init_recipe")
 PATH_KEYS = (
-    "init",
-    "checkpoint",
-    "images",
-    "masks",
-    "out",
-    "data_dir",
-    "runs_dir",
-    "run_dir",
-    "dataset.root",
+    *("init", "checkpoint", "images", "masks", "out", "features", "data_dir", "runs_dir", "run_dir"),
+    *("dataset.root", "dataset.subset", "dataset.skip"),
 )
 # An evaluation takes training's words for these. Hydra would read the first two as choices of a config file.
 EVALUATION_KEYS = {
@@ -26,17 +34,11 @@ EVALUATION_KEYS = {
     "dataset": "dataset.name",
     **{f"train.{key}": key for key in ("devices", "workers", "precision")},
 }
+HYDRA_SYNTAX = ("'", '"', "choice(", "range(", "glob(", "sort(", "shuffle(", "str(")  # begins a value
 
 
-SEGMENTATION_DATA = ("ade20k", "camvid", "digit_scenes", "seg_folder")
-
-
-def serves(command: str, group: str, choice: str) -> bool:
-    """Whether a choice is one for this command. The two tasks share their folders in `conf/`."""
-    if group == "model":
-        return command != "train_seg" or choice.startswith(("vit_", "localformer_"))
-    segments = choice in SEGMENTATION_DATA or choice.startswith("upernet_")
-    return group not in ("dataset", "experiment") or segments == (command == "train_seg")
+def key_of(override: str) -> str:
+    return override.partition("=")[0].lstrip("+~")
 
 
 def quote(text: str) -> str:
@@ -44,35 +46,74 @@ def quote(text: str) -> str:
 
 
 def normalize(command: str, words: list[str], sweeping: bool = False) -> list[str]:
-    """In a sweep, commas still separate the choices of a path."""
+    """In a sweep, commas still separate the choices of a path or a text."""
     return [_normalize(command, word, sweeping) if "=" in word else word for word in words]
 
 
 def _normalize(command: str, word: str, sweeping: bool) -> str:
     key, _, value = word.partition("=")
-    choices = value.split(",") if sweeping else [value]
+    values = value.split(",") if sweeping else [value]
     if key in ("+experiment", "+launcher"):  # a habit from other Hydra projects
         key = key[1:]
     if command == "eval_extrapolation":
         key = EVALUATION_KEYS.get(key, key)
-        if key in ("curves", "sizes", "resize") and not value.startswith("["):
-            return f"{key}={','.join(f'[{choice}]' for choice in choices)}"
-    if key in ("model", "flatten", "dataset", "optimizer", "experiment") and value.startswith("["):
-        raise UserError(f"{key}= takes one choice. To sweep, write -m {key}={value.strip('[]')}")
-    for choice in choices:
-        if re.fullmatch(r"\w{1,99}=\w{1,99}", f"{key}={choice}"):
-            _check_choice(command, key, choice)
-    if key.lstrip("+") in PATH_KEYS and value and not re.fullmatch(r"""(['"]).*\1""", value):
-        value = ",".join(choice if choice == "null" else quote(choice) for choice in choices)
+    name = key.lstrip("+")
+    if name in GROUPS and (command in TRAININGS or name == "launcher"):
+        if value.startswith("["):
+            raise UserError(f"{key}= takes one choice. To sweep, write -m {key}={value.strip('[]')}")
+        for choice in value.removeprefix("choice(").removesuffix(")").split(","):
+            _prepare_choice(command, name, choice)
+        return f"{key}={value}"
+    kind = str if name.startswith("slurm.sbatch.") and value.lower() != "true" else _types(command).get(name)
+    if name in PATH_KEYS:
+        is_quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "'\""
+        return f"{key}={value if is_quoted or not value else ','.join(map(_as_text, values))}"
+    if not value or value.startswith(HYDRA_SYNTAX) or "${" in value or "\\" in value:
+        return f"{key}={value}"
+    if kind in (str, str | None):
+        return f"{key}={','.join(map(_as_text, values))}"
+    if kind == list[str] or name == "sizes":
+        lists = [value] if value.startswith("[") else [f"[{each}]" for each in values]
+        return f"{key}={','.join(map(_as_texts, lists) if kind == list[str] else lists)}"
     return f"{key}={value}"
 
 
-def _check_choice(command: str, group: str, choice: str) -> None:
-    if not (path := CONFIG_FOLDER / group / f"{choice}.yaml").exists():
-        return
-    if not serves(command, group, choice):
+def _as_text(value: str) -> str:
+    return value if value == "null" else quote(value)
+
+
+def _as_texts(listed: str) -> str:
+    """[a,b] with each item as text, unless the user has quoted or nested something in it."""
+    inner = listed[1:-1]
+    if not inner.strip() or not listed.endswith("]") or set(inner) & set("'\"[]"):
+        return listed
+    return f"[{','.join(quote(item.strip()) for item in inner.split(','))}]"
+
+
+@cache
+def _types(command: str) -> dict[str, Any]:
+    def walk(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
+        for field in fields(kind):
+            if is_dataclass(field.type):
+                yield from walk(field.type, f"{prefix}{field.name}.")
+            else:
+                yield f"{prefix}{field.name}", field.type
+
+    return dict(walk(COMMANDS[command], ""))
+
+
+def _prepare_choice(command: str, group: str, choice: str) -> None:
+    if group == "model" and choice.startswith("timm:"):
+        raise UserError(
+            f"Write model=timm model.name={choice.removeprefix('timm:')}. To start from its pretrained weights, "
+            f"add init={choice}."
+        )
+    if choice not in choices(group):
+        if group == "flatten" and choice.isidentifier():  # a curve needs no file. Its name is checked later
+            ConfigStore.instance().store(choice, {"name": choice}, group="flatten")
+    elif not serves(command, group, choice):
         other = "train_cls" if command == "train_seg" else "train_seg"
         raise UserError(f"{group}={choice} is for {other}.py. --help lists the choices here.")
-    # A new curve's file starts as a copy. Left unchanged, it would train on the other curve.
-    if group == "flatten" and OmegaConf.select(OmegaConf.load(path), "name") != choice:
-        raise UserError(f"conf/flatten/{path.name} must name its own curve. Write `name: {choice}` in it.")
+    # A curve's file may have started as a copy. Left unchanged, it would train on the other curve.
+    elif group == "flatten" and read_choice(group, choice).get("name") != choice:
+        raise UserError(f"conf/flatten/{choice}.yaml must name its own curve. Write `name: {choice}` in it.")

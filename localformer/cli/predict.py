@@ -2,20 +2,19 @@
 
 from pathlib import Path
 
-from omegaconf import DictConfig
-
 from localformer.cli.command import run_command
-from localformer.cli.settings import typed
 from localformer.config.checks import check_prediction, require
+from localformer.config.schema import PredictConfig
+from localformer.user_modules import import_modules
 
 
-def job(composed: DictConfig) -> None:
+def job(config: PredictConfig) -> None:
     from localformer.data.image_files import images_at
     from localformer.runs.logs import logging_to
 
-    config = typed("predict", composed)
     check_prediction(config)
     paths = images_at(Path(config.images))
+    import_modules(config.imports)
 
     from localformer.classification.prediction import predict_labels
     from localformer.weights.sources import read_saved
@@ -30,7 +29,7 @@ def job(composed: DictConfig) -> None:
             not (config.masks or config.test.mode or config.test.stride),
             f"masks and test.* are for segmentation, and {saved.source} is a classifier. Drop them.",
         )
-        predict_labels(saved, paths, Path(config.out), config.batch_size)
+        predict_labels(saved, paths, config)
 
 
 def main() -> None:

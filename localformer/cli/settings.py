@@ -1,9 +1,8 @@
-"""From Hydra's composed config to typed, checked settings, with errors that name the fix."""
+"""From Hydra's composed config to typed, checked settings."""
 
-import re
 import textwrap
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from operator import attrgetter
 from pathlib import Path
@@ -11,28 +10,23 @@ from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
-from hydra.errors import HydraException, MissingConfigException
+from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, OmegaConf
-from omegaconf.errors import OmegaConfBaseException
 
-from localformer.cli.overrides import CONFIG_FOLDER, PATH_KEYS, normalize, serves
+from localformer.cli.hydra_errors import explained
+from localformer.cli.overrides import COMMANDS, PATH_KEYS, key_of, normalize
 from localformer.config import schema, site
-from localformer.config.checks import check, patch_in
+from localformer.config.checks import check, check_image_size, require
+from localformer.config.config_files import choices, model_traits, serves
 from localformer.config.identity import leaves
-from localformer.errors import UserError, suggest
+from localformer.config.lists import canonical, read_lines
+from localformer.config.sizes import as_setting
+from localformer.errors import UserError
+from localformer.files import resolved
+from localformer.runs.paths import began_in_format_1
+from localformer.user_modules import check_modules
 
 CONFIG_MODULE = "localformer.conf"
-COMMANDS: dict[str, type] = {
-    "train_cls": schema.ClassificationConfig,
-    "train_seg": schema.SegmentationConfig,
-    "eval_extrapolation": schema.ExtrapolationConfig,
-    "predict": schema.PredictConfig,
-}
-GROUPS = ("model", "flatten", "dataset", "optimizer", "launcher", "experiment")
-
-
-def choices(group: str) -> list[str]:
-    return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
 
 
 def _list_choices(command: str, *groups: str) -> str:
@@ -41,9 +35,12 @@ def _list_choices(command: str, *groups: str) -> str:
         f"{group + '=':<12}" + " ".join(each for each in choices(group) if serves(command, group, each))
         for group in groups
     )
-    return "\n".join(
-        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines
-    )
+    return "\n".join(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
+
+
+def _whole_patches(side: int, model: str) -> int:
+    traits = model_traits(model)
+    return side - side % traits.patch_size if traits and traits.patch_size else side
 
 
 OmegaConf.register_new_resolver("choices", _list_choices, replace=True)
@@ -51,46 +48,85 @@ OmegaConf.register_new_resolver("site", site.setting, replace=True)
 OmegaConf.register_new_resolver("minutes", site.minutes, replace=True)
 OmegaConf.register_new_resolver("notice", site.notice_seconds, replace=True)
 OmegaConf.register_new_resolver("nonzero", lambda number: int(number) or None, replace=True)
-OmegaConf.register_new_resolver(
-    "whole_patches", lambda side, model: side - side % patch_in(model), replace=True
-)
+OmegaConf.register_new_resolver("whole_patches", _whole_patches, replace=True)
 for _name, _schema in COMMANDS.items():
-    # Plain values, which `typed` checks later: Hydra cannot add a new group to a typed mapping.
+    # Plain values, which `structured` checks later: Hydra cannot add a new group to a typed mapping.
     ConfigStore.instance().store(name=f"{_name}_schema", node=asdict(_schema()))
 
 
-def compose(command: str, overrides: list[str]) -> Any:
+def compose(command: str, overrides: Sequence[str]) -> Any:
     """The settings that `command` would run with."""
-    with composing(command):
-        return typed(command, hydra.compose(command, normalize(command, overrides)))
+    words = normalize(command, list(overrides))
+    with composing(command, words):
+        return typed(command, hydra.compose(command, words), words)
 
 
 @contextmanager
-def composing(command: str) -> Iterator[None]:
-    with explained(command), hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3"):
+def composing(command: str, words: Sequence[str] = ()) -> Iterator[None]:
+    is_ready = GlobalHydra.instance().is_initialized()
+    ready = nullcontext() if is_ready else hydra.initialize_config_module(CONFIG_MODULE, version_base="1.3")
+    with explained(command, words), ready:
         yield
 
 
-def typed(command: str, composed: DictConfig) -> Any:
-    return settled(structured(command, composed))
+def typed(command: str, composed: DictConfig, words: Sequence[str]) -> Any:
+    """`words` are the overrides that gave `composed`. With init=, they may bring further ones."""
+    config = settled(structured(command, composed))
+    # A run from before these defaults existed is resumed, and found, under the recipe that it began with.
+    if not (more := init_overrides(config, words)) or began_in_format_1(config):
+        return config
+    with composing(command, words):
+        return settled(structured(command, hydra.compose(command, [*words, *more])))
+
+
+def init_overrides(config: Any, words: Sequence[str]) -> list[str]:
+    """What `init=` changes by default. The user's own overrides win, and an experiment is a whole recipe."""
+    if not isinstance(config, schema.RunConfig) or config.init is None:
+        return []
+    given, more = set(map(key_of, words)), []
+    if given & {"dataset.mean", "dataset.std"} and "dataset.own_normalization" not in given:
+        more.append("dataset.own_normalization=true")
+    if "init_recipe" not in given and config.experiment is None:
+        if isinstance(config, schema.ClassificationConfig):
+            more.append(f"init_recipe={config.optimizer.name}")
+        elif config.init.startswith(("hf:", "timm:")):  # segmentation's recipe is one for fine-tuning already
+            more.append("init_recipe=layer_scale")
+    return more
 
 
 def structured(command: str, composed: DictConfig) -> Any:
     with explained(command):
         if composed.get("launcher") == "slurm":
             site.read_site()  # its errors read better from here than from inside an interpolation
+        values: Any = OmegaConf.to_container(composed, resolve=True)
+        values.pop("traits", None)  # facts about the model, which are no settings
         # Merged once more, because `+key=value` gets a misspelt key past Hydra.
-        merged = OmegaConf.merge(COMMANDS[command], OmegaConf.to_container(composed, resolve=True))
+        merged = OmegaConf.merge(COMMANDS[command], values)
         if missing := sorted(OmegaConf.missing_keys(merged)):
             raise UserError(f"Give {' and '.join(f'{key}=...' for key in missing)}. --help has examples.")
         return OmegaConf.to_object(merged)
 
 
 def settled(config: Any) -> Any:
+    """With one spelling for each value, and checked."""
     _settle_paths(config)
+    check_modules(config.imports)
+    if isinstance(config, schema.RunConfig):
+        check_image_size("dataset.image_size", config.dataset.image_size)
+        config.dataset.image_size = as_setting(config.dataset.image_size)
+    if isinstance(config, schema.ClassificationConfig | schema.ExtrapolationConfig):
+        _settle_subset(config.dataset)
     if isinstance(config, schema.JobConfig):
         check(config)
     return config
+
+
+def _settle_subset(dataset: Any) -> None:
+    """The classes identify the run, and not the file that lists them."""
+    if dataset.subset is not None:
+        dataset.subset_classes = read_lines("dataset.subset", dataset.subset)
+        require(dataset.subset_classes, f"dataset.subset={dataset.subset} lists no class. Write one a line.")
+    dataset.subset_classes = sorted(set(map(canonical, dataset.subset_classes)))
 
 
 def _settle_paths(config: Any) -> None:
@@ -101,41 +137,10 @@ def _settle_paths(config: Any) -> None:
         if not value:
             raise UserError(f"{key} is empty. Give {key}=PATH.")
         path = Path(value).expanduser()
+        real = resolved(path)
         if isinstance(config, schema.JobConfig):
-            path = (path / "last.pt" if key in ("init", "checkpoint") and path.is_dir() else path).resolve()
+            # A run's folder stands for its last.pt, also after it was deleted: a resume must find its run.
+            is_run = real.is_dir() or not (real.exists() or real.suffix in (".pt", ".pth", ".ckpt"))
+            path = resolved(real / "last.pt") if key in ("init", "checkpoint") and is_run else real
         owner, _, name = key.rpartition(".")
         setattr(attrgetter(owner)(config) if owner else config, name, str(path))
-
-
-@contextmanager
-def explained(command: str) -> Iterator[None]:
-    """Reword the errors of Hydra, which answers a misspelt key by advising to add it with `+`."""
-    try:
-        yield
-    except (HydraException, OmegaConfBaseException) as error:
-        raise UserError(_explain(error, command)) from error
-
-
-def _explain(error: Exception, command: str) -> str:
-    text, cause = (
-        str(error),
-        error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error,
-    )
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, choice = str(error.missing_cfg_file).rpartition("/")
-        options = sorted(each for each in error.options if serves(command, group, each))
-        return f"There is no {group}={choice}.{suggest(choice, options)} Choose from {', '.join(options)}."
-    unknown = re.match(r"Could not override '(.+?)'", text)
-    if unknown or isinstance(cause, (KeyError, AttributeError)):
-        key = unknown[1] if unknown else getattr(cause, "full_key", "")
-        keys = [name for name, _ in leaves(asdict(COMMANDS[command]()))]
-        if key.startswith(("optimizer.groups.", "model.extra.", "slurm.sbatch.")):
-            return f"There is no setting {key} yet. If it is spelt right, add it with +{key}=..."
-        same_end = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
-        hint = f" Did you mean {same_end[0]}?" if same_end else suggest(key, [*keys, *GROUPS])
-        return f"There is no setting {key}.{hint} --help lists them all."
-    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
-        return f"{cause.full_key}: {str(cause).splitlines()[0]}"
-    if hasattr(error, "override"):
-        return f"Cannot parse `{error.override}`. Write key=value, with no spaces, or key=[a,b] for a list."
-    return text

@@ -4,18 +4,16 @@ import argparse
 import re
 import shlex
 from dataclasses import asdict, dataclass
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from localformer.cli.array import LAUNCHER_KEYS
-from localformer.cli.settings import COMMANDS
+from localformer.cli.overrides import COMMANDS, TRAININGS, key_of
 from localformer.config.checks import check_choice, require
-from localformer.config.identity import CIRCUMSTANCES, leaves
+from localformer.config.identity import leaves, role
 from localformer.errors import UserError
 from localformer.tables.layout import SCALES
 
 MAX_SEEDS = 100
-TRAININGS = ("train_cls", "train_seg")
 # What ARGS may not set, because a table does. A row would otherwise hold another model than it names.
 RESERVED = {
     "seed": 'Use SEEDS="0 1 2".',
@@ -39,8 +37,6 @@ RESERVED = {
 )
 
 
-def key_of(override: str) -> str:
-    return override.partition("=")[0].lstrip("+~")
 
 
 @dataclass(frozen=True)
@@ -52,6 +48,7 @@ class Options:
     runs: Path
     out: Path
     overrides: list[str]
+    curves: list[str]  # further rows of Tables 1 to 3
 
     def for_command(self, command: str) -> list[str]:
         """The overrides, less the launcher's and those that only the other task has."""
@@ -61,11 +58,12 @@ class Options:
             w for w in self.overrides if not key_of(w).startswith(LAUNCHER_KEYS) and key_of(w) not in foreign
         ]
 
-    def departures(self) -> list[str]:
+    def departures(self, task: str) -> list[str]:
         """The overrides that affect results."""
-        harmless = (*CIRCUMSTANCES, "hydra.*", "dataset")
         return [
-            word for word in self.overrides if not any(fnmatchcase(key_of(word), each) for each in harmless)
+            word
+            for word in self.overrides
+            if role(task, key_of(word)) != "runtime" and key_of(word).partition(".")[0] != "hydra" and key_of(word) != "dataset"
         ]
 
     def make_command(self, target: str) -> str:
@@ -101,7 +99,7 @@ def read_options(targets: list[str]) -> Options:
         check_choice("RUN", run, ("local", "slurm"))
     runs, out = Path(given.runs or "runs").expanduser(), Path(given.out or "results").expanduser()
     require(runs.is_dir() or not runs.exists(), f"RUNS={runs} is a file. Give a folder.")
-    return Options(given.target, scale, run, _seeds(given.seeds), runs, out, _overrides(given.args, scale))
+    return Options(given.target, scale, run, _seeds(given.seeds), runs, out, *_overrides(given.args, scale, given.target))
 
 
 def _seeds(text: str) -> list[int]:
@@ -113,11 +111,16 @@ def _seeds(text: str) -> list[int]:
     return sorted({int(word) for word in words})
 
 
-def _overrides(text: str, scale: str) -> list[str]:
+def _overrides(text: str, scale: str, target: str) -> tuple[list[str], list[str]]:
+    """The overrides, and the curves that a table of the curve study is to add."""
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise UserError(f"Cannot split ARGS into words: {error}.") from error
+    curves = []
+    if target in ("table1", "table2", "table3"):
+        curves = [name for word in words if key_of(word) == "flatten" for name in listed(word)]
+        words = [word for word in words if key_of(word) != "flatten"]
     for word in words:
         require(
             "=" in word and not word.startswith("-"),
@@ -125,4 +128,9 @@ def _overrides(text: str, scale: str) -> list[str]:
         )
         if key_of(word) in RESERVED and (scale, word) != ("small", "dataset=cifar10"):
             raise UserError(f"ARGS cannot set {key_of(word)}. {RESERVED[key_of(word)]}")
-    return words
+    return words, curves
+
+
+def listed(override: str) -> list[str]:
+    """The items of key=[a,b] or of key=a,b."""
+    return [item.strip(" '\"") for item in override.partition("=")[2].strip("[]").split(",")]

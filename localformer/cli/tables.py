@@ -1,12 +1,18 @@
 """`make tableN`, `make tables` and `make status`."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
 from localformer.cli.array import submit
-from localformer.cli.composed import Composer
-from localformer.cli.table_options import Options, key_of, read_options
+from copy import deepcopy
+from functools import cache
+from typing import Any
+import hydra
+from localformer.cli.overrides import key_of, normalize
+from localformer.cli.settings import composing, settled, structured
+from localformer.user_modules import import_modules
+from localformer.cli.table_options import Options, listed, read_options
 from localformer.errors import UserError, reporting_errors
 from localformer.files import check_writable
 from localformer.sweeps.local import run_locally
@@ -44,12 +50,21 @@ def main() -> None:
             raise UserError("Not every run finished:\n" + "\n".join(failed))
 
 
+def _compose(command: str, overrides: tuple[str, ...]) -> Any:
+    words = normalize(command, list(overrides))
+    with composing(command, words):
+        return structured(command, hydra.compose(command, words))
+
+
+def _settings(compose: Callable[..., Any], command: str, overrides: Sequence[str], fixed: dict[str, Any]) -> Any:
+    """`fixed` holds the seed and other top-level settings that none depends on. So an arm is composed once."""
+    return settled(replace(deepcopy(compose(command, tuple(overrides))), **fixed))
+
+
 def _plan(options: Options, names: Sequence[str]) -> tuple[Plan, list[Job]]:
-    composer = Composer()
-    plan = Plan(composer, options.for_command, options.runs, options.seeds)
+    plan = Plan(partial(_settings, cache(_compose)), options.for_command, options.runs, options.seeds)
     arms = [arm for name in names if name in LAYOUTS for arm in LAYOUTS[name](options.scale).arms()]
     jobs = [job for job, _ in plan.jobs(arms).values()]
-    composer.save()
     datasets = sorted({job.config.dataset.name for job in jobs})  # type: ignore[attr-defined]
     others = [word for word in options.overrides if key_of(word) != "dataset.root"]
     if len(datasets) > 1 and others != options.overrides:
@@ -66,7 +81,8 @@ def _sheet(name: str, options: Options, plan: Plan) -> Sheet:
     if name not in LAYOUTS:
         from localformer.tables import curve_study  # it needs torch, which the others do not wait for
 
-        return getattr(curve_study, name)()
+        import_modules(module for word in options.overrides if key_of(word) == "imports" for module in listed(word))
+        return getattr(curve_study, name)(options.curves)
     layout = LAYOUTS[name](options.scale)
     sheet = fill(layout, plan, None if options.scale == "paper" else LAYOUTS[name]("paper"))
     sheet.title += f" ({options.scale} scale)"
@@ -74,7 +90,9 @@ def _sheet(name: str, options: Options, plan: Plan) -> Sheet:
         add_sizes(sheet, layout, plan)
     if options.scale == "smoke":
         sheet.caution = f"Seconds of training: this tests the code, and no claim. {sheet.caution}".strip()
-    if departures := options.departures():
+    if kept := plan.withheld(layout.arms()):
+        sheet.caution = f"Fine-tuning keeps its own recipe, without {' '.join(kept)}. {sheet.caution}".strip()
+    if departures := options.departures("segmentation" if name == "table5" else "classification"):
         sheet.caution = f"Changed from this scale's recipe: {' '.join(departures)}. {sheet.caution}".strip()
     if sheet.commands:
         sheet.commands.insert(0, options.make_command(name))

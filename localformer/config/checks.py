@@ -1,5 +1,11 @@
 """Refusing impossible settings at once, before torch is loaded or a job is queued."""
 
+from localformer.config.schema import ModelConfig
+from localformer.config.config_files import model_traits
+from localformer.config.curve_names import BUILT_IN, split_name
+from localformer.config.sizes import image_shape, size_label
+from localformer.config.schema import WindowConfig
+from typing import Any
 import math
 import re
 from collections.abc import Collection
@@ -24,7 +30,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**32 - 1),
     "model.patch_size": (1, 256),
     "model.drop_path": (0, 0.99),
-    "dataset.image_size": (1, 4096),
+    "model.kernel": (1, 1023),
     "dataset.eval_crop": (0.1, 1),
     "optimizer.lr": (1e-12, math.inf),
     "optimizer.warmup_lr": (0, math.inf),
@@ -32,6 +38,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "optimizer.weight_decay": (0, math.inf),
     "optimizer.momentum": (0, 0.9999),
     "optimizer.clip_norm": (1e-12, math.inf),
+    "optimizer.layer_decay": (0.01, 1),
     "train.epochs": (1, 10**6),
     "train.max_steps": (1, 10**9),
     "train.warmup_epochs": (0, 10**6),
@@ -44,7 +51,8 @@ RANGES: dict[str, tuple[float, float]] = {
     "train.eval_every": (1, math.inf),
     "train.log_every": (1, math.inf),
 }
-AUGMENT_RANGES: dict[str, tuple[float, float]] = {
+CLASSIFICATION_RANGES: dict[str, tuple[float, float]] = {
+    "dataset.holdout": (0, 0.9),
     "augment.padding": (0, 1024),
     "augment.erasing": (0, 1),
     "augment.mixup": (0, 100),
@@ -71,11 +79,18 @@ CHOICES = {
     "model.pooling": ("avg", "token"),
     "model.tokens": ("patches", "runs"),
     "model.resize": ("grid", "sequence"),
+    "model.taps": ("sequence", "direction", "grid"),
+    "model.merge": ("curve", "raster"),
     "optimizer.name": ("adamw", "sgd"),
     "optimizer.decay": ("cosine", "linear"),
     "train.precision": ("auto", "bf16", "fp16", "fp32"),
     "wandb.mode": ("disabled", "online", "offline"),
 }
+VIT_SWITCHES = ("aggregator", "pooling", "resize", "window", "pool", "keys")
+AGGREGATOR_SWITCHES = ("pointwise", "residual", "identity_start", "every_block")
+MAX_SIDE = 4096
+MAX_TOKENS = 40_000  # for training with full attention, whose cost grows with their square
+LARGEST_CHOSEN_PATCH = 16  # of the models that choose their patch from the image size
 
 
 def require(condition: object, message: str) -> None:
@@ -112,9 +127,13 @@ def _check_extrapolation(config: ExtrapolationConfig) -> None:
     check_ranges(config, {"batch_size": (1, 2**16), "devices": (1, 64), "workers": (0, 256)})
     check_choice("precision", config.precision, CHOICES["train.precision"])
     require(
-        config.sizes and all(1 <= size <= 4096 for size in config.sizes),
-        f"sizes={config.sizes} needs image sides from 1 to 4096, such as sizes=[224,384].",
+        all(1 <= size <= MAX_SIDE for size in config.sizes),
+        f"sizes={config.sizes} needs image sides from 1 to {MAX_SIDE}, such as sizes=[224,384].",
     )
+    for curve in config.curves:
+        check_curve_name(curve, config.imports)
+    check_windows(config.model)
+    _check_pixel_range("dataset.pixel_range", config.dataset.pixel_range)
     require(config.resize, "resize is empty. Give resize=[grid,sequence], or one of the two.")
     for method in config.resize:
         check_choice("resize", method, CHOICES["model.resize"])
@@ -129,21 +148,62 @@ def _check_run(config: RunConfig) -> None:
         config.dataset.root or config.dataset.name not in OWN_DATA,
         f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your images.",
     )
+    check_curve_name(config.flatten.name, config.imports)
+    check_image_size("dataset.image_size", config.dataset.image_size)
+    _check_pixel_range("dataset.pixel_range", config.dataset.pixel_range)
+    check_windows(config.model)
     _check_model(config)
     _check_training(config)
     for key, values in (("mean", config.dataset.mean), ("std", config.dataset.std)):
         require(len(values) == 3, f"dataset.{key} needs three numbers: red, green and blue.")
     require(min(config.dataset.std) > 0, "dataset.std needs numbers above 0.")
     if isinstance(config, ClassificationConfig):
-        check_ranges(config, AUGMENT_RANGES)
+        check_ranges(config, CLASSIFICATION_RANGES)
         _check_augment(config.augment)
     elif isinstance(config, SegmentationConfig):
         _check_segmentation(config)
 
 
 def check_prediction(config: PredictConfig) -> None:
-    check_ranges(config, {"batch_size": (1, 2**16)})
-    _check_test(config.test, 4096)
+    require(config.out or config.features, "Give out=..., or features=FILE.npy. --help has examples.")
+    check_ranges(config, {"batch_size": (1, 2**16), "top_k": (1, 10**5)})
+    _check_test(config.test, MAX_SIDE)
+    check_windows(config.model)
+    _check_pixel_range("pixel_range", config.pixel_range)
+    if config.flatten is not None:
+        check_curve_name(config.flatten, config.imports)
+    if config.image_size is not None:
+        check_image_size("image_size", config.image_size)
+
+
+def check_curve_name(name: str, imports: Collection[str]) -> None:
+    """A curve from the user's modules cannot be checked here, because importing them loads torch."""
+    require(
+        imports or split_name(name)[0] in BUILT_IN,
+        f"There is no flatten={name}.{suggest(name, BUILT_IN)} Choose from {', '.join(sorted(BUILT_IN))}. "
+        "For a curve of your own, add imports=[MODULE].",
+    )
+
+
+def check_image_size(key: str, size: Any) -> None:
+    sides = size if isinstance(size, list | tuple) and len(size) == 2 else [size]
+    require(
+        all(type(side) is int and 1 <= side <= MAX_SIDE for side in sides),
+        f"{key}={size} is out of range. Give a side from 1 to {MAX_SIDE}, or [height,width].",
+    )
+
+
+def _check_pixel_range(key: str, limits: list[float] | None) -> None:
+    require(
+        limits is None or (len(limits) == 2 and -math.inf < limits[0] < limits[1] < math.inf),
+        f"{key} needs the values of black and of white, such as [0,4095] or [0,1].",
+    )
+
+
+def check_windows(model: WindowConfig) -> None:
+    for key, value in (("window", model.window), ("pool", model.pool), ("keys", model.keys)):
+        require(value is None or 0 <= value <= 2**24, f"model.{key}={value} is out of range. Give 0 to {2**24}.")
+    require(model.pool is None or model.keys is None, "Give model.pool or model.keys, not both.")
 
 
 def _check_test(test: TestConfig, window: int) -> None:
@@ -158,7 +218,16 @@ def _check_segmentation(config: SegmentationConfig) -> None:
     dataset, ratio = config.dataset, config.augment.ratio
     require(dataset.num_classes is not None, "Give dataset.num_classes=N, not counting the ignored label.")
     check_ranges(config, SEGMENTATION_RANGES)
-    _check_test(config.test, dataset.image_size)
+    _check_test(config.test, min(image_shape(dataset.image_size)))
+    check_choice("dataset.mask_orientation", dataset.mask_orientation or "upright", ("upright", "stored"))
+    require(
+        not dataset.mask_values
+        or (len(dataset.mask_values) == len(set(dataset.mask_values)) == dataset.num_classes
+        and all(0 <= value <= 255 for value in dataset.mask_values) and not dataset.reduce_zero_label),
+        f"dataset.mask_values needs {dataset.num_classes} different values from 0 to 255, one for each class, "
+        "and dataset.reduce_zero_label=false.",
+    )
+    require(not config.train.fit_head, "train.fit_head is for classification. Drop it.")
     require(config.model.tokens == "patches", "model.tokens=runs is for classification at one size. Drop it.")
     require(
         not dataset.classes or len(dataset.classes) == len(set(dataset.classes)) == dataset.num_classes,
@@ -175,33 +244,47 @@ def _check_segmentation(config: SegmentationConfig) -> None:
     require(len(config.head.blocks) in (0, 4), "head.blocks needs four blocks, such as [2,5,8,11].")
 
 
-def patch_in(name: str) -> int:
-    """The 16 of vit_b16, or 1 for a model whose name has no patch."""
-    return int(found[1]) if (found := re.search(r"_[a-z](\d+)$", name)) else 1
 
 
 def _check_model(config: RunConfig) -> None:
-    model, side = config.model, config.dataset.image_size
-    patch = model.patch_size or patch_in(model.name)
+    model, shape = config.model, image_shape(config.dataset.image_size)
     require(
-        side % patch == 0,
-        f"{model.name} cannot cut images of {side} pixels into patches of {patch}. "
-        f"Set dataset.image_size to a multiple, such as {math.ceil(side / patch) * patch}.",
+        re.fullmatch(r"[\w.-]+", model.name),
+        f"model.name={model.name} is not the name of a model. Give one of timm.list_models(), such as "
+        "resnet18. Weights come from init=, as in init=timm:resnet18.a1_in1k.",
     )
-    if not model.name.startswith(("vit_", "localformer_")):
-        for key, default in (("aggregator", None), ("pooling", None), ("resize", "grid")):
+    require(model.kernel % 2 == 1, f"model.kernel={model.kernel} needs an odd number.")
+    if (traits := model_traits(model.name)) is None:
+        return
+    patch = model.patch_size or traits.patch_size or 1
+    require(
+        all(side % patch == 0 for side in shape),
+        f"{model.name} cannot cut images of {size_label(shape)} pixels into patches of {patch}. "
+        f"Set dataset.image_size to a multiple, such as {math.ceil(shape[0] / patch) * patch}.",
+    )
+    require(
+        model.tokens == "patches" or traits.runs,
+        f"model.tokens=runs is for vit_*, localformer_* and mixer_*, not for {model.name}. Drop it.",
+    )
+    changed = [key for key, default in vars(ModelConfig()).items() if getattr(model, key) != default]
+    if not traits.vit:
+        for key in changed:
             require(
-                getattr(model, key) == default,
+                key not in (*VIT_SWITCHES, *AGGREGATOR_SWITCHES),
                 f"model.{key} is for vit_* and localformer_*, not for {model.name}. Drop it.",
             )
+        return
+    has_aggregator = traits.aggregator if model.aggregator is None else model.aggregator
+    for key in changed:
         require(
-            model.tokens == "patches" or model.name.startswith("mixer_"),
-            f"model.tokens=runs is for vit_*, localformer_* and mixer_*, not for {model.name}. Drop it.",
+            has_aggregator or key not in (*AGGREGATOR_SWITCHES, "taps", "kernel"),
+            f"model.{key} is part of the token aggregator. Choose a localformer_* model, or drop it.",
         )
-    has_aggregator = model.name.startswith("localformer_") if model.aggregator is None else model.aggregator
+    tokens = math.prod(shape) // (model.patch_size or traits.patch_size or LARGEST_CHOSEN_PATCH) ** 2
     require(
-        has_aggregator or not model.pointwise,
-        "model.pointwise is part of the token aggregator. Choose a localformer_* model, or drop it.",
+        model.window or tokens <= MAX_TOKENS,
+        f"dataset.image_size={config.dataset.image_size} gives {model.name} {tokens:,} tokens, and training "
+        f"with full attention takes up to {MAX_TOKENS:,}. Lower it, or add model.window=256 flatten=hilbert.",
     )
 
 

@@ -1,7 +1,8 @@
 """Every setting, with its type and meaning. The values that recipes give them are in `conf/`.
 
 A run is identified by the settings that differ from the defaults in this file (see `identity.py`). So a
-default here never changes, and a new setting gets the default that keeps the old behaviour.
+default here never changes, and a new setting gets the default that keeps the old behaviour. A setting is
+part of that identity unless it is declared with `runtime`, `scoring` or `cells`.
 """
 
 from dataclasses import dataclass, field
@@ -10,11 +11,48 @@ from typing import Any
 from omegaconf import MISSING
 
 
+def _with_role(role: str, default: Any) -> Any:
+    if callable(default):
+        return field(default_factory=default, metadata={"role": role})
+    return field(default=default, metadata={"role": role})
+
+
+def runtime(default: Any) -> Any:
+    """A setting that says where or how fast a job runs. It may change when the job resumes."""
+    return _with_role("runtime", default)
+
+
+def scoring(default: Any) -> Any:
+    """A setting that changes the score but not the weights. A finished run is scored again, not retrained."""
+    return _with_role("scoring", default)
+
+
+def cells(default: Any) -> Any:
+    """A list of what an evaluation covers. It can be given more, and keeps what it has."""
+    return _with_role("cells", default)
+
+
 @dataclass
-class ModelConfig:
-    name: str = MISSING
+class WindowConfig:
+    """Attention in windows along the curve. See docs/large-images.md."""
+
+    window: int | None = None  # tokens in a window; 0: full attention; null: as the weights were trained
+    pool: int | None = None  # far tokens for each pooled key, on average; 0: windows alone; null: 16
+    keys: int | None = None  # a fixed number of keys for each window, in place of `pool`
+
+
+@dataclass
+class ModelConfig(WindowConfig):
+    name: str = MISSING  # any name that timm.create_model knows
     aggregator: bool | None = None  # null: on for localformer_*, off for vit_*
     pointwise: bool = False  # adds a pointwise convolution to the aggregator
+    residual: bool | None = None  # adds the aggregator's output to its input; null: only if `init` needs it
+    identity_start: bool = False  # the aggregator's convolution starts as the identity
+    every_block: bool = False  # an aggregator before every block, and not only before the first
+    taps: str = "sequence"  # or direction, or grid: how a convolution finds neighbours (docs/models.md)
+    kernel: int = 3  # how many tokens that convolution reaches
+    merge: str = "curve"  # or raster: the order in which FPN-MLP joins four tokens
+    layer_scale: bool = False  # keeps the LayerScale of public weights as parameters, and does not fold it
     pooling: str | None = None  # avg or token; null: that of `init`, else the model's own
     patch_size: int | None = None  # null: in the name; a nano follows `init`, else the image size
     tokens: str = "patches"  # or runs: runs of pixels along the curve
@@ -31,11 +69,22 @@ class FlattenConfig:
 @dataclass
 class DatasetConfig:
     name: str = MISSING
-    root: str | None = None
-    image_size: int = 224
+    root: str | None = runtime(None)  # for folder and seg_folder, the root does identify the data
+    image_size: Any = 224  # a side, or [height, width]
     eval_crop: float = 1.0  # the share of the shorter side that evaluation keeps
     mean: list[float] = field(default_factory=lambda: [0.485, 0.456, 0.406])
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
+    own_normalization: bool = False  # with `init`: use this mean and std, not those of the weights
+    pixel_range: list[float] | None = None  # the values of black and white in 16-bit, 32-bit and float images
+
+
+@dataclass
+class ClassificationData(DatasetConfig):
+    upright: bool = True  # turns images as their EXIF orientation says; DeiT and timm do not
+    subset: str | None = runtime(None)  # a file with the classes to keep, one a line
+    subset_classes: list[str] = field(default_factory=list)  # the same as a list; `subset` fills it
+    skip: str | None = runtime(None)  # a file with the paths of unreadable images, one a line
+    holdout: float = 0.0  # validates on this share of the training set, and leaves the real one unseen
 
 
 @dataclass
@@ -72,6 +121,7 @@ class OptimizerConfig:
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])  # AdamW
     momentum: float = 0.9  # SGD
     clip_norm: float | None = None
+    layer_decay: float = 1.0  # each layer's rate is this share of the rate of the layer above it
     groups: dict[str, GroupConfig] = field(default_factory=dict)
 
 
@@ -82,15 +132,17 @@ class TrainConfig:
     warmup_epochs: float = 0.0
     warmup_steps: int = 0  # added to warmup_epochs
     batch_size: int = MISSING  # global: over all processes and accumulated passes
-    micro_batch_size: int = 256  # the most images that one process takes in one pass
-    devices: int | None = None  # processes on each node; null: one for each visible GPU, or one on the CPU
-    workers: int | None = None  # loader processes for each rank; null: its share of the cores, none on a CPU
+    freeze: list[str] = field(default_factory=list)  # patterns over parameter names; backbone: all but the head
+    fit_head: bool = False  # with `init`: a new head starts as a linear probe on the frozen weights
+    micro_batch_size: int = runtime(256)  # the most images that one process takes in one pass
+    devices: int | None = runtime(None)  # processes on each node; null: one for each GPU, or one on the CPU
+    workers: int | None = runtime(None)  # loader processes a rank; null: its share of the cores, none on a CPU
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
-    compile: bool = False
-    activation_checkpointing: bool = False  # recomputes each block's activations, to save memory
-    checkpoint_every: int = 1000  # steps; there is also a checkpoint before each evaluation
-    eval_every: int | None = None  # steps; null: after each epoch
-    log_every: int = 50  # steps
+    compile: bool = runtime(False)
+    activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
+    checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation
+    eval_every: int | None = runtime(None)  # steps; null: after each epoch
+    log_every: int = runtime(50)  # steps
 
 
 @dataclass
@@ -124,19 +176,20 @@ class JobConfig:
     """What every job with a folder of its own has."""
 
     task: str = MISSING
-    data_dir: str = "data"  # where all datasets live
-    runs_dir: str = "runs"  # where all runs live
-    run_dir: str | None = None  # null: a folder in runs_dir, named after the settings
-    launcher: str = "local"
-    slurm: SlurmConfig = field(default_factory=SlurmConfig)
+    data_dir: str = runtime("data")  # where all datasets live
+    runs_dir: str = runtime("runs")  # where all runs live
+    run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
+    imports: list[str] = runtime(list)  # your own modules, which register models and curves
+    launcher: str = runtime("local")
+    slurm: SlurmConfig = runtime(SlurmConfig)
 
 
 @dataclass
 class RunConfig(JobConfig):
     """What every task's training has."""
 
-    experiment: str | None = None
-    paper: dict[str, Any] = field(default_factory=dict)  # what the paper reports for the experiment
+    experiment: str | None = runtime(None)
+    paper: dict[str, Any] = runtime(dict)  # what the paper reports for the experiment
     seed: int = 0
     init: str | None = None  # weights to start from: a run, hf:REPO or timm:NAME
     model: ModelConfig = field(default_factory=ModelConfig)
@@ -144,11 +197,12 @@ class RunConfig(JobConfig):
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     train: TrainConfig = field(default_factory=TrainConfig)
-    wandb: WandbConfig = field(default_factory=WandbConfig)
+    wandb: WandbConfig = runtime(WandbConfig)
 
 
 @dataclass
 class ClassificationConfig(RunConfig):
+    dataset: ClassificationData = field(default_factory=ClassificationData)
     augment: AugmentConfig = field(default_factory=AugmentConfig)
 
 
@@ -159,7 +213,9 @@ class SegmentationData(DatasetConfig):
     num_classes: int | None = None
     ignore_index: int = 255  # the mask value of pixels that count nowhere
     reduce_zero_label: bool = False  # 0 is ignored too, and the classes count from 1, as in ADE20K
-    classes: list[str] = field(default_factory=list)  # their names; empty: their values
+    mask_values: list[int] = field(default_factory=list)  # each class's value in a mask, such as [0,255]
+    mask_orientation: str | None = runtime(None)  # upright or stored: how masks of turned photos were drawn
+    classes: list[str] = runtime(list)  # their names; empty: their values
     scale: list[int] = field(default_factory=lambda: [2048, 512])  # images are resized to just fit these
 
 
@@ -186,29 +242,43 @@ class TestConfig:
 
 
 @dataclass
+class SegmentationTrain(TrainConfig):
+    """Batch norm takes its statistics from one pass, so here these two affect the result."""
+
+    micro_batch_size: int = 256
+    devices: int | None = None
+
+
+@dataclass
 class SegmentationConfig(RunConfig):
+    train: SegmentationTrain = field(default_factory=SegmentationTrain)
     dataset: SegmentationData = field(default_factory=SegmentationData)
     augment: SegmentationAugment = field(default_factory=SegmentationAugment)
     head: HeadConfig = field(default_factory=HeadConfig)
-    test: TestConfig = field(default_factory=TestConfig)
+    test: TestConfig = scoring(TestConfig)
 
 
 @dataclass
 class ValidationData:
     name: str | None = None  # null: the class folders in `root`; without a root, the checkpoint's own data
-    root: str | None = None
+    root: str | None = runtime(None)
+    subset: str | None = runtime(None)  # these four as in training
+    subset_classes: list[str] = field(default_factory=list)
+    skip: str | None = runtime(None)
+    pixel_range: list[float] | None = None
 
 
 @dataclass
 class ExtrapolationConfig(JobConfig):
     checkpoint: str = MISSING  # a run, hf:REPO or timm:NAME
-    sizes: list[int] = MISSING  # image sides, in pixels
-    resize: list[str] = field(default_factory=lambda: ["grid", "sequence"])
-    curves: list[str] = field(default_factory=list)  # set by flatten=; empty: the checkpoint's own
+    sizes: list[int] = cells(list)  # image sides, in pixels; empty: the model's own size
+    resize: list[str] = cells(lambda: ["grid", "sequence"])
+    curves: list[str] = cells(list)  # set by flatten=; empty: the checkpoint's own
     dataset: ValidationData = field(default_factory=ValidationData)
-    batch_size: int = 32  # of each process
-    devices: int | None = None  # these three as in `TrainConfig`
-    workers: int | None = None
+    model: WindowConfig = field(default_factory=WindowConfig)
+    batch_size: int = runtime(32)  # of each process
+    devices: int | None = runtime(None)  # these three as in `TrainConfig`
+    workers: int | None = runtime(None)
     precision: str = "auto"
 
 
@@ -216,10 +286,25 @@ class ExtrapolationConfig(JobConfig):
 class PredictConfig:
     checkpoint: str = MISSING
     images: str = MISSING  # a file, or a folder that is searched to any depth
-    out: str = MISSING  # a CSV file, or for segmentation a folder
-    batch_size: int = 64  # for classification
+    out: str | None = None  # a CSV file, or for segmentation a folder
+    imports: list[str] = field(default_factory=list)  # your own modules, which register models and curves
+    pixel_range: list[float] | None = None  # as dataset.pixel_range; null: that of the checkpoint
+    flatten: str | None = None  # another curve, for a plain ViT
+    model: WindowConfig = field(default_factory=WindowConfig)
+    top_k: int = 1  # these four for classification: how many labels to write for each image
+    features: str | None = None  # a .npy file for the features that enter the head, one row an image
+    image_size: Any = None  # a side, or [height, width]; null: that of the checkpoint
+    batch_size: int = 64
     masks: str | None = None  # for segmentation: the true masks, to score against
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation
+
+
+@dataclass
+class ExportConfig:
+    checkpoint: str = MISSING
+    out: str = MISSING  # a folder for hub, a file for onnx
+    format: str = MISSING  # hub or onnx
+    imports: list[str] = field(default_factory=list)
 
 
 SCHEMAS: dict[str, type[JobConfig]] = {

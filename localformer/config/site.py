@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from omegaconf import OmegaConf, ValidationError
 
 from localformer.config.schema import SlurmConfig
 from localformer.errors import UserError, suggest
 
 MAX_BYTES = 2**16
-WHOLE_NUMBERS = ("nodes", "gpus", "cpus", "memory_gb", "throttle")
 
 
 def site_path() -> Path:
@@ -37,51 +37,46 @@ def read_site() -> dict[str, Any]:
             raise UserError(
                 f"{path} is larger than {MAX_BYTES:,} bytes. site.example.yaml shows a site file."
             )
-        # As a tree of texts: YAML would read 24:00:00 as 86400, and an account 0123 as 83.
+        # Everything as text: YAML would read 24:00:00 as 86400, and an account 0123 as 83.
+        site = yaml.load(path.read_bytes(), yaml.BaseLoader) or {}
         tree = yaml.compose(path.read_bytes(), yaml.BaseLoader)
     except (OSError, yaml.YAMLError) as error:
         raise UserError(f"Cannot read {path}: {error}\nSave it as UTF-8, like site.example.yaml.") from error
-    if tree is not None and not isinstance(tree, yaml.MappingNode):
+    if not isinstance(site, dict):
         raise UserError(f"{path} needs lines of `key: value`, as in site.example.yaml.")
-    site: dict[str, Any] = {}
-    known = asdict(SlurmConfig())
-    for name, node in tree.value if tree else []:
-        key = str(name.value).strip().lower()
+    keys, known = [name.value.lower() for name, _ in tree.value] if site else [], asdict(SlurmConfig())
+    for key in keys:
         if key not in known:
             raise UserError(f"{path} has no setting {key}.{suggest(key, known)} It takes {', '.join(known)}.")
-        if key in site:
+        if keys.count(key) > 1:
             raise UserError(f"{path} sets {key} twice. Keep one.")
-        site[key] = _value(key, node, f"{path}, line {name.start_mark.line + 1}")
-    return {key: value for key, value in site.items() if value is not None}
+    given = {key.lower(): value for key, value in site.items() if str(value).lower() not in ("", "null", "~")}
+    return _checked(given, path)
 
 
-def _value(key: str, node: yaml.Node, place: str) -> Any:
-    def text(part: yaml.Node) -> str:
-        if not isinstance(part, yaml.ScalarNode):
-            raise UserError(f"{place}: {key} is not laid out as in site.example.yaml.")
-        if key != "setup" and "${" in part.value:
-            raise UserError(f"{place}: SLURM expands no variables in {key}. Write the value out.")
-        return str(part.value).strip()
-
-    if isinstance(node, yaml.SequenceNode) and key == "setup":
-        return [text(line) for line in node.value]
-    if isinstance(node, yaml.MappingNode) and key == "sbatch":
-        options = {text(name).lstrip("-"): text(value) for name, value in node.value}
-        return {name: True if value.lower() in ("", "true") else value for name, value in options.items()}
-    value = text(node)
-    if value.lower() in ("", "null", "~"):
-        return None
-    if key == "setup":
-        return value.splitlines()
-    if key == "sbatch" or (key in WHOLE_NUMBERS and not value.isdecimal()):
-        raise UserError(
-            f"{place}: {key} needs {'indented options' if key == 'sbatch' else 'a whole number'}."
-        )
-    if key == "time":
-        minutes(value, f"{place}: time")
-    elif re.search(r"\s", value):
-        raise UserError(f"{place}: SLURM takes no spaces in the {key}, `{value}`.")
-    return int(value) if key in WHOLE_NUMBERS else value
+def _checked(site: dict[str, Any], path: Path) -> dict[str, Any]:
+    # The shell lines stay away from OmegaConf, which would take their ${VARIABLES} for its own.
+    setup = site.pop("setup", [])
+    setup = setup.splitlines() if isinstance(setup, str) else setup
+    if not isinstance(setup, list) or not all(isinstance(line, str) for line in setup):
+        raise UserError(f"{path}: setup needs a list of shell lines. Put a line with a colon in quotes.")
+    for key, value in site.items():
+        if "${" in str(value):
+            raise UserError(f"{path}: SLURM expands no variables in {key}. Write the value out.")
+        if isinstance(value, dict) != (key == "sbatch") or isinstance(value, list):
+            raise UserError(f"{path}: {key} is not laid out as in site.example.yaml.")
+        if key != "sbatch" and len(value.split()) > 1:
+            raise UserError(f"{path}: SLURM takes no spaces in the {key}, `{value}`.")
+    try:
+        typed = OmegaConf.merge(SlurmConfig, site)
+    except ValidationError as error:  # the other settings are text, so only a number can fail
+        raise UserError(f"{path}: {error.key} needs a whole number.") from error
+    minutes(typed.time, f"{path}: time")
+    sbatch = {
+        name.lstrip("-"): True if str(value).lower() in ("", "true") else value
+        for name, value in site.get("sbatch", {}).items()
+    }
+    return {key: typed[key] for key in site} | {"setup": setup, "sbatch": sbatch}
 
 
 def minutes(time: str | int, key: str = "slurm.time") -> int:

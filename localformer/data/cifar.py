@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from localformer.data.images import ArrayImages, Splits
+from localformer.data.images import ArrayImages
+from localformer.data.splits import Splits
 from localformer.errors import UserError
 
 
@@ -82,7 +83,7 @@ def _read(folder: Path, layout: _Layout, binary: bool, hint: str) -> Splits:
         names = path.read_text().split() if binary else _unpickle(path)[f"{layout.prefix}label_names"]
         pixels, labels = [], []
         for batch in (*layout.train, layout.test):
-            path = folder / (batch + ".bin" * binary)
+            path = folder / (f"{batch}.bin" if binary else batch)
             if binary:
                 records = np.fromfile(path, np.uint8).reshape(-1, layout.label_bytes + 3072)
                 rows, marks = records[:, layout.label_bytes :], records[:, layout.label_bytes - 1]

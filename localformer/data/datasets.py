@@ -3,26 +3,26 @@
 import re
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
+from localformer.config.lists import canonical
+from localformer.config.schema import ClassificationData, ValidationData
+from localformer.data import imagenet
 from localformer.data.cifar import LAYOUTS, read_cifar
-from localformer.data.folders import (
-    TRAIN_NAMES,
-    VAL_NAMES,
-    canonical,
-    find_split,
-    read_classes,
-    read_own_folder,
-    read_split_folders,
-)
-from localformer.data.images import ArrayImages, FileImages, Images, Splits
-from localformer.data.image_files import refuse_unreadable, subfolders
+from localformer.data.decoding import ImageReader
+from localformer.data.folders import read_classes, read_own_folder, read_split_folders
+from localformer.data.image_files import refuse_unreadable
+from localformer.data.images import ArrayImages, Images
+from localformer.data.selection import find_skipped, hold_out, in_label_order, keep_subset, of_classes, read_skipped, relabel, skip_images
+from localformer.data.split_folders import TRAIN_NAMES, find_own_splits, find_split
+from localformer.data.splits import Splits
 from localformer.errors import UserError
 
-CHECKED_FIRST = 20_000  # a user's folder up to this size is decoded in full before training starts
+CHECKED_FIRST = 20_000  # images of each split of a user's folder that are decoded before training starts
+INDEX_FOLDER = ".indexes"  # in the folder of runs, since the data is often read-only
 
 
 def _how_to_prepare(name: str, root: Path) -> str:
@@ -30,7 +30,8 @@ def _how_to_prepare(name: str, root: Path) -> str:
     if name == "imagenet":
         return (
             "To prepare ImageNet, download the three ILSVRC2012 archives (train, val and devkit_t12) from "
-            f"image-net.org into a folder ARCHIVES, then run:\n  python scripts/prepare_imagenet.py ARCHIVES {place}"
+            f"image-net.org into a folder ARCHIVES, then run:\n  python scripts/prepare_imagenet.py ARCHIVES {place}\n"
+            "A copy in Kaggle's layout or as WebDataset shards is read as it is (docs/cluster.md)."
         )
     if name in LAYOUTS:
         url = f"https://www.cs.toronto.edu/~kriz/cifar-{name.removeprefix('cifar')}-python.tar.gz"
@@ -50,49 +51,80 @@ def existing_root(name: str, root: str | None, hint: str, alternative: str) -> P
     return Path(root)
 
 
-def open_dataset(name: str, root: str | None) -> Splits:
+def open_dataset(config: ClassificationData, runs_dir: str = "runs") -> Splits:
+    skipped = read_skipped(config.skip, config.root)
+    splits = _read(config.name, config.root, Path(runs_dir, INDEX_FOLDER), skipped)
+    if config.subset_classes:
+        splits = keep_subset(splits, config.subset_classes)
+    if len(splits.classes) < 2:
+        raise UserError(
+            f"{config.root} gives one class, {splits.classes[0]}. A classifier needs at least two. "
+            f"{_how_to_prepare('folder', Path())}"
+        )
+    if config.holdout:
+        splits = hold_out(splits, config.holdout)
+    if skipped:
+        splits = skip_images(splits, skipped, Path(config.root or ""))
+    if config.name == "folder":
+        reader = ImageReader(config.pixel_range, config.upright)
+        for images in (splits.train, splits.val):
+            sample = images.select(slice(None, None, -(-len(images) // CHECKED_FIRST)))
+            refuse_unreadable(partial(sample.image, reader=reader), len(sample))
+    return splits
+
+
+def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]) -> Splits:
     if name == "digits":
         return read_digits()
     hint = _how_to_prepare(name, Path(root or "ROOT"))
     folder = existing_root(name, root, hint, "model=localformer_nano dataset=digits")
     if name in LAYOUTS:
         return read_cifar(name, folder, hint)
-    splits = read_own_folder(folder, hint) if name == "folder" else read_split_folders(folder, hint)
-    if len(splits.classes) < 2:
-        raise UserError(
-            f"{folder} has one class, {splits.classes[0]}. A classifier needs at least two. {hint}"
-        )
-    if name == "folder" and len(splits.train) + len(splits.val) <= CHECKED_FIRST:
-        files = [images for images in (splits.train, splits.val) if isinstance(images, FileImages)]
-        refuse_unreadable([images.path(i) for images in files for i in range(len(images))])
-    return splits
+    if name == "folder":
+        return read_own_folder(folder, hint, skipped)
+    if name != "imagenet":
+        return read_split_folders(folder, hint, skipped)
+    val = imagenet.read_split(folder, "validation", index_dir, hint, skipped)
+    train = val and imagenet.read_split(folder, "train", index_dir, hint, skipped)
+    if not (train and val):
+        raise UserError(f"{folder} has no {'train' if val else 'val'} folder. {hint}")
+    return Splits(train[0], relabel(*val, train[1]), train[1])
 
 
-def open_validation(
-    name: str | None, root: str | None, classes: Sequence[str], wnids: Sequence[str]
-) -> Images:
-    """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the folders are.
+def open_validation(config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str) -> Images:
+    """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the data's classes are.
 
-    Without a `name`, `root` holds val/CLASS/, or is itself such a folder.
+    Without a name, the root holds a validation split in any layout, or is itself a folder of classes.
     """
-    if name not in ("digits", *LAYOUTS):
-        hint = _how_to_prepare(name or "imagenet", Path(root or "ROOT"))
-        folder = existing_root(name or "folder", root, hint, "a run on dataset=digits")
-        val = find_split(folder, VAL_NAMES)
-        if val is None and name != "folder" and find_split(folder, TRAIN_NAMES):
-            raise UserError(f"{folder} has no val folder. {hint}")
-        if val is not None or name != "folder":
-            val = val or folder
-            by_wnid = wnids and any(re.fullmatch(r"n\d{8}", canonical(each.name)) for each in subfolders(val))
-            return read_classes(val, wnids if by_wnid else classes, hint)[0]
-    splits = open_dataset(name or "folder", root)
-    label_of = {canonical(each): label for label, each in enumerate(classes)}
-    if unknown := [each for each in splits.classes if canonical(each) not in label_of]:
-        raise UserError(
-            f"dataset={name} has the class {unknown[0]}, which the model lacks. Choose its own data."
-        )
-    labels = np.array([label_of[canonical(each)] for each in splits.classes])
-    return replace(splits.val, labels=labels[splits.val.labels])
+    name, index_dir = config.name, Path(runs_dir, INDEX_FOLDER)
+    skipped = read_skipped(config.skip, config.root)
+    found = None if name in ("digits", *LAYOUTS) else _validation_split(name, config.root, index_dir, skipped)
+    if found is None:  # the split that training makes
+        splits = _read(name or "folder", config.root, index_dir, skipped)
+    images, own = found or (splits.val, splits.classes)
+    if config.subset_classes:
+        images = of_classes(images, own, config.subset_classes)
+    by_wnid = wnids and any(re.fullmatch(r"n\d{8}", canonical(each)) for each in own)
+    images = relabel(images.select(~find_skipped(images, skipped)), own, wnids if by_wnid else classes)
+    return in_label_order(images) if found else images
+
+
+def _validation_split(
+    name: str | None, root: str | None, index_dir: Path, skipped: frozenset[Path]
+) -> tuple[Images, list[str]] | None:
+    hint = _how_to_prepare(name or "imagenet", Path(root or "ROOT"))
+    folder = existing_root(name or "folder", root, hint, "a run on dataset=digits")
+    if imagenet.layout(folder) != "class folders" or name not in (None, "folder"):
+        if found := imagenet.read_split(folder, "validation", index_dir, hint, skipped):
+            return found
+        train, val = find_split(folder, TRAIN_NAMES), None
+    else:
+        train, val = find_own_splits(imagenet.kaggle_images(folder) or folder)
+    if val is None and name == "folder":
+        return None
+    if val is None and train is not None:
+        raise UserError(f"{folder} has no val folder. {hint}")
+    return read_classes(val or folder, hint, skipped)
 
 
 def read_digits() -> Splits:

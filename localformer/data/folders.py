@@ -4,94 +4,81 @@ import hashlib
 import logging
 import os
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
 
-from localformer.data.images import FileImages, Splits
-from localformer.data.image_files import SUFFIXES, find_images, is_stray, subfolders
-from localformer.errors import UserError, suggest
+from localformer.config.lists import canonical
+from localformer.data.image_files import entries, find_images, is_image_name, repeats_images, subfolders
+from localformer.data.images import FileImages, Labelled
+from localformer.data.label_tables import read_tiny_imagenet_val
+from localformer.data.selection import relabel
+from localformer.data.split_folders import TRAIN_NAMES, VAL_NAMES, find_own_splits, find_split, holds_runs
+from localformer.data.splits import Splits
+from localformer.errors import UserError
 
 log = logging.getLogger(__name__)
-
-TRAIN_NAMES = ("train", "training")
-VAL_NAMES = ("val", "valid", "validation", "test")  # the first that exists is used
 HELD_OUT = 5  # without a validation folder, one image in this many is held out
 
 
-def canonical(name: str) -> str:
-    """One spelling for names that differ only in case, outer spaces, or how accents are encoded."""
-    return unicodedata.normalize("NFC", name).strip().casefold()
+def read_classes(folder: Path, hint: str = "", skipped: Collection[Path] = ()) -> Labelled:
+    """The images in `folder`/CLASS/, and their classes. `skipped` files are listed even if they are gone."""
+    if (annotated := read_tiny_imagenet_val(folder)) is not None:
+        return annotated
+    found = _class_folders(folder, hint, skipped)
+    paths, names = zip(*(found[key] for key in sorted(found)), strict=True)
+    classes = [unicodedata.normalize("NFC", path.name).strip() for path in paths]
+    labels = np.repeat(np.arange(len(names)), [len(each) for each in names])
+    return FileImages(folder, np.concatenate(names), labels), classes
 
 
-def find_split(root: Path, names: Sequence[str]) -> Path | None:
-    folders = subfolders(root)
-    for name in names:
-        matches = [folder for folder in folders if canonical(folder.name) == name]
-        if len(matches) > 1:
-            raise UserError(f"Both {matches[0]} and {matches[1]} could be meant. Rename or merge one.")
-        if matches:
-            return matches[0]
-    return None
-
-
-def read_classes(
-    folder: Path, classes: Sequence[str] | None = None, hint: str = ""
-) -> tuple[FileImages, list[str]]:
-    """The images in `folder`/CLASS/. Labels index `classes` if given, and never the folder's own listing."""
-    found = _class_folders(folder, hint)
-    if classes is None:
-        classes = [unicodedata.normalize("NFC", found[key][0].name).strip() for key in sorted(found)]
-    label_of = {canonical(name): label for label, name in enumerate(classes)}
-    for key, (path, _) in found.items():
-        if key not in label_of:
-            raise UserError(
-                f"{path} is a class that the model is not trained on.{suggest(key, label_of)} "
-                "Rename or remove that folder."
-            )
-    keys = sorted(found, key=label_of.__getitem__)
-    labels = np.repeat([label_of[key] for key in keys], [len(found[key][1]) for key in keys])
-    return FileImages(folder, np.concatenate([found[key][1] for key in keys]), labels), list(classes)
-
-
-def _class_folders(folder: Path, hint: str) -> dict[str, tuple[Path, np.ndarray]]:
+def _class_folders(folder: Path, hint: str, skipped: Collection[Path]) -> dict[str, tuple[Path, np.ndarray]]:
     found: dict[str, tuple[Path, np.ndarray]] = {}
     for path in subfolders(folder):
-        if not (names := find_images(path)):
-            log.warning(f"{path} holds no images, so it is not a class.")
+        if repeats_images(path, folder):
+            log.warning(f"The link {path} leads back into the same images, so it is not a class.")
+            continue
+        names = find_images(path, folder)
+        if gone := {str(file.relative_to(path)) for file in skipped if file.is_relative_to(path)}:
+            names = sorted({*names, *gone})
+        # Runs hold few images, and looking for them would list each of ImageNet's classes again.
+        if not names or (len(names) < 20 and holds_runs(path)):
+            log.warning(f"{path} holds no images, or holds runs, so it is not a class.")
         elif (key := canonical(path.name)) in found:
             raise UserError(f"{found[key][0]} and {path} seem to be one class. Merge them, or rename one.")
         else:
             found[key] = path, np.array([os.fsencode(f"{path.name}/{name}") for name in names])
-    loose = [e.name for e in os.scandir(folder) if e.name.lower().endswith(SUFFIXES) and not is_stray(e.name)]
+    loose = [entry.name for entry in entries(folder) if is_image_name(entry.name)]
     if not found:
         content = f"{len(loose):,} images but no class folders" if loose else "no images"
         raise UserError(f"{folder} holds {content}. Images belong in {folder}/CLASS/. {hint}".strip())
     if loose:
-        log.warning(
-            f"Left out, since they are in no class folder of {folder}: {len(loose)}, such as {loose[0]}"
-        )
+        log.warning(f"Left out, since they are in no class folder of {folder}: {len(loose)}, such as {loose[0]}")
     return found
 
 
-def read_split_folders(root: Path, hint: str) -> Splits:
+def read_split_folders(root: Path, hint: str, skipped: Collection[Path] = ()) -> Splits:
     """`root`/train/CLASS/ and `root`/val/CLASS/."""
-    train_folder, val_folder = find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES)
-    if val_folder is not None and not subfolders(val_folder):
-        read_classes(val_folder, hint=hint)  # refuses a flat folder before the long listing of train/
-    if train_folder is None or val_folder is None:
-        raise UserError(f"{root} has no {'val' if train_folder else 'train'} folder. {hint}")
-    train, classes = read_classes(train_folder, hint=hint)
-    return Splits(train, read_classes(val_folder, classes, hint)[0], classes)
+    return _read_splits(root, find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES), hint, skipped)
 
 
-def read_own_folder(root: Path, hint: str) -> Splits:
+def _read_splits(root: Path, train: Path | None, val: Path | None, hint: str, skipped: Collection[Path]) -> Splits:
+    validation = read_classes(val, hint, skipped) if val else None  # first, since train/ takes long to list
+    if train is None or validation is None:
+        raise UserError(f"{root} has no {'val' if train else 'train'} folder. {hint}")
+    images, classes = read_classes(train, hint, skipped)
+    return Splits(images, relabel(*validation, classes), classes)
+
+
+def read_own_folder(root: Path, hint: str, skipped: Collection[Path] = ()) -> Splits:
     """As `read_split_folders`, but images that have not been split get a part held out."""
-    if val_folder := find_split(root, VAL_NAMES):
-        log.info(f"Validating on {val_folder}")
-        return read_split_folders(root, hint)
-    images, classes = read_classes(find_split(root, TRAIN_NAMES) or root, hint=hint)
+    train, val = find_own_splits(root)
+    if val is not None:
+        log.info(f"Training on {train}, and validating on {val}")
+        return _read_splits(root, train, val, hint, skipped)
+    images, classes = read_classes(train or root, hint, skipped)
+    _warn_of_hidden_splits(images, classes)
     held_out = np.zeros(len(images), bool)
     for label in range(len(classes)):
         # By a hash of the name: consecutive photos are often alike, and every seed must get the same split.
@@ -101,8 +88,18 @@ def read_own_folder(root: Path, hint: str) -> Splits:
         )
         held_out[members[1::HELD_OUT]] = True
     if not held_out.any():
-        raise UserError(
-            f"{root} has one image a class, so none can be held out. Add more, or a val folder."
-        )
+        raise UserError(f"{root} has one image a class, so none can be held out. Add more, or a val folder.")
     log.info(f"{root} has no val folder, so {held_out.sum()} of its {len(images)} images are held out.")
     return Splits(images.select(~held_out), images.select(held_out), classes)
+
+
+def _warn_of_hidden_splits(images: FileImages, classes: list[str]) -> None:
+    """Splits under names that we do not know look like classes that all hold the same folders."""
+    inner: list[set[bytes]] = [set() for _ in classes]
+    for name, label in zip(images.names, images.labels, strict=True):
+        inner[label].update(name.split(b"/")[1:-1][:1])
+    if len(classes) > 1 and len(shared := set.intersection(*inner)) > 1:
+        log.warning(
+            f"Warning: the classes are {', '.join(classes[:5])}, and each holds folders of the same names, such "
+            f"as {os.fsdecode(min(shared))}. If those are the classes, name the outer folders train and val."
+        )

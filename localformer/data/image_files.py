@@ -1,24 +1,22 @@
-"""Finding image files, and reading one as a viewer shows it."""
+"""Finding the image files in a folder, and those among them that cannot be read."""
 
-import io
+import logging
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageCms, ImageOps
-
-from localformer.errors import UserError
+from localformer.errors import UserError, first_few
 from localformer.runs.provenance import cores
 
-# Pillow cannot read HEIC. It is listed so that such photos are refused by name, not left out in silence.
+log = logging.getLogger(__name__)
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".bmp", ".gif", ".webp"),
     *(".avif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
 )
 _DEBRIS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
+_RUN_FILES = {"config.yaml", "train.log"}  # a folder with both is a run's, and its plots are no data
 
 
 def is_stray(name: str) -> bool:
@@ -26,26 +24,66 @@ def is_stray(name: str) -> bool:
     return name.startswith(".") or name.lower() in _DEBRIS
 
 
-def subfolders(folder: Path) -> list[Path]:
-    return sorted(Path(e.path) for e in os.scandir(folder) if e.is_dir() and not is_stray(e.name))
+def is_image_name(name: str) -> bool:
+    return name.rstrip().lower().endswith(SUFFIXES)
 
 
-def find_images(folder: Path) -> list[str]:
-    """The images at any depth below `folder`, as sorted paths relative to it. Links are followed."""
-    return sorted(_walk(os.fspath(folder), "", {folder.resolve()}))
-
-
-def _walk(folder: str, prefix: str, above: set[Path]) -> Iterator[str]:
+def entries(folder: Path | str) -> list[os.DirEntry[str]]:
+    """Without stray files. A link that leads nowhere may have been a class, so it is refused."""
     try:
-        entries = [entry for entry in os.scandir(folder) if not is_stray(entry.name)]
+        found = [entry for entry in os.scandir(folder) if not is_stray(entry.name)]
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}.") from error
-    for entry in entries:
-        if entry.is_dir():
-            if (real := Path(entry.path).resolve()) not in above:  # a link back up would never end
-                yield from _walk(entry.path, f"{prefix}{entry.name}/", above | {real})
-        elif entry.name.rstrip().lower().endswith(SUFFIXES):
-            yield prefix + entry.name
+    for entry in found:
+        if not is_image_name(entry.name) and entry.is_symlink() and not Path(entry.path).exists():
+            raise UserError(
+                f"{entry.path} is a link to {Path(entry.path).readlink()}, which is missing or is a loop of "
+                "links. Repair the link, or remove it."
+            )
+    return found
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a loop of links that is named like an image, and is reported as unreadable
+        return False
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(Path(entry.path) for entry in entries(folder) if is_folder(entry))
+
+
+def repeats_images(link: Path, root: Path) -> bool:
+    """Whether `link` leads up to a folder above it, or to a folder in `root` that is listed in its own place."""
+    if not link.is_symlink():
+        return False
+    target, root = link.resolve(), root.resolve()
+    if root.is_relative_to(target) or link.parent.resolve().is_relative_to(target):
+        return True
+    return target.is_relative_to(root) and not any(map(is_stray, target.relative_to(root).parts))
+
+
+def find_images(folder: Path, root: Path | None = None) -> list[str]:
+    """The images at any depth below `folder`, as sorted paths relative to it. Links are followed.
+
+    `root` is the folder of all classes, if `folder` is one of them.
+    """
+    return sorted(_walk(folder, "", root or folder, {folder.resolve()}))
+
+
+def _walk(folder: Path, prefix: str, root: Path, above: set[Path]) -> Iterator[str]:
+    found = entries(folder)
+    if sum(entry.name in _RUN_FILES for entry in found) == len(_RUN_FILES):
+        return
+    for entry in found:
+        if not is_folder(entry):
+            if is_image_name(entry.name):
+                yield prefix + entry.name
+        elif repeats_images(path := Path(entry.path), root) or path.resolve() in above:
+            log.warning(f"The link {path} leads back into the same images, so it is not followed.")
+        else:
+            yield from _walk(path, f"{prefix}{entry.name}/", root, above | {path.resolve()})
 
 
 def images_at(path: Path) -> list[Path]:
@@ -58,55 +96,28 @@ def images_at(path: Path) -> list[Path]:
     return found
 
 
-def read_image(path: Path) -> Image.Image:
-    """The upright 8-bit RGB image, with transparency over white. The content decides the format."""
-    try:
-        with Image.open(path) as image:
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
-        raise UserError(
-            f"Cannot read {path}: {error}. Replace it with a whole JPEG or PNG, or remove it. "
-            "`python scripts/check_folder.py FOLDER` lists every such file."
-        ) from error
+def unreadable(read: Callable[[int], object], count: int) -> Iterator[tuple[int, UserError]]:
+    """Call `read` on every index below `count`, and yield those that fail, each with its error."""
 
-
-def _to_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # 16-bit grey, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) >> 8).clip(0, 255).astype(np.uint8))
-    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
-        try:
-            screen = ImageCms.createProfile("sRGB")
-            return (
-                ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
-            )
-        except ImageCms.PyCMSError:  # viewers, too, ignore a profile that does not fit
-            pass
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image if image.mode == "RGB" else image.convert("RGB")
-
-
-def unreadable(paths: Sequence[Path]) -> Iterator[str]:
-    """Decode every file in full, and yield 'PATH: reason' for each one that fails."""
-
-    def faults(start: int) -> list[str]:
+    def faults(start: int) -> list[tuple[int, UserError]]:
         found = []
-        for path in paths[start : start + 64]:
+        for index in range(start, min(start + 64, count)):
             try:
-                read_image(path)
+                read(index)
             except UserError as error:
-                found.append(f"{path}: {error.__cause__}")
+                found.append((index, error))
         return found
 
     with ThreadPoolExecutor(cores()) as pool:
-        yield from chain.from_iterable(pool.map(faults, range(0, len(paths), 64)))
+        yield from chain.from_iterable(pool.map(faults, range(0, count, 64)))
 
 
-def refuse_unreadable(paths: Sequence[Path]) -> None:
-    if faults := list(unreadable(paths)):
-        more = f"\n`python scripts/check_folder.py FOLDER` lists all {len(faults)}." * (len(faults) > 20)
-        raise UserError(
-            "Cannot read these images. Replace or remove them:\n  " + "\n  ".join(faults[:20]) + more
-        )
+def refuse_unreadable(read: Callable[[int], object], count: int) -> None:
+    if faults := [error for _, error in unreadable(read, count)]:
+        raise UserError(f"{len(faults):,} image(s) cannot be used:\n  " + first_few(faults, 10, "\n  "))
+
+
+def report_left_out(faults: Sequence[object], total: int) -> None:
+    """End a prediction that has written what it could, if some images were left out."""
+    if faults:
+        raise UserError(f"{len(faults):,} of {total:,} images were left out:\n  " + first_few(faults, 1000, "\n  "))

@@ -4,17 +4,18 @@ Both kinds keep everything in arrays. Forked loader workers would slowly copy a 
 an item writes to its reference count.
 """
 
-import hashlib
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
-from localformer.data.image_files import read_image
+from localformer.data.decoding import ImageReader
+
+DEFAULT_READER = ImageReader()
 
 
 @dataclass(frozen=True)
@@ -25,15 +26,24 @@ class ArrayImages:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def image(self, index: int) -> Image.Image:
+    def name(self, index: int) -> str:
+        return str(index)
+
+    def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
         return Image.fromarray(self.pixels[index])
+
+    def select(self, chosen: np.ndarray | slice) -> Self:
+        return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen])
 
 
 @dataclass(frozen=True)
 class FileImages:
+    """`names` are CLASS/FILE in every layout, so that the same images have one digest however they lie."""
+
     folder: Path
-    names: np.ndarray  # bytes [N]: paths below `folder`
+    names: np.ndarray  # bytes [N]
     labels: np.ndarray  # int64 [N]
+    flat: bool = False  # the files lie in `folder` itself, and not in a folder for each class
 
     @classmethod
     def unlabelled(cls, paths: Sequence[Path]) -> "FileImages":
@@ -42,35 +52,24 @@ class FileImages:
     def __len__(self) -> int:
         return len(self.labels)
 
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.names[index])
+
     def path(self, index: int) -> Path:
-        return self.folder / os.fsdecode(self.names[index])
+        return self.folder / (self.name(index).rpartition("/")[2] if self.flat else self.name(index))
 
-    def image(self, index: int) -> Image.Image:
-        return read_image(self.path(index))
+    def content(self, index: int) -> bytes:
+        return self.path(index).read_bytes()
 
-    def select(self, chosen: np.ndarray | slice) -> "FileImages":
-        return FileImages(self.folder, self.names[chosen], self.labels[chosen])
+    def file_size(self, index: int) -> int:
+        return self.path(index).stat().st_size
+
+    def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
+        return reader.read(self.path(index))
+
+    def select(self, chosen: np.ndarray | slice) -> Self:
+        return replace(self, names=self.names[chosen], labels=self.labels[chosen])
 
 
 Images = ArrayImages | FileImages
-
-
-def digest(*sets: Images) -> str:
-    """Changes when images are added, removed, renamed or relabelled, but not when their folder moves."""
-    total = hashlib.sha256()
-    for images in sets:
-        total.update(images.labels.tobytes())
-        total.update((images.names if isinstance(images, FileImages) else images.pixels).tobytes())
-    return total.hexdigest()[:16]
-
-
-@dataclass(frozen=True)
-class Splits:
-    train: Images
-    val: Images
-    classes: list[str]
-
-    def summary(self) -> dict[str, Any]:
-        """What a run records of its data, to notice later that it is given other data."""
-        sizes = {"train": len(self.train), "val": len(self.val), "classes": len(self.classes)}
-        return {**sizes, "digest": digest(self.train, self.val)}
+Labelled = tuple[FileImages, list[str]]  # images, and the classes that their labels index

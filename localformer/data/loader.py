@@ -1,5 +1,6 @@
-"""Feeding a model: from draws to normalised, augmented batches on its device."""
+"""Loading batches: from indices to normalised, augmented batches on its device."""
 
+from localformer.data.decoding import ImageReader
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import NamedTuple
@@ -20,7 +21,7 @@ RESIDENT_BYTES = 2**29  # a set up to this size is decoded once; CIFAR takes 150
 
 
 class Batch(NamedTuple):
-    images: Tensor  # float [B, 3, S, S]
+    images: Tensor  # float [B, 3, H, W]
     labels: Tensor  # int64 [B]
     weight: float = 1.0  # of each image's own label; the rest belongs to `labels.flip(0)`
 
@@ -47,13 +48,13 @@ class BatchLoader:
             RandomView(augment, preprocessing) if augment.crop_area or augment.rand_augment else None
         )
         self.resident: Tensor | None = None
-        shape = (len(images), preprocessing.image_size, preprocessing.image_size, 3)
+        shape = (len(images), *preprocessing.shape, 3)
         if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
             resident = torch.empty(shape, dtype=torch.uint8, device=device)
             for index_batch, pixels in self.pixels(evaluation_batches(len(images), 256)):
                 resident[index_batch.indices] = pixels
             self.resident = resident
-        self.decoded = _decode_if_small(images) if reused and self.random_view else []
+        self.decoded = _decode_if_small(images, preprocessing.reader) if reused and self.random_view else []
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         augment = self.augment
@@ -70,7 +71,7 @@ class BatchLoader:
                 yield Batch(images, to_device(self.images.labels[index_batch.indices], self.device), weight)
 
     def pixels(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[BatchIndices, Tensor], None, None]:
-        """uint8 [B, S, S, 3] on the device."""
+        """uint8 [B, H, W, 3] on the device."""
         if self.resident is not None:
             for index_batch in index_batches:
                 yield index_batch, self.resident.index_select(0, to_device(index_batch.indices, self.device))
@@ -79,26 +80,26 @@ class BatchLoader:
             yield from ahead_on_device(stream, self.device)
 
     def _views(self, index_batch: BatchIndices) -> Tensor:
-        side = self.preprocessing.image_size
-        views = np.empty((len(index_batch.indices), side, side, 3), np.uint8)
+        reader = self.preprocessing.reader
+        views = np.empty((len(index_batch.indices), *self.preprocessing.shape, 3), np.uint8)
         for i, index in enumerate(index_batch.indices):
             if self.random_view is None:
-                views[i] = self.preprocessing.view(self.images.image(index))
+                views[i] = self.preprocessing.view(self.images.image(index, reader))
                 continue
             if i == 0 or index != index_batch.indices[i - 1]:  # one decoding serves an image's repeats
-                pixels = self.decoded[index] if self.decoded else np.array(self.images.image(index))
+                pixels = self.decoded[index] if self.decoded else np.array(self.images.image(index, reader))
             views[i] = self.random_view(pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i))
         return torch.from_numpy(views)
 
 
-def _decode_if_small(images: Images) -> list[np.ndarray]:
+def _decode_if_small(images: Images, reader: ImageReader) -> list[np.ndarray]:
     """Every image at its own size, or nothing if they would take more than `RESIDENT_BYTES`."""
     sample = np.linspace(0, len(images) - 1, 16).astype(int)
-    if 3 * len(images) * np.mean([np.prod(images.image(i).size) for i in sample]) > RESIDENT_BYTES:
+    if 3 * len(images) * np.mean([np.prod(images.image(i, reader).size) for i in sample]) > RESIDENT_BYTES:
         return []
     decoded, total = [], 0
     for index in range(len(images)):
-        decoded.append(np.array(images.image(index)))
+        decoded.append(np.array(images.image(index, reader)))
         if (total := total + decoded[-1].nbytes) > RESIDENT_BYTES:
             return []
     return decoded

@@ -1,17 +1,19 @@
 """Mask files: finding each image's, and turning their values into labels and back."""
 
+from localformer.config.schema import SegmentationData
 import colorsys
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image
 
-from localformer.data.folders import canonical
+from localformer.config.lists import canonical
+from localformer.data.decoding import orientation
 from localformer.data.image_files import images_at
-from localformer.errors import UserError
+from localformer.errors import UserError, first_few
 
 IGNORED = 255  # the label of a pixel that counts in no loss and no score
 
@@ -23,12 +25,29 @@ class Labelling:
     num_classes: int
     ignore_index: int
     reduce_zero_label: bool
+    mask_values: Sequence[int] = ()  # each class's value, where they do not simply count up
+    mask_orientation: str | None = None  # for masks of photos that EXIF turns: upright or stored
+
+    @classmethod
+    def of(cls, dataset: SegmentationData) -> "Labelling":
+        return cls(**{field.name: getattr(dataset, field.name) for field in fields(cls)})
+
+    @property
+    def values(self) -> list[int]:
+        first = int(self.reduce_zero_label)
+        return list(self.mask_values or range(first, first + self.num_classes))
 
     def read(self, path: Path) -> np.ndarray:
         """uint8 [H, W]: classes from 0, or `IGNORED`."""
+        return self.read_turned(path)[0]
+
+    def read_turned(self, path: Path) -> tuple[np.ndarray, bool]:
+        """As `read`, and whether the mask has an EXIF orientation of its own, which is applied."""
         try:
             with Image.open(path) as mask:
-                kind, mode, values = mask.format, mask.mode, np.asarray(ImageOps.exif_transpose(mask))
+                mask.load()
+                kind, mode, turn = mask.format, mask.mode, orientation(mask)
+                values = np.asarray(mask if turn is None else mask.transpose(turn))
         except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
             raise UserError(f"Cannot read {path}: {error}. Replace it with a whole PNG.") from error
         if values.ndim != 2 or mode == "F" or kind == "JPEG":
@@ -36,21 +55,33 @@ class Labelling:
                 f"{path} is a {'colour mask' if values.ndim != 2 else 'lossy or fractional mask'} ({kind}, {mode}). "
                 "Save it as a greyscale or palette PNG whose values are the class numbers."
             )
-        first = int(self.reduce_zero_label)
-        labels = values.astype(np.int32) - first
-        ignored = (labels + first == self.ignore_index) | (values < first)
-        if (wrong := ~ignored & ((labels < 0) | (labels >= self.num_classes))).any():
+        if mode == "1" and 255 in self.mask_values:  # a viewer shows its ones as white
+            values = values * 255
+        labels = self._label_of_value()[values.astype(np.int64).clip(-1, 2**16)]
+        if (wrong := labels < 0).any():
+            known = first_few(self.values, 12, ", ") if self.mask_values else f"{self.values[0]} to {self.values[-1]}"
             raise UserError(
-                f"{path} has the label {int(values[wrong].max())}, but the classes are {first} to "
-                f"{self.num_classes - 1 + first}, and {self.ignore_index} is ignored. Correct the mask, or set "
-                "dataset.num_classes, dataset.ignore_index or dataset.reduce_zero_label."
+                f"{path} has the label {int(values[wrong].max())}, but the classes are {known}, and "
+                f"{self.ignore_index} is ignored. Correct the mask, or set dataset.num_classes, "
+                "dataset.mask_values, dataset.ignore_index or dataset.reduce_zero_label."
             )
-        return np.where(ignored, IGNORED, labels).astype(np.uint8)
+        return labels.astype(np.uint8), turn is not None
+
+    def _label_of_value(self) -> np.ndarray:
+        """For the values 0 to 65535, then for any larger one, then for -1. An unknown value has the label -1."""
+        table = np.full(2**16 + 2, -1, np.int16)
+        table[self.values] = np.arange(self.num_classes)
+        if self.ignore_index not in self.mask_values:
+            table[self.ignore_index] = IGNORED
+        if self.reduce_zero_label:
+            table[0] = IGNORED
+        return table
 
     def as_mask(self, labels: np.ndarray) -> Image.Image:
         """A palette image that holds the dataset's own values, and that a viewer shows in colour."""
-        mask = Image.fromarray(labels + np.uint8(self.reduce_zero_label))
-        mask.putpalette(np.roll(PALETTE, int(self.reduce_zero_label), axis=0).tobytes())
+        mask, colours = Image.fromarray(np.array(self.values, np.uint8)[labels]), np.zeros_like(PALETTE)
+        colours[self.values] = PALETTE[: self.num_classes]
+        mask.putpalette(colours.tobytes())
         return mask
 
 
@@ -77,8 +108,8 @@ def pair_with_masks(images: Sequence[Path], image_root: Path, folder: Path) -> l
     refuse_twins(images, image_root)
     if lonely := [image for image in images if _key(image, image_root) not in masks]:
         raise UserError(
-            f"{lonely[0]} has no mask of its name in {folder}. Add {lonely[0].stem}.png there, or remove the image."
-            + f" {len(lonely) - 1:,} more images lack theirs." * (len(lonely) > 1)
+            f"There is no mask of the same name in {folder} for {first_few(lonely, 1, ' ')}. "
+            f"Add {lonely[0].stem}.png there, or remove the image."
         )
     found = [masks[_key(image, image_root)] for image in images]
     if doubled := next((paths for paths in found if len(paths) > 1), None):

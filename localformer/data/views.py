@@ -1,5 +1,7 @@
 """The augmentation that works on one image at a time: random resized crop, flip and RandAugment."""
 
+from localformer.errors import HEADLESS_OPENCV, UserError
+from localformer.config.sizes import Size, image_shape
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -12,13 +14,16 @@ from localformer.data.sampling import seed_libraries
 
 
 class RandomView:
-    """uint8 [H, W, 3] -> uint8 [S, S, 3], distributed as timm's `create_transform` does it for DeiT."""
+    """uint8 [h, w, 3] -> uint8 [H, W, 3], distributed as timm's `create_transform` does it for DeiT."""
 
     def __init__(self, augment: AugmentConfig, preprocessing: Preprocessing) -> None:
         self.area, self.flip, self.preprocessing = augment.crop_area, augment.flip, preprocessing
         self.distort = None
         if augment.rand_augment:
-            from localformer.data.rand_augment import rand_augment  # only this needs OpenCV
+            try:
+                from localformer.data.rand_augment import rand_augment
+            except ImportError as error:
+                raise UserError(f"RandAugment cannot import OpenCV ({error}). Run: {HEADLESS_OPENCV}") from error
 
             fill = tuple(round(255 * channel) for channel in preprocessing.mean)
             self.distort = rand_augment(augment.rand_augment, fill)
@@ -27,8 +32,9 @@ class RandomView:
         seed_libraries(rng)
         if self.area:
             image = torch.from_numpy(pixels).permute(2, 0, 1)
+            aspect = self.preprocessing.shape[1] / self.preprocessing.shape[0]
             top, left, height, width = RandomResizedCropAndInterpolation.get_params(
-                image, self.area, (3 / 4, 4 / 3)
+                image, self.area, (aspect * 3 / 4, aspect * 4 / 3)
             )
             view = resize(pixels[top : top + height, left : left + width], self.preprocessing.image_size)
         else:
@@ -38,10 +44,10 @@ class RandomView:
         return self.distort(view) if self.distort else view
 
 
-def resize(pixels: np.ndarray, side: int) -> np.ndarray:
+def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
     """Pillow's anti-aliased bicubic filter, by torch's kernel for channels-last uint8, which is vectorised."""
     image = torch.from_numpy(np.ascontiguousarray(pixels))[None].permute(0, 3, 1, 2)
-    return F.interpolate(image, (side, side), mode="bicubic", antialias=True)[0].permute(1, 2, 0).numpy()
+    return F.interpolate(image, image_shape(size), mode="bicubic", antialias=True)[0].permute(1, 2, 0).numpy()
 
 
 def mirror(pixels: np.ndarray) -> np.ndarray:

@@ -8,10 +8,15 @@ import torch
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
+from localformer.data.decoding import UnreadableImage
 from localformer.data.sampling import BatchIndices
 from localformer.errors import UserError
 
 Batch = TypeVar("Batch")
+UNREADABLE_ADVICE = (
+    "Restore the file. Or, for a classifier, write its path into a text file and repeat the command with "
+    "dataset.skip=FILE. `python scripts/check_folder.py FOLDER --out FILE` lists every such image."
+)
 
 
 class _Batches(Dataset[Any], Generic[Batch]):
@@ -21,6 +26,8 @@ class _Batches(Dataset[Any], Generic[Batch]):
     def __getitem__(self, index_batch: Any) -> tuple[BatchIndices, Batch | UserError]:
         try:
             return index_batch, self.make(index_batch)
+        except UnreadableImage as error:
+            return index_batch, UserError(f"{error} {UNREADABLE_ADVICE}")
         except UserError as error:  # returned, since torch would bury a raised one in a traceback
             return index_batch, error
 

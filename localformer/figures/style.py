@@ -37,15 +37,18 @@ def curve_colour(curve: str) -> str:
     return PALETTE[known.index(curve) if curve in known else len(known)]
 
 
-def wrapped(label: str, width: int) -> str:
-    return textwrap.fill(label, width, max_lines=3, placeholder="...")
+def wrapped(label: str, width: int, lines: int = 3) -> str:
+    return textwrap.fill(label, width, max_lines=lines, placeholder="...")
 
 
 @contextmanager
-def figure(path: Path, size: tuple[float, float]) -> Iterator[Figure]:
-    """Yield a page of `size` inches, then save it: as `path`, or as PDF and PNG if that has no suffix."""
+def figure(path: Path, size: tuple[float, float], square_panels: bool = False) -> Iterator[Figure]:
+    """Yield a page of `size` inches, then save it: as `path`, or as PDF and PNG if that has no suffix.
+
+    Say `square_panels` where panels of a fixed shape stand beside others, or their titles are cut off.
+    """
     with rc_context(STYLE):
-        page = Figure(figsize=size, layout="constrained")
+        page = Figure(figsize=size, layout="compressed" if square_panels else "constrained")
         yield page
         for target in [path] if path.suffix else [path.with_suffix(".pdf"), path.with_suffix(".png")]:
             with replacing(target) as partial:

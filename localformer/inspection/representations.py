@@ -22,7 +22,7 @@ def token_similarity(
 ) -> tuple[dict[str, Tensor], tuple[int, int]]:
     """The mean [N, N] among patch tokens at the four depths of Figure 1, in raster order, and their grid."""
     model = subject.model
-    depth, side = len(model.blocks), subject.saved.preprocessing.image_size // model.patch_size
+    depth, grid = len(model.blocks), model.patch_embed.dynamic_feat_size(subject.saved.preprocessing.shape)
     blocks = dict.fromkeys(
         min(max(i, 0), depth - 1) for i in (1 if depth > 4 else 0, depth // 2 - 1, depth - 1)
     )
@@ -31,14 +31,14 @@ def token_similarity(
     def reduce(name: str, tokens: Tensor) -> Tensor:
         if name == "patch_embed":  # not yet read along the curve
             return cosine_similarities(tokens.flatten(1, -2)).sum(0).cpu()
-        rows = curves.fold(tokens[:, model.num_prefix_tokens :].mT, (side, side), model.curve).flatten(2).mT
+        rows = curves.fold(tokens[:, model.num_prefix_tokens :].mT, grid, model.curve).flatten(2).mT
         return cosine_similarities(rows).sum(0).cpu()
 
-    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(side**2, side**2))
+    totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(grid[0] * grid[1], grid[0] * grid[1]))
     for paths in tqdm(batches, unit="batch", disable=None):
         for name, summed in read_layers(model, subject.inputs(paths), layers, reduce).items():
             totals[name] += summed / sum(map(len, batches))
-    return dict(totals), (side, side)
+    return dict(totals), grid
 
 
 def cka_among(
@@ -68,13 +68,13 @@ def position_similarity(subject: Subject, side: int | None) -> dict[str, Tensor]
 
     By default that is the paper's 24x24 grid, or one half as large again if the table is not smaller.
     """
-    model, architecture = subject.model, subject.saved.architecture
+    model = subject.model
     old, patch = model.patch_embed.grid_size, model.patch_size
     if side is not None and (side % patch or not 1 <= side // patch <= 96):
         raise UserError(f"--size must be a multiple of {subject.label}'s patch, {patch}, up to {96 * patch}.")
     new = (side // patch if side else 24 if 12 <= old[0] < 24 else old[0] * 3 // 2,) * 2
     tables = {"as trained": (model.pos_embed, old)}
-    along = dict.fromkeys([model.curve, *(("zigzag", "hilbert") if architecture.fits_every_curve else ())])
+    along = dict.fromkeys([model.curve, *(() if model.depends_on_order else ("zigzag", "hilbert"))])
     for method, curve in (*(("sequence", curve) for curve in along), ("grid", model.curve)):
         table = resize_positions(model.pos_embed, old, new, method, curve, model.antialias)
         tables[f"sequence, {curve}" if method == "sequence" else method] = table, new

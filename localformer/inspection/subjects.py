@@ -1,5 +1,6 @@
 """The models that a figure shows, under names that say what they are, and the images that they all see."""
 
+from localformer.models import Localformer
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from localformer.data.image_files import images_at, read_image
+from localformer.data.image_files import images_at
 from localformer.errors import UserError
 from localformer.loading import rebuild
 from localformer.training.ranks import Ranks
@@ -27,7 +28,7 @@ class Subject:
 
     def inputs(self, paths: Sequence[Path]) -> Tensor:
         """By this model's own preprocessing, on its device."""
-        batch = torch.stack([self.saved.preprocessing(read_image(path)) for path in paths])
+        batch = torch.stack([self.saved.preprocessing(self.saved.preprocessing.reader.read(path)) for path in paths])
         return batch.to(next(self.model.parameters()).device)
 
 
@@ -36,10 +37,12 @@ def describe(saved: SavedModel) -> str:
     if not saved.dataset:
         return saved.source
     architecture = saved.architecture
-    name = architecture.name
-    if architecture.is_vit:
-        name = f"{'localformer' if architecture.has_aggregator else 'vit'}_{name.partition('_')[2]}"
-    return f"{name} ({architecture.curve}{', runs' * (architecture.arguments.get('tokens') == 'runs')})"
+    details = [architecture.curve]
+    if architecture.arguments.get("tokens") == "runs":
+        details.append("runs")
+    if "aggregator" in architecture.arguments:
+        details.append("with aggregator" if architecture.arguments["aggregator"] else "no aggregator")
+    return f"{architecture.name} ({', '.join(details)})"
 
 
 def open_subjects(
@@ -48,7 +51,7 @@ def open_subjects(
     subjects = []
     for source in dict.fromkeys(sources):
         saved = read_saved(source)
-        if saved.task != task or (vits_only and not saved.architecture.is_vit):
+        if saved.task != task or (vits_only and not isinstance(saved.architecture.skeleton, Localformer)):
             kind = "a ViT or Localformer classifier" if vits_only else f"a {task} model"
             raise UserError(
                 f"{source} is a {saved.task} model, {saved.architecture.name}. This figure needs {kind}."

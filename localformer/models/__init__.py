@@ -1,6 +1,11 @@
 """The models. Importing this package registers them with timm under their config names."""
 
-from localformer.models import registry as registry
+import pkgutil
+from importlib import import_module
+
 from localformer.models.localformer import Localformer
+
+for _module in pkgutil.iter_modules(__path__):  # each family registers its sizes in its own file
+    import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["Localformer"]

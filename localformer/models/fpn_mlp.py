@@ -7,27 +7,36 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from timm.layers import DropPath, Mlp, to_2tuple
-from timm.models import checkpoint_seq
+from timm.models import checkpoint
 from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from localformer import curves
 from localformer.errors import UserError
-from localformer.models.tokens import NeighbourConv
+from localformer.curves.flattening import indices as curve_indices
+from localformer.models.neighbours import Grid, neighbour_conv
+from localformer.models.registry import pyramid_patch, register
 
 
 class Block(nn.Module):
     """A depthwise convolution along the sequence, then an MLP on each token: [B, N, C] -> [B, N, C]."""
 
-    def __init__(self, width: int, mlp_ratio: float, drop_path: float) -> None:
+    def __init__(self, width: int, mlp_ratio: float, drop_path: float, depthwise: nn.Module) -> None:
         super().__init__()
-        self.depthwise = NeighbourConv(width)
+        self.depthwise = depthwise
         self.norm = nn.LayerNorm(width, eps=1e-6)
         self.mlp = Mlp(width, int(width * mlp_ratio))
         self.drop_path = DropPath(drop_path)
 
-    def forward(self, tokens: Tensor) -> Tensor:
-        return tokens + self.drop_path(self.mlp(self.norm(self.depthwise(tokens))))
+    def forward(self, tokens: Tensor, grid: Grid) -> Tensor:
+        return tokens + self.drop_path(self.mlp(self.norm(self.depthwise(tokens, grid))))
+
+
+class Stage(nn.Sequential):
+    def forward(self, tokens: Tensor, grid: Grid, checkpointed: bool) -> Tensor:  # type: ignore[override]
+        for block in self:
+            tokens = checkpoint(block, tokens, grid) if checkpointed else block(tokens, grid)
+        return tokens
 
 
 class FpnMlp(nn.Module):
@@ -35,6 +44,9 @@ class FpnMlp(nn.Module):
 
     By Eq. 14 the two branches describe the same places under Hilbert and Morton, and not under zigzag. The
     paper's strided Conv1d layers are linear layers here, applied to the tokens that a kernel would cover.
+
+    `taps` and `kernel` choose the convolution, as in `neighbours.py`. `merge="raster"` joins four tokens row by
+    row, where "curve" joins them as the curve passes them, which under Hilbert differs from place to place.
     """
 
     def __init__(
@@ -48,8 +60,14 @@ class FpnMlp(nn.Module):
         depth: int = 2,
         mlp_ratio: float = 4,
         drop_path_rate: float = 0.0,
+        taps: str = "sequence",
+        kernel: int = 3,
+        merge: str = "curve",
     ) -> None:
         super().__init__()
+        if merge not in ("curve", "raster"):
+            raise UserError(f"merge must be curve or raster, not {merge!r}.")
+        self.merge = merge
         self.curve, self.patch_size, self.grad_checkpointing = flatten, patch_size, False
         self.num_features = self.head_hidden_size = widths[-1]
         self.reduction = patch_size * 2 ** (len(widths) - 1)
@@ -62,7 +80,7 @@ class FpnMlp(nn.Module):
             for narrow, wide in pairwise(widths)
         )
         self.stages = nn.ModuleList(
-            nn.Sequential(*(Block(width, mlp_ratio, rate) for rate in stage))
+            Stage(*(Block(width, mlp_ratio, rate, neighbour_conv(width, taps, kernel, flatten)) for rate in stage))
             for width, stage in zip(widths, rates, strict=True)
         )
         self.feature_info = [
@@ -78,12 +96,21 @@ class FpnMlp(nn.Module):
         previous = None
         for level, (embed, stage) in enumerate(zip(self.pyramid, self.stages, strict=True)):
             tokens = embed(curves.flatten(F.pixel_unshuffle(image, self.patch_size), self.curve).mT)
+            grid = image.shape[-2] // self.patch_size, image.shape[-1] // self.patch_size
             if previous is not None:
-                tokens = tokens + self.merges[level - 1](previous.unflatten(1, (-1, 4)).flatten(2))
-            previous = checkpoint_seq(stage, tokens) if self.grad_checkpointing else stage(tokens)
+                tokens = tokens + self.merges[level - 1](self._in_fours(previous, (2 * grid[0], 2 * grid[1])))
+            previous = stage(tokens, grid, self.grad_checkpointing)
             yield previous
             if level + 1 < len(self.stages):
                 image = F.avg_pool2d(image, 2)
+
+    def _in_fours(self, tokens: Tensor, grid: Grid) -> Tensor:
+        """[B, N, C] -> [B, N / 4, 4 * C]."""
+        fours = tokens.unflatten(1, (-1, 4))
+        if self.merge == "raster":
+            cells = curve_indices(self.curve, *grid, False, tokens.device).view(1, -1, 4, 1)
+            fours = fours.gather(2, cells.argsort(2).expand_as(fours))
+        return fours.flatten(2)
 
     def forward_features(self, x: Tensor) -> Tensor:
         return self.norm(list(self._stage_outputs(x))[-1])
@@ -105,6 +132,10 @@ class FpnMlp(nn.Module):
         ]
         return maps if intermediates_only else (self.norm(outputs[-1]), maps)
 
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        """The layers for `optimizer.layer_decay`, as timm's models name theirs."""
+        return {"stem": r"^pyramid\.0", "blocks": [(r"^(?:stages|pyramid)\.(\d+)", None), (r"^merges\.(\d+)", (1,))]}
+
     def get_classifier(self) -> nn.Module:
         return self.head
 
@@ -120,3 +151,7 @@ class FpnMlp(nn.Module):
             raise UserError(
                 f"This FPN-MLP needs image sides that are multiples of {self.reduction}, not {height}x{width}."
             )
+
+
+register("fpn_mlp", FpnMlp, 32, patch_size=1)
+register("fpn_mlp_nano", FpnMlp, 32, pyramid_patch, widths=(32, 64, 128), depth=1, mlp_ratio=2)

@@ -5,49 +5,36 @@ from typing import Any, cast
 
 import torch
 from timm.layers import LayerNorm
-from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor, nn
+from torch import Tensor
 
 from localformer import curves
 from localformer.curves.flattening import indices
 from localformer.errors import UserError
 from localformer.models.positions import RESIZE_METHODS, resize_positions
-from localformer.models.tokens import NeighbourConv, embedding_layer, fold_maps
+from localformer.models.tokens import embedding_layer, fold_maps
+from localformer.models.aggregator import TokenAggregator, aggregate_before_block
+from localformer.models.registry import register
+from localformer.models.windowed import WindowedViT
 
 
-class TokenAggregator(nn.Module):
-    """A depthwise convolution over 3 neighbours in the sequence, then LayerNorm: [B, N, C] -> [B, N, C].
-
-    `pointwise` adds the second half of a depthwise separable convolution. `residual` adds the result to the
-    input with a gain that starts at zero, so that a pretrained ViT keeps its function.
-    """
-
-    def __init__(self, width: int, pointwise: bool = False, residual: bool = False) -> None:
-        super().__init__()
-        self.depthwise = NeighbourConv(width)
-        self.pointwise = nn.Linear(width, width) if pointwise else nn.Identity()
-        self.norm = nn.LayerNorm(width, eps=1e-6)
-        self.residual = residual
-        if residual:
-            nn.init.zeros_(self.norm.weight)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        mixed = self.norm(self.pointwise(self.depthwise(tokens)))
-        return tokens + mixed if self.residual else mixed
 
 
-class Localformer(VisionTransformer):
+class Localformer(WindowedViT):
     """timm's ViT with the paper's two additions, each a switch. With neither, it is timm's ViT.
 
     Args:
         flatten: the curve along which tokens are read (Hilbert token sampling).
-        aggregator: whether a `TokenAggregator` follows; `pointwise` and `residual` are its options.
+        aggregator: whether a `TokenAggregator` follows. `pointwise`, `residual`, `identity_start`, `taps` and
+            `kernel` are its options, and `every_block` puts one before each block.
         tokens: "patches", or "runs" of pixels along the curve.
         resize: how `set_input_size` resizes the position table, "grid" or "sequence".
         antialias: whether "grid" resizing is timm's (True) or that of `transformers`.
         norm_eps: LayerNorm's epsilon, for public weights that were trained with another.
-        **vit: the arguments of timm's `VisionTransformer`, such as `global_pool`.
+        **vit: `window`, `pool` and `keys`, as in `WindowedViT`, and the arguments of timm's
+            `VisionTransformer`, such as `global_pool`.
     """
+
+    takes_vit_weights = True  # this and the properties below answer `abilities`
 
     def __init__(
         self,
@@ -59,35 +46,69 @@ class Localformer(VisionTransformer):
         resize: str = "grid",
         antialias: bool = True,
         norm_eps: float = 1e-6,
+        identity_start: bool = False,
+        every_block: bool = False,
+        taps: str = "sequence",
+        kernel: int = 3,
         **vit: Any,
     ) -> None:
         if resize not in RESIZE_METHODS:
             raise UserError(f"resize must be one of {', '.join(RESIZE_METHODS)}, not {resize!r}.")
         if vit.get("pos_embed", "learn") != "learn":
             raise UserError("A Localformer needs its position table. Drop pos_embed.")
+        if every_block and not (aggregator and taps == "sequence"):
+            raise UserError("every_block needs the aggregator, with taps=sequence.")
         vit.setdefault("norm_layer", partial(LayerNorm, eps=norm_eps))
-        super().__init__(embed_layer=embedding_layer(tokens, flatten), **vit)
-        self.curve, self.resize, self.antialias = flatten, resize, antialias
+        super().__init__(flatten, embed_layer=embedding_layer(tokens, flatten), **vit)
+        self.tokens, self.resize, self.antialias = tokens, resize, antialias
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
-        self.aggregator = TokenAggregator(self.embed_dim, pointwise, residual) if aggregator else None
-        self.visit: Tensor
-        self.register_buffer("visit", curves.order(flatten, *self.patch_embed.grid_size), persistent=False)
+        make = partial(TokenAggregator, self.embed_dim, pointwise, residual, identity_start, taps, kernel, flatten)
+        self.aggregator = make() if aggregator else None
+        for block in list(self.blocks)[1:] if every_block else ():
+            block.aggregator = make()
+            block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
+        self.token_order: Tensor
+        self.register_buffer("token_order", curves.order(flatten, *self.patch_embed.grid_size), persistent=False)
+
+    @property
+    def depends_on_order(self) -> bool:
+        """Attention ignores the order of its tokens, and positions are stored by place.
+
+        So a plain ViT is the same function under every curve. A subclass may add layers that do see the
+        order, and has to answer for itself.
+        """
+        is_plain = self.aggregator is None and self.tokens == "patches" and self.window is None
+        return not is_plain or type(self) is not Localformer
+
+    @property
+    def resize_methods(self) -> tuple[str, ...]:
+        return RESIZE_METHODS if self.tokens == "patches" else ()
+
+    @property
+    def gives_feature_maps(self) -> bool:
+        return self.tokens == "patches"
+
+    def activations_per_image(self) -> int:
+        """At least this many numbers of one image are kept for the backward pass."""
+        block: Any = self.blocks[0]
+        per_block = self.patch_embed.num_patches * (8 * self.embed_dim + 2 * block.mlp.fc1.out_features)
+        return per_block if self.grad_checkpointing else per_block * len(self.blocks)
 
     def _pos_embed(self, x: Tensor) -> Tensor:
         """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
-        table, visit = cast(Tensor, self.pos_embed), self.visit
+        table, order, grid = cast(Tensor, self.pos_embed), self.token_order, self.patch_embed.grid_size
         if self.dynamic_img_size:  # x is [B, H, W, C], of any size
             grid = x.shape[1], x.shape[2]
             table = resize_positions(
                 table, self.patch_embed.grid_size, grid, "grid", self.curve, self.antialias
             )
-            x, visit = x.flatten(1, 2), indices(self.curve, *grid, False, x.device)
-        tokens = (x + table[:, -len(visit) :]).index_select(1, visit)  # Hilbert token sampling
+            x, order = x.flatten(1, 2), indices(self.curve, *grid, False, x.device)
+        tokens = (x + table[:, -len(order) :]).index_select(1, order)  # Hilbert token sampling
         if self.aggregator is not None:
-            tokens = self.aggregator(tokens)
+            tokens = self.aggregator(tokens, grid)
         if learnt := tuple(token for token in (self.cls_token, self.reg_token) if token is not None):
-            prefix = torch.cat(learnt, dim=1) + (0 if self.no_embed_class else table[:, : -len(visit)])
-            tokens = torch.cat([prefix.expand(len(x), -1, -1), tokens], dim=1)
+            prefix = torch.cat(learnt, dim=1) + (0 if self.no_embed_class else table[:, : -len(order)])
+            tokens = torch.cat([prefix.expand(x.shape[0], -1, -1), tokens], dim=1)
         return self.pos_drop(tokens)
 
     def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
@@ -104,4 +125,19 @@ class Localformer(VisionTransformer):
             self.pos_embed.data = resize_positions(
                 table.data, old_grid, grid, self.resize, self.curve, self.antialias
             )
-        self.visit = curves.order(self.curve, *grid).to(self.visit.device)
+        self.token_order = curves.order(self.curve, *grid).to(self.token_order.device)
+
+
+VIT_SIZES: dict[str, dict[str, Any]] = {
+    "t16": {"patch_size": 16, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
+    "s14": {"patch_size": 14, "embed_dim": 384, "depth": 12, "num_heads": 6, "global_pool": "avg"},
+    "b16": {"patch_size": 16, "embed_dim": 768, "depth": 12, "num_heads": 12, "global_pool": "avg"},
+    "l14": {"patch_size": 14, "embed_dim": 1024, "depth": 24, "num_heads": 16, "global_pool": "avg"},
+    "t2": {"patch_size": 2, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
+    "nano": {"embed_dim": 64, "depth": 4, "num_heads": 2, "mlp_ratio": 2, "global_pool": "avg"},
+}
+
+for _suffix, _size in VIT_SIZES.items():
+    _side = 32 if _suffix in ("t2", "nano") else 224
+    register(f"vit_{_suffix}", Localformer, _side, flatten="zigzag", aggregator=False, **_size)
+    register(f"localformer_{_suffix}", Localformer, _side, flatten="hilbert", aggregator=True, **_size)

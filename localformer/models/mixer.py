@@ -1,5 +1,6 @@
 """timm's MLP-Mixer, reading its tokens along a curve (Table 8)."""
 
+from localformer.models.registry import register
 from typing import Any
 
 from timm.models.mlp_mixer import MlpMixer
@@ -22,3 +23,8 @@ class Mixer(MlpMixer):
         """As in timm. "NCHW" maps are folded back along the curve."""
         output = super().forward_intermediates(x, *args, output_fmt=output_fmt, **kwargs)  # type: ignore[misc]
         return fold_maps(output, self.curve) if output_fmt == "NCHW" else output
+
+
+register("mixer_b4", Mixer, 32, patch_size=4, embed_dim=768, num_blocks=12)
+register("mixer_b8", Mixer, 32, patch_size=8, embed_dim=768, num_blocks=12)
+register("mixer_nano", Mixer, 32, embed_dim=64, num_blocks=4, mlp_ratio=(0.5, 2))

@@ -59,8 +59,8 @@ def along_curve(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
 def _reorder(curve: str, layer: PatchEmbed, inputs: Any, tokens: Tensor) -> Tensor:
     """[B, N, C] or [B, H, W, C], from raster order to curve order."""
     grid = tokens if tokens.ndim == 4 else tokens.unflatten(1, layer.grid_size)
-    visit = indices(curve, grid.shape[1], grid.shape[2], False, tokens.device)
-    return grid.flatten(1, 2).index_select(1, visit).view(tokens.shape)
+    order = indices(curve, grid.shape[1], grid.shape[2], False, tokens.device)
+    return grid.flatten(1, 2).index_select(1, order).view(tokens.shape)
 
 
 def fold_maps(output: Any, curve: str) -> Any:
@@ -74,14 +74,3 @@ def fold_maps(output: Any, curve: str) -> Any:
     return output
 
 
-class NeighbourConv(nn.Conv1d):
-    """A zero-padded depthwise convolution over 3 neighbours in the sequence: [B, N, C] -> [B, N, C]."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__(width, width, kernel_size=3, padding=1, groups=width)
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        # Seen as a channels-last image of one row, the tokens need no transposed copy.
-        row = tokens[:, None].permute(0, 3, 1, 2)
-        mixed = F.conv2d(row, self.weight[:, :, None], self.bias, padding=(0, 1), groups=self.groups)
-        return mixed.permute(0, 2, 3, 1)[:, 0]

@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tqdm import tqdm
@@ -15,14 +15,19 @@ class _Console(logging.Handler):
         sys.stdout.flush()
 
 
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the console has the same line, and the next save reports the cause."""
+
+
 @contextmanager
 def logging_to(file: Path | None = None, is_main_rank: bool = True) -> Iterator[None]:
-    """Within the block, the leader logs to the console and to `file`. Other ranks are silent."""
+    """Within the block, the main rank logs to the console and to `file`. Other ranks are silent."""
     logger = logging.getLogger("localformer")
     before = logger.handlers, logger.level, logger.propagate
     handlers: list[logging.Handler] = [_Console(logging.INFO) if is_main_rank else logging.NullHandler()]
     if file is not None and is_main_rank:
-        handlers.append(logging.FileHandler(file, encoding="utf-8", errors="backslashreplace"))
+        handlers.append(_LogFile(file, encoding="utf-8", errors="backslashreplace"))
         handlers[-1].setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
     logger.handlers, logger.propagate = handlers, False
     logger.setLevel(logging.DEBUG)
@@ -30,6 +35,7 @@ def logging_to(file: Path | None = None, is_main_rank: bool = True) -> Iterator[
         yield
     finally:
         for handler in handlers:
-            handler.close()
+            with suppress(OSError):
+                handler.close()
         logger.handlers, level, logger.propagate = before
         logger.setLevel(level)

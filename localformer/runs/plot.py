@@ -13,6 +13,7 @@ def draw_series(axes: Axes, lines: Sequence[Line], key: str, label: str) -> None
     if points := [(line["epoch"], line[key]) for line in lines if key in line]:
         axes.plot(*zip(*points, strict=True), label=label, marker="." if len(points) < 40 else None)
     axes.set_xlabel("epoch")
+    axes.locator_params(axis="x", integer=True, min_n_ticks=2)
 
 
 def plot_run(lines: Sequence[Line], title: str, path: Path) -> None:

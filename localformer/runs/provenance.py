@@ -39,7 +39,7 @@ def _commit() -> str | None:
             )
         except FileNotFoundError:  # compute nodes often have no git
             return None
-        return commit + "-dirty" * bool(changes) or None
+        return f"{commit}-dirty" if changes else commit or None
     for found in metadata.distributions(name="localformer"):
         return json.loads(found.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
     return None

@@ -3,7 +3,7 @@
 import warnings
 from contextlib import redirect_stdout
 
-from localformer.errors import UserError
+from localformer.errors import HEADLESS_OPENCV, UserError
 
 # mmseg's remarks on parts that we do not use, and on a default of its own recipe.
 warnings.filterwarnings("ignore", ".*(MultiScaleDeformableAttention|avg_non_ignore)", UserWarning)
@@ -15,7 +15,7 @@ try:
 except ImportError as error:
     raise UserError(
         f"Segmentation needs mmseg, which cannot be imported ({error}). Run pip install -e '.[seg]' in the "
-        "checkout. Its OpenCV also needs libGL: on Debian, the packages libgl1 and libglib2.0-0."
+        f"checkout. If that names libGL, run: {HEADLESS_OPENCV}"
     ) from error
 
 from localformer.segmentation.backbone import LocalformerBackbone  # noqa: E402

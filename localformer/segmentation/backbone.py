@@ -1,5 +1,7 @@
 """A ViT or Localformer as an mmseg backbone."""
 
+from localformer.config.sizes import Size
+from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +13,14 @@ from localformer.config.schema import ModelConfig
 from localformer.errors import UserError
 from localformer.weights.sources import read_saved
 from localformer.weights.transfer import choose_architecture, pinned, transfer
+
+
+def check_backbone(name: str) -> str:
+    """Returns the model's own curve."""
+    able = Architecture(name, {"num_classes": 0}).abilities
+    if not able.gives_feature_maps:
+        raise UserError(f"{name} gives no feature maps for segmentation. Choose a vit_* or a localformer_*.")
+    return able.curve or DEFAULT_CURVE
 
 
 @MODELS.register_module()
@@ -30,19 +40,18 @@ class LocalformerBackbone(nn.Module):
         self,
         model_name: str = "localformer_b16",
         flatten: str | None = None,
-        img_size: int = 512,
+        img_size: Size = 512,
         out_indices: Sequence[int] = (),
         init: str | None = None,
         **arguments: Any,
     ) -> None:
         super().__init__()
-        if not model_name.startswith(("vit_", "localformer_")):
-            raise UserError(f"A segmentation backbone is a vit_* or a localformer_*, not {model_name}.")
-        curve = flatten or ("zigzag" if model_name.startswith("vit_") else "hilbert")
+        own_curve = check_backbone(model_name)
+        curve = flatten or own_curve
         source = read_saved(init) if init else None
         # No head and no final norm: DDP stops on parameters that take no part.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
-        architecture = choose_architecture(ModelConfig(model_name, extra=own), curve, img_size, 0, source)
+        architecture = choose_architecture(ModelConfig(name=model_name, extra=own), curve, img_size, 0, source)
         vit: Any = architecture.build()
         self.vit, self.architecture = vit, pinned(architecture, vit)
         if source is not None:
@@ -62,7 +71,7 @@ class LocalformerBackbone(nn.Module):
 
     def forward(self, images: Tensor) -> tuple[Tensor, ...]:
         # Stretched to whole patches. Padding would shift the maps against the image when a head enlarges them.
-        patch = self.vit.patch_size
+        patch = self.vit.patch_embed.patch_size[0]
         size = [max((side + patch // 2) // patch, 2) * patch for side in images.shape[-2:]]
         if size != list(images.shape[-2:]):
             images = F.interpolate(images, size, mode="bilinear")

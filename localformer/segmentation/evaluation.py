@@ -33,7 +33,7 @@ def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
 
 @torch.no_grad()
 def count_areas(model: Segmenter, view: WholeView, pairs: Pairs, ranks: Ranks, workers: int) -> Tensor:
-    """Over all pairs, each at its own size."""
+    """Over all images, each at its own size."""
 
     def prepare(index_batch: BatchIndices) -> tuple[Tensor, Tensor]:
         image, labels = pairs.pair(index_batch.indices[0])

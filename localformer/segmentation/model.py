@@ -11,12 +11,17 @@ from mmseg.models import EncoderDecoder
 from torch import Tensor, nn
 
 from localformer.config.schema import HeadConfig, SegmentationConfig, TestConfig
-from localformer.data.masks import IGNORED
+from localformer.data.masks import IGNORED, Labelling
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
 from localformer.segmentation.views import WholeView
-from localformer.weights.saved import Architecture, SavedModel, fill
-from localformer.weights.transfer import choose_architecture, transfer
+from localformer.weights.saved import SavedModel, fill
+from localformer.weights.architecture import Architecture
+from localformer.weights.rebuilding import rearranged
+from localformer.config.sizes import image_shape
+from localformer.config.schema import WindowConfig
+from localformer.segmentation.backbone import check_backbone
+from localformer.weights.transfer import choose_architecture, normalization, transfer
 
 log = logging.getLogger(__name__)
 BACKBONE = "backbone.vit."
@@ -26,11 +31,10 @@ class Segmenter(EncoderDecoder):
     """`model(images)` gives logits [B, classes, H, W]. `model(images, labels, mode="loss")` gives the loss."""
 
     def __init__(self, backbone: Architecture, classes: int, head: HeadConfig, test: TestConfig) -> None:
-        side = backbone.arguments["img_size"]
-        with torch.device("meta"):
-            width = backbone.build().embed_dim
+        check_backbone(backbone.name)
+        window, width = image_shape(backbone.arguments["img_size"]), backbone.skeleton.embed_dim
         shared = {"num_classes": classes, "norm_cfg": {"type": "BN"}, "ignore_index": IGNORED}
-        stride = min(test.stride or side * 2 // 3, side)
+        stride = tuple(min(test.stride or side * 2 // 3, side) for side in window)
         with DefaultScope.overwrite_default_scope("mmseg"):
             super().__init__(
                 backbone={
@@ -62,7 +66,7 @@ class Segmenter(EncoderDecoder):
                     **shared,
                 },
                 test_cfg=ConfigDict(
-                    mode=test.mode or "whole", crop_size=(side, side), stride=(stride, stride)
+                    mode=test.mode or "whole", crop_size=window, stride=stride
                 ),
             )
         if len(self.backbone.out_indices) != 4:
@@ -108,16 +112,14 @@ def first_model(
     dataset = config.dataset
     backbone = choose_architecture(config.model, config.flatten.name, dataset.image_size, 0, source)
     model = Segmenter(backbone, len(classes), config.head, config.test)
-    preprocessing = Preprocessing(dataset.image_size, 1.0, tuple(dataset.mean), tuple(dataset.std))
+    preprocessing = Preprocessing(dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range)
     if source is not None:
         _start_from(source, model, classes)
-        preprocessing = replace(preprocessing, mean=source.preprocessing.mean, std=source.preprocessing.std)
-    labelling = {key: getattr(dataset, key) for key in ("num_classes", "ignore_index", "reduce_zero_label")}
     details = {
         "head": asdict(config.head),
         "test": asdict(config.test),
         "scale": dataset.scale,
-        "labelling": labelling,
+        "labelling": asdict(Labelling.of(dataset)),
     }
     return model, SavedModel(
         "", "segmentation", model.backbone.architecture, preprocessing, classes, {}, segmenter=details
@@ -142,12 +144,12 @@ def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> Non
 
 
 def rebuild_segmenter(
-    saved: SavedModel, flatten: str | None = None, test: TestConfig | None = None
+    saved: SavedModel, flatten: str | None = None, test: TestConfig | None = None, windows: WindowConfig | None = None
 ) -> Segmenter:
     """In eval mode. What `test` leaves open is as in training."""
     details, asked = saved.segmenter, asdict(test or TestConfig())
     test = TestConfig(**{key: value or details["test"][key] for key, value in asked.items()})
-    backbone = saved.architecture.changed(flatten=flatten or saved.architecture.curve)
+    backbone = rearranged(saved, flatten, windows)
     model = Segmenter(backbone, len(saved.classes), HeadConfig(**details["head"]), test)
     fill(model, saved.weights, saved.source, "The file was changed after it was written.")
     model.classes, model.preprocess = saved.classes, WholeView(saved.preprocessing, details["scale"])

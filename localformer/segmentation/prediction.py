@@ -10,8 +10,10 @@ from PIL import Image
 from tqdm import tqdm
 
 from localformer.config.schema import PredictConfig
-from localformer.data.image_files import read_image, refuse_unreadable
-from localformer.data.masks import IGNORED, PALETTE, Labelling, refuse_twins
+from localformer.data.image_files import report_left_out
+from localformer.data.decoding import ImageReader
+from localformer.config.checks import require
+from localformer.data.masks import PALETTE, Labelling, refuse_twins
 from localformer.data.pairs import FilePairs, check_pairs
 from localformer.errors import UserError
 from localformer.files import check_writable, replacing
@@ -28,8 +30,8 @@ log = logging.getLogger(__name__)
 @torch.no_grad()
 def segment(model: Segmenter, image: Image.Image) -> np.ndarray:
     """uint8 [H, W]: the class of each pixel, from 0."""
-    image = model.preprocess(image).to(next(model.parameters()).device)
-    return model.segment(image, (image.height, image.width)).cpu().numpy()
+    pixels = model.preprocess(image).to(next(model.parameters()).device)
+    return model.segment(pixels, (image.height, image.width)).cpu().numpy()
 
 
 def overlay(image: Image.Image, labels: np.ndarray, opacity: float = 0.55) -> Image.Image:
@@ -38,7 +40,11 @@ def overlay(image: Image.Image, labels: np.ndarray, opacity: float = 0.55) -> Im
 
 def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
     """Write OUT/masks/, OUT/overlays/ and OUT/legend.csv. With `masks`, also OUT/per_class.csv."""
-    out, images = Path(config.out), Path(config.images)
+    require(
+        config.out and not (config.features or config.image_size or config.top_k > 1),
+        f"{saved.source} is a segmentation model. Give out=FOLDER, and drop features, top_k and image_size.",
+    )
+    out, images = Path(str(config.out)), Path(config.images)
     root, legend = images if images.is_dir() else images.parent, out / "legend.csv"
     if out.is_file() or out.suffix.lower() == ".csv":
         raise UserError(f"A segmentation model writes a folder of masks, not {out}. Set out=FOLDER")
@@ -49,18 +55,24 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
     if not paths:
         raise UserError(f"{images} holds only earlier predictions. Choose another out.")
     labelling = Labelling(**saved.segmenter["labelling"])
+    reader = ImageReader(config.pixel_range or saved.preprocessing.pixel_range)
     refuse_twins(paths, root)
-    truth = FilePairs.of(paths, root, Path(config.masks), labelling) if config.masks else None
-    check_pairs(truth) if truth else refuse_unreadable(paths)
+    truth = FilePairs.of(paths, root, Path(config.masks), labelling, reader) if config.masks else None
+    if truth:  # a score must count every image
+        check_pairs(truth)
     check_writable(legend)
-    colours = ["#" + colour.tobytes().hex() for colour in PALETTE[:IGNORED]]
-    values = range(labelling.reduce_zero_label, IGNORED)
-    write_csv(legend, ("value", "class", "colour"), zip(values, saved.classes, colours, strict=False))
+    colours = ["#" + colour.tobytes().hex() for colour in PALETTE]
+    write_csv(legend, ("value", "class", "colour"), zip(labelling.values, saved.classes, colours, strict=False))
 
-    model = rebuild_segmenter(saved, test=config.test).to(Ranks.alone().device)
+    model = rebuild_segmenter(saved, config.flatten, config.test, config.model).to(Ranks.alone().device)
     total = torch.zeros(4, len(saved.classes), dtype=torch.int64)
+    faults = []
     for index, path in enumerate(tqdm(paths, unit="image", disable=None)):
-        image, name = read_image(path), path.relative_to(root)
+        try:
+            image, name = reader.read(path), path.relative_to(root)
+        except UserError as error:
+            faults.append(error)
+            continue
         labels = segment(model, image)
         with replacing(ours[0] / name.with_suffix(".png")) as partial:
             labelling.as_mask(labels).save(partial)
@@ -70,7 +82,8 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
             total += areas(
                 torch.from_numpy(labels), torch.from_numpy(truth.pair(index)[1]), len(saved.classes)
             )
-    log.info(f"Wrote {len(paths):,} masks and overlays to {out}")
+    log.info(f"Wrote {len(paths) - len(faults):,} masks and overlays to {out}")
     if truth:
         scores, text = report(total, saved.classes, len(paths), out / "per_class.csv")
         log.info(f"{text}\n{format_scores(scores)}")
+    report_left_out(faults, len(paths))

@@ -10,7 +10,9 @@ import torch
 from mmseg.utils import get_classes
 from torch import Tensor, nn
 
-from localformer.config.identity import run_path
+from dataclasses import asdict, replace
+from pathlib import Path
+from localformer.data.masks import Labelling
 from localformer.config.schema import SegmentationConfig
 from localformer.data.pairs import PairSplits
 from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
@@ -21,7 +23,7 @@ from localformer.segmentation.model import first_model, rebuild_segmenter
 from localformer.segmentation.views import RandomCropView, WholeView
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
-from localformer.weights.sources import read_saved
+from localformer.weights.transfer import keeps_head, read_init
 
 log = logging.getLogger(__name__)
 
@@ -30,15 +32,17 @@ class Segmentation:
     repeats = 1
 
     def __init__(
-        self, config: SegmentationConfig, data: PairSplits, ranks: Ranks, saved: dict[str, Any] | None
+        self, config: SegmentationConfig, data: PairSplits, ranks: Ranks, saved: dict[str, Any] | None, folder: Path
     ) -> None:
         _check_batch(config, len(data.train), ranks)
+        self.has_trained_head = False
         if saved is None:
-            model, about = first_model(
-                config, class_names(config), read_saved(config.init) if config.init else None
-            )
+            source = read_init(config.init, config.model, config.dataset.image_size)
+            model, about = first_model(config, class_names(config), source)
+            self.has_trained_head = bool(source and source.segmenter and keeps_head(source, about.classes))
         else:
             about = SavedModel.from_checkpoint(saved, "the checkpoint")
+            about = replace(about, segmenter=about.segmenter | {"test": asdict(config.test)})
             model = rebuild_segmenter(about)
         model.backbone.vit.set_grad_checkpointing(config.train.activation_checkpointing)
         if ranks.world > 1 and ranks.device.type == "cuda":  # it exists for CUDA alone
@@ -48,10 +52,10 @@ class Segmentation:
         self.pairs, self.data, self.ranks = data, data.summary(), ranks
         self.whole = WholeView(about.preprocessing, config.dataset.scale)
         self.random_view = RandomCropView(config.augment, self.whole)
-        self.workers, self.table = ranks.workers(config.train.workers), run_path(config) / "per_class.csv"
+        self.workers, self.table = ranks.workers(config.train.workers), folder / "per_class.csv"
         log.info(
             f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {data.classes} "
-            f"classes, {len(data.train):,} training and {len(data.val):,} validation pairs"
+            f"classes, {len(data.train):,} training and {len(data.val):,} validation images"
         )
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[Tensor, Tensor], None, None]:
@@ -73,7 +77,7 @@ class Segmentation:
     def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
         return model(*batch, mode="loss")
 
-    def evaluate(self) -> dict[str, Any]:
+    def evaluate(self, final: bool) -> dict[str, Any]:
         total = count_areas(self.model, self.whole, self.pairs.val, self.ranks, self.workers)
         scores, text = report(
             total, self.classes, len(self.pairs.val), self.table if self.ranks.is_main_rank else None
@@ -87,7 +91,7 @@ def class_names(config: SegmentationConfig) -> list[str]:
     assert dataset.num_classes is not None
     if dataset.name == "ade20k" and dataset.num_classes == 150:
         return dataset.classes or [name.strip() for name in get_classes("ade20k")]
-    return dataset.classes or [str(label + dataset.reduce_zero_label) for label in range(dataset.num_classes)]
+    return dataset.classes or [str(value) for value in Labelling.of(dataset).values]
 
 
 def _check_batch(config: SegmentationConfig, images: int, ranks: Ranks) -> None:

@@ -1,8 +1,9 @@
-"""From a pair to a model's input: mmseg's augmentation for training, and the whole image otherwise."""
+"""From an image and its mask to a model's input: mmseg's augmentation for training, and the whole image otherwise."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import mmcv
 import numpy as np
 import torch
@@ -16,6 +17,9 @@ from localformer.data.masks import IGNORED
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import seed_libraries
 
+# Loader workers are forked and inherit this. With threads of their own they would crowd each other out.
+cv2.setNumThreads(0)
+
 
 @dataclass(frozen=True)
 class WholeView:
@@ -26,32 +30,33 @@ class WholeView:
 
     def __call__(self, image: Image.Image) -> Tensor:
         """float [3, h, w], ready for the model."""
-        return self.preprocessing.normalize(self.pixels(np.array(image.convert("RGB"))))
+        return self.preprocessing.normalize(self.pixels(np.array(self.preprocessing.reader.convert(image))))
 
     def pixels(self, image: np.ndarray) -> Tensor:
         return torch.from_numpy(mmcv.imrescale(image, tuple(self.scale))).permute(2, 0, 1)
 
 
 class RandomCropView:
-    """(image, labels) -> uint8 [4, S, S]: red, green, blue and the labels. A small image is padded, unlabelled."""
+    """(image, labels) -> uint8 [4, H, W]: red, green, blue and the labels. A small image is padded, unlabelled."""
 
     def __init__(self, augment: SegmentationAugment, whole: WholeView) -> None:
-        self.side = whole.preprocessing.image_size
+        self.shape = whole.preprocessing.shape
         self.padding = [*(round(255 * channel) for channel in whole.preprocessing.mean), IGNORED]
         steps = [
             RandomResize(tuple(whole.scale), tuple(augment.ratio), keep_ratio=True),
-            RandomCrop(self.side, augment.max_class_share, IGNORED),
-            *[RandomFlip(0.5)] * augment.flip,
-            # Written for BGR, and symmetric in red and blue.
-            *[PhotoMetricDistortion()] * augment.photometric,
+            RandomCrop(self.shape, augment.max_class_share, IGNORED),
         ]
+        if augment.flip:
+            steps.append(RandomFlip(0.5))
+        if augment.photometric:
+            steps.append(PhotoMetricDistortion())  # written for BGR, and symmetric in red and blue
         self.steps = Compose(steps)
 
     def __call__(self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         seed_libraries(rng)
         view = self.steps({"img": image, "gt_seg_map": labels, "seg_fields": ["gt_seg_map"]})
         height, width = view["gt_seg_map"].shape
-        padded = np.tile(np.array(self.padding, np.uint8)[:, None, None], (1, self.side, self.side))
+        padded = np.tile(np.array(self.padding, np.uint8)[:, None, None], (1, *self.shape))
         padded[:3, :height, :width], padded[3, :height, :width] = (
             view["img"].transpose(2, 0, 1),
             view["gt_seg_map"],

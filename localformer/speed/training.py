@@ -14,7 +14,7 @@ import torch
 from localformer.classification.task import Classification
 from localformer.config.schema import ClassificationConfig
 from localformer.data.folders import read_classes
-from localformer.data.images import Splits
+from localformer.data.splits import Splits
 from localformer.data.sampling import Sampler
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
@@ -29,11 +29,11 @@ from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag
 from localformer.training.wandb_logger import WandbLogger
 
-LEAST_FILES = 20_000  # a shorter list is repeated. Photographs are then too many to be kept decoded
+LEAST_FILES = 20_000  # a shorter list is repeated. Full-size images are then too many to be kept decoded
 
 
 class _Unscored(Classification):
-    def evaluate(self) -> dict[str, Any]:
+    def evaluate(self, final: bool) -> dict[str, Any]:
         return {"top1": 0, "num_images": 0}
 
 
@@ -51,7 +51,7 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
     data = Splits(
         repeated(images, max(LEAST_FILES, batch * (warm + steps))), images.select(slice(1)), classes
     )
-    task = _Unscored(config, data, ranks, None)
+    task = _Unscored(config, data, ranks, None, Path())
 
     def ours() -> float:
         """The real loop, at the rate that it logs."""

@@ -1,32 +1,38 @@
 """Carrying out one job in this process, whatever its task."""
 
 import sys
-import traceback
-from contextlib import suppress
+from collections.abc import Callable
 from functools import partial
+from typing import Any
 
-from localformer.config.identity import run_path
-from localformer.config.schema import ClassificationConfig, ExtrapolationConfig, JobConfig, SegmentationConfig
-from localformer.errors import UserError
+from localformer.config.schema import ClassificationConfig, ExtrapolationConfig, JobConfig, RunConfig
+from localformer.runs.failures import explain
 from localformer.runs.folder import RunFolder
+from localformer.runs.paths import run_path
+
+
+def task_of(config: Any) -> tuple[Callable[[], Any], str]:
+    """For a training run: the function that opens its data, and its `Task` class as "module:name"."""
+    if isinstance(config, ClassificationConfig):
+        from localformer.data.datasets import open_dataset
+
+        return partial(open_dataset, config.dataset, config.runs_dir), "localformer.classification.task:Classification"
+    from localformer.data.pairs import open_pairs
+
+    return partial(open_pairs, config.dataset), "localformer.segmentation.task:Segmentation"
 
 
 def execute(config: JobConfig) -> None:
-    if isinstance(config, ExtrapolationConfig):
-        from localformer.classification.extrapolation import extrapolate
+    from localformer import job
 
-        extrapolate(config)
-    elif isinstance(config, ClassificationConfig):
-        from localformer.data.datasets import open_dataset
-        from localformer.training.job import train
+    if isinstance(config, RunConfig):
+        job.train(config, *task_of(config))
+    elif isinstance(config, ExtrapolationConfig):
+        from localformer.classification.extrapolation import evaluate_on_rank, open_evaluation
 
-        open_data = partial(open_dataset, config.dataset.name, config.dataset.root)
-        train(config, open_data, "localformer.classification.task:Classification")
-    elif isinstance(config, SegmentationConfig):
-        from localformer.data.pairs import open_pairs
-        from localformer.training.job import train
-
-        train(config, partial(open_pairs, config.dataset), "localformer.segmentation.task:Segmentation")
+        folder = RunFolder(run_path(config))
+        work = partial(evaluate_on_rank, config, folder)
+        job.run_claimed(config, folder, partial(open_evaluation, config), work, config.devices)
 
 
 def execute_and_exit(config: JobConfig) -> None:
@@ -34,9 +40,5 @@ def execute_and_exit(config: JobConfig) -> None:
     try:
         execute(config)
     except Exception as error:
-        told = f"Error: {error}\n" if isinstance(error, UserError) else traceback.format_exc()
-        sys.stderr.write(told)
-        if not isinstance(error, UserError):
-            with suppress(OSError), RunFolder(run_path(config)).log.open("a", encoding="utf-8") as log:
-                log.write(told)
+        sys.stderr.write(f"Error: {explain(error)}\n")
         raise SystemExit(1) from None

@@ -5,11 +5,12 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
 from localformer.runs.folder import RunFolder
 from localformer.sweeps.execute import execute_and_exit
-from localformer.training.stopping import SIGNALS
+from localformer.training.stopping import SIGNALS, end_with_parent
+from localformer.runs.failures import explain_kill
 
 
 def run_locally(configs: Sequence[JobConfig]) -> None:
@@ -19,7 +20,7 @@ def run_locally(configs: Sequence[JobConfig]) -> None:
     for config in configs:
         folder = RunFolder(run_path(config))
         folder.submission.unlink(missing_ok=True)
-        process = context.Process(target=execute_and_exit, args=(config,))
+        process = context.Process(target=_job, args=(config,))
         process.start()
         previous = signal.signal(signal.SIGTERM, lambda *_, child=process: child.terminate())
         try:
@@ -30,8 +31,13 @@ def run_locally(configs: Sequence[JobConfig]) -> None:
         finally:
             signal.signal(signal.SIGTERM, previous)
         status = process.exitcode or 0
-        if status - 128 in SIGNALS or -status in SIGNALS:
+        if status - 128 in SIGNALS or -status in SIGNALS:  # a stop signal is meant for the whole sweep
             raise SystemExit(status if status > 0 else 128 - status)
         if status < 0:
             with suppress(OSError):
-                folder.failure.write_text(f"Killed by {signal.Signals(-status).name}. Was the memory full?\n")
+                folder.note_failure(f"The job {explain_kill(signal.Signals(-status).name)}")
+
+
+def _job(config: JobConfig) -> None:
+    end_with_parent(signal.SIGTERM)  # it saves and stops, even if the sweep was killed outright
+    execute_and_exit(config)

@@ -1,6 +1,8 @@
 """Which SLURM job was given a run, and whether the queue still has it."""
 
 import json
+import os
+import time
 import shutil
 import subprocess
 from collections.abc import Collection
@@ -15,6 +17,8 @@ ENDED = (
     *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED"),
     *("NODE_FAIL", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
 )
+# NFS can go on saying that a file is missing for a minute after another node has written it.
+FILE_DELAY_SECONDS = 90
 
 
 class QueueError(UserError):
@@ -34,7 +38,11 @@ class Submission:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Submission | None":
-        return cls(**json.loads(folder.submission.read_text())) if folder.submission.exists() else None
+        """None if there is none. If it is damaged, the run's lock still keeps a second job out."""
+        try:
+            return cls(**json.loads(folder.submission.read_text()))
+        except (OSError, ValueError, TypeError):
+            return None
 
     def log(self) -> Path | None:
         """submitit names it JOB_INDEX_0_log.out, or JOB_0_log.out when an array has one job."""
@@ -43,7 +51,7 @@ class Submission:
 
 
 def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
-    """Those that wait or run, each with its job id and state."""
+    """Those that wait or run, each with its job id and state. One that has only just completed counts too."""
     if not submissions or not shutil.which("squeue"):
         return {}
     names = ",".join({submission.name for submission in submissions})
@@ -54,16 +62,17 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
         "--all",
         "--states=all",
         f"--name={names}",
-        "--format=%j %K %i %T",
+        "--format=%j %K %i %T %e",
     ]
+    in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True, env=in_seconds).stdout
     except subprocess.SubprocessError as error:
         reason = str(getattr(error, "stderr", None) or error).strip()
         raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
     jobs = {
         (name, int(index) if index.isdecimal() else 0): f"SLURM job {job}, {state.lower()}"
-        for name, index, job, state in map(str.split, listing.splitlines())
-        if state not in ENDED
+        for name, index, job, state, end in map(str.split, listing.splitlines())
+        if state not in ENDED or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
     }
     return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}

@@ -4,9 +4,10 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
 from localformer.sweeps.queue import QueueError
 from localformer.sweeps.state import STATES, State, survey
@@ -17,7 +18,7 @@ class Job:
     config: JobConfig
     needs: Path | None = None  # the folder of a job that must be done first
 
-    @property
+    @cached_property
     def path(self) -> Path:
         return run_path(self.config)
 

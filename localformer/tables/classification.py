@@ -71,7 +71,7 @@ def table4(scale: str) -> Layout:
 def table7(scale: str) -> Layout:
     def section(title: str, size: str, control: bool) -> Section:
         rows = []
-        for family, curve in CELLS + (("localformer", "random"),) * control:
+        for family, curve in (*CELLS, ("localformer", "random")) if control else CELLS:
             name = f"{family}_{size}" + ("" if (family, curve) in PAIR else f"_{curve}")
             labels = (model_name(family, size), curve)
             if size == "nano":
@@ -80,7 +80,7 @@ def table7(scale: str) -> Layout:
                 rows.append(_row(labels, experiment(f"{family}_{size}", "flatten=random")))
             else:
                 rows.append(_row(labels, experiment(name), name))
-        pairs = [(1, 0), (2, 0), (3, 0), (3, 2)] + [(3, 4)] * control
+        pairs = [(1, 0), (2, 0), (3, 0), (3, 2), *([(3, 4)] if control else [])]
         return Section(title, ["Model", "Order"], list(COLUMNS.values()), rows, pairs)
 
     if scale == "paper":

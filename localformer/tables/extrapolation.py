@@ -9,13 +9,18 @@ from localformer.tables.layout import Evaluation, Layout, Row, Score, Section, T
 
 TUNED_SIDES = {"s14": 336, "b16": 384}
 NANO_SIDES = {"small": (32, 48, 64), "smoke": (8, 12, 16)}  # trained, tuned, and a further size
-NANO_TUNING = ("train.epochs=1", "train.warmup_epochs=0.1", "optimizer.lr=2e-4")
+NANO_TUNING = ("train.epochs=1", "train.warmup_epochs=0.1", "optimizer.lr=2e-4", "init_recipe=none")
+# The length and the rates of a fine-tuning run. ARGS sets those of the runs that it starts from.
+TUNING_KEYS = (
+    *("train.epochs", "train.warmup_epochs", "optimizer.weight_decay"),
+    *("optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr"),
+)
 
 
 def tuned(family: str, size: str, resize: str = "sequence") -> Training:
     """A fine-tuning run at paper scale."""
-    arm = experiment(f"{family}_{size}_{TUNED_SIDES[size]}", *["model.resize=grid"] * (resize == "grid"))
-    return replace(arm, init=experiment(f"{family}_{size}"))
+    arm = experiment(f"{family}_{size}_{TUNED_SIDES[size]}", *(["model.resize=grid"] if resize == "grid" else []))
+    return replace(arm, init=experiment(f"{family}_{size}"), protected=TUNING_KEYS)
 
 
 def table6(scale: str) -> Layout:
@@ -38,7 +43,7 @@ def _section(scale: str, size: str, trained: int, *sides: int) -> Section:
         else:
             base = nano(scale, family, curve)
             more = (f"dataset.image_size={sides[0]}", f"model.resize={resize}", *NANO_TUNING)
-            tuning = with_fewer_seeds(replace(nano(scale, family, curve, *more), init=base))
+            tuning = with_fewer_seeds(replace(nano(scale, family, curve, *more), init=base, protected=TUNING_KEYS))
         is_the_papers = scale == "paper" and resize == "sequence" and along == curve
         before, after = (
             reported.of_experiment(f"{family}_{size}{end}" if is_the_papers else None)

@@ -1,19 +1,17 @@
 """Filling a layout with what the runs scored: means, paired differences, and what a reader must know of them."""
 
-import statistics
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
 from localformer.errors import UserError
-from localformer.intervals import paired_difference
+from localformer.tables.summaries import HOW_TO_READ, difference_cell, mean_cell, seeds_and_hardware
 from localformer.sweeps.state import matching_result
 from localformer.tables.layout import Arm, Layout, Score, Section
 from localformer.tables.plan import Plan
 from localformer.tables.records import read_record
 from localformer.tables.sheet import NOTHING, Block, Cell, Sheet
 
-NOT_RUN = "not run"
 COMPARED = ("top1", "miou")
 # Training and validation images. Scores on a folder of another size are not that dataset's.
 SIZES = dict.fromkeys(("cifar10", "cifar10_folder"), (50_000, 10_000)) | {
@@ -66,24 +64,12 @@ def _values(score: Score, results: Results) -> dict[int, float]:
 
 
 def _mean(score: Score, results: Results) -> Cell | str:
-    if not (values := list(_values(score, results).values())):
-        return NOT_RUN
-    mean, count = statistics.fmean(values), len(values)
-    if score.key == "parameters":
-        return Cell(f"{mean / 1e6:.2f}", mean / 1e6)
-    if count == 1:
-        return Cell(f"{mean:.2f} (n=1)", mean, n=1)
-    spread = statistics.stdev(values)
-    return Cell(f"{mean:.2f} ± {spread:.2f} (n={count})", mean, spread, n=count)
+    cell = mean_cell(_values(score, results))
+    if score.key == "parameters" and isinstance(cell, Cell):
+        return Cell(f"{cell.value / 1e6:.2f}", cell.value / 1e6)
+    return cell
 
 
-def _difference(first: Score, second: Score, results: Results) -> Cell | str:
-    ours, theirs = _values(first, results), _values(second, results)
-    if not (seeds := sorted(ours.keys() & theirs.keys())):
-        return NOT_RUN
-    mean, low, high, count = paired_difference([ours[s] for s in seeds], [theirs[s] for s in seeds])
-    interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
-    return Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
 
 
 def _papers_difference(first: Score, second: Score) -> str:
@@ -92,7 +78,7 @@ def _papers_difference(first: Score, second: Score) -> str:
 
 def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Block]:
     """The section's scores, then its comparisons. The paper's figure follows each of ours."""
-    kept = slice(None, 1 + with_papers)
+    kept = slice(2 if with_papers else 1)
 
     def names(columns: Sequence[str]) -> list[str]:
         return [
@@ -112,7 +98,7 @@ def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Blo
     for first, second in ((section.rows[i], section.rows[j]) for i, j in section.pairs):
         scores = [(first.scores[i], second.scores[i]) for i in compared]
         cells = [
-            (_difference(a, b, results), _papers_difference(a, b))
+            (difference_cell(_values(a, results), _values(b, results)), _papers_difference(a, b))
             if a and b and (a.arm, a.cell) != (b.arm, b.cell)
             else (NOTHING, NOTHING)
             for a, b in scores
@@ -138,17 +124,8 @@ def _theirs(section: Section) -> Block:
 
 
 def _provenance(records: Sequence[dict[str, Any]]) -> Iterator[str]:
-    yield (
-        "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
-        "95% interval, paired by seed. The paper reports single runs."
-    )
-    if trained := [record for record in records if "seed" in record["config"]]:
-        seeds = sorted({record["config"]["seed"] for record in trained})
-        machines = {
-            f"{used['ranks']} x {used['gpu']}" if used["gpu"] else f"{used['cores']} cores of {used['cpu']}"
-            for used in (record["hardware"] for record in trained)
-        }
-        yield f"Ours: {len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
+    yield f"{HOW_TO_READ} The paper reports single runs."
+    yield from (f"Ours: {line}" for line in seeds_and_hardware(records))
     if any(record["config"]["dataset"]["name"] == "cifar10_folder" for record in records):
         yield "CIFAR-10 was read from image files. If they are JPEG, it scores a little under the original."
 
@@ -159,6 +136,8 @@ def _cautions(records: Sequence[dict[str, Any]]) -> Iterator[str]:
         if "train" in (data := record["data"]):
             name = record["config"]["dataset"]["name"]
             versions.setdefault(name, set()).add((data["train"], data["val"], data["digest"]))
+    if skipped := {name for record in records for name in record["data"].get("skipped", ())}:
+        yield f"Some runs skipped unreadable images, {len(skipped)} in all."
     for name, seen in versions.items():
         if len(seen) > 1:
             yield f"These runs saw {len(seen)} different copies of {name}, so they may not be comparable."

@@ -16,6 +16,7 @@ class Training:
     seeds: int  # how many, from 0, unless the user names some
     init: "Training | None" = None  # it starts from this one's run of the same seed
     command: str = "train_cls"
+    protected: tuple[str, ...] = ()  # the settings of its fine-tuning recipe, which ARGS does not change
 
 
 @dataclass(frozen=True)

@@ -42,14 +42,21 @@ class Plan:
                     found[job.path] = job, shlex.join(["python", *self._planned[arm, seed][1]])
         return found
 
+    def withheld(self, arms: Iterable[Arm]) -> list[str]:
+        """The user's overrides that some of these runs do not get."""
+        trainings = (arm for last in arms for arm in _lineage(last) if isinstance(arm, Training))
+        return list(dict.fromkeys(word for arm in trainings for word in self._withheld(arm)))
+
+    def _withheld(self, arm: Training) -> list[str]:
+        return [word for word in self.shared(arm.command) if word.partition("=")[0].lstrip("+") in arm.protected]
+
     def _training(self, arm: Training, seed: int) -> tuple[Job, list[str]]:
         needs = self.job(arm.init, seed).path if arm.init else None
         fixed = {"seed": seed, "runs_dir": str(self.runs)} | (
             {"init": str(needs / "last.pt")} if needs else {}
         )
-        overrides = list(
-            {word.partition("=")[0]: word for word in [*arm.overrides, *self.shared(arm.command)]}.values()
-        )
+        shared = [word for word in self.shared(arm.command) if word not in self._withheld(arm)]
+        overrides = list({word.partition("=")[0]: word for word in [*arm.overrides, *shared]}.values())
         words = [f"{arm.command}.py", *overrides, f"seed={seed}", *self._runs_dir()]
         words += [f"init={shown(needs / 'last.pt')}"] if needs else []
         return Job(self.settings(arm.command, overrides, fixed), needs), words
@@ -67,6 +74,7 @@ class Plan:
             sizes=list(arm.sizes),
             curves=list(arm.curves),
             dataset=ValidationData(dataset.name, dataset.root),
+            imports=parent.config.imports,
             devices=train.devices,
             workers=train.workers,
             precision=train.precision,

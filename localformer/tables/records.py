@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from localformer.config.identity import run_path
+from localformer.runs.paths import find_run
 from localformer.config.schema import JobConfig
 from localformer.runs.folder import RunFolder
 from localformer.sweeps.state import matching_result
@@ -12,7 +12,13 @@ RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a f
 
 
 def read_record(config: JobConfig) -> dict[str, Any] | None:
-    return matching_result(config, RunFolder(RECORDS / run_path(config).relative_to(config.runs_dir)))
+    return matching_result(config, RunFolder(_folder(config)))
+
+
+def _folder(config: JobConfig) -> Path:
+    if config.run_dir is None:
+        return find_run(config, RECORDS)
+    return RECORDS / Path(config.run_dir).relative_to(config.runs_dir)
 
 
 def portable(result: dict[str, Any]) -> dict[str, Any]:

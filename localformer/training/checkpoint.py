@@ -8,11 +8,13 @@ import torch
 
 from localformer.errors import UserError
 from localformer.files import replacing
-from localformer.runs.versions import FORMAT_VERSION, check_version
+from localformer.runs.versions import FORMAT_VERSION, upgraded
+from localformer.runs.checksums import damage
 
 
-def write_checkpoint(path: Path, content: dict[str, Any]) -> None:
-    with replacing(path) as partial, partial.open("wb") as file:
+def write_checkpoint(path: Path, content: dict[str, Any], previous: Path | None = None) -> None:
+    """The checkpoint that this one replaces is kept as `previous`."""
+    with replacing(path, previous) as partial, partial.open("wb") as file:
         try:
             torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
         except RuntimeError as error:  # how torch's zip writer reports a full disk
@@ -25,6 +27,8 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
         raise UserError(
             f"There is no checkpoint {path}. Give a run's last.pt or folder, hf:REPO or timm:NAME."
         )
+    if fault := damage(path):
+        raise UserError(f"{path} is damaged, or is no checkpoint ({fault}). Give a whole last.pt from a Localformer run.")
     try:
         content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
@@ -32,8 +36,7 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"Cannot read {path}: it is damaged, or holds more than tensors and plain values. "
             "Give a whole last.pt from a Localformer run."
         ) from error
-    check_version(content, path)
-    return content
+    return upgraded(content, path)
 
 
 def _on_cpu(value: Any) -> Any:

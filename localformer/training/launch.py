@@ -3,7 +3,9 @@
 import multiprocessing
 import os
 import subprocess
-import threading
+import signal
+import sys
+from multiprocessing.connection import wait
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
@@ -11,20 +13,21 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from torch.multiprocessing.spawn import ProcessException, start_processes
 
-from localformer.errors import UserError
+from localformer.errors import RunFailure, UserError
+from localformer.runs.failures import RankNotes, explain_kill
 from localformer.runs.nodes import slurm_node, under_torchrun
 from localformer.runs.provenance import cores
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
+from localformer.training.stopping import SIGNALS, StopFlag, Stopped, end_with_parent
 
 Work = Callable[[Ranks, StopFlag], None]  # it must pickle, to reach spawned ranks
 TIMEOUT = timedelta(minutes=30)  # for one rank to catch up with the others
+STOPPED = 75  # the exit status of a rank that saved and stopped on a signal
 
 
 @dataclass(frozen=True)
-class _Meeting:
+class _Rendezvous:
     host: str
     port: int
     first_rank: int
@@ -32,7 +35,7 @@ class _Meeting:
     on_this_node: int
 
 
-def launch(work: Work, devices: int | None, stop: StopFlag) -> None:
+def launch(work: Work, devices: int | None, stop: StopFlag, notes: RankNotes) -> None:
     """Run `work` on every rank of this node, and raise here what ended it there."""
     if under_torchrun():
         rank, world, local, here = (
@@ -43,7 +46,7 @@ def launch(work: Work, devices: int | None, stop: StopFlag) -> None:
                 f"torchrun started {here} processes here, but train.devices={devices}. Drop that key."
             )
         _check_devices(here)
-        return _run_rank(work, Ranks(_device(local), rank, world, here), stop, store=None)
+        return _run_rank(work, Ranks(_device(local), rank, world, here), stop, notes, None)
     devices = devices or max(torch.cuda.device_count(), 1)
     _check_devices(devices)
     node, nodes = slurm_node()
@@ -53,7 +56,7 @@ def launch(work: Work, devices: int | None, stop: StopFlag) -> None:
     if node == 0:  # holding the store here lets the system pick a free port
         store = dist.TCPStore(host, port, is_master=True, wait_for_workers=False, timeout=TIMEOUT)
         port = store.port
-    _spawn(work, _Meeting(host, port, node * devices, nodes * devices, devices), stop)
+    _spawn(work, _Rendezvous(host, port, node * devices, nodes * devices, devices), stop, notes)
 
 
 def _check_devices(devices: int) -> None:
@@ -75,53 +78,72 @@ def _slurm_address() -> tuple[str, int]:
     return host, int(os.environ.get("MASTER_PORT") or 20000 + int(os.environ["SLURM_JOB_ID"]) % 10000)
 
 
-def _spawn(work: Work, meeting: _Meeting, stop: StopFlag) -> None:
-    outcomes = multiprocessing.get_context("spawn").SimpleQueue()
+def _spawn(work: Work, rendezvous: _Rendezvous, stop: StopFlag, notes: RankNotes) -> None:
+    """Not by torch's `start_processes`, which ends the survivors with SIGTERM: they would take it for pre-emption."""
+    context = multiprocessing.get_context("spawn")
+    children = [
+        context.Process(target=_spawned, args=(local_rank, work, rendezvous, stop, notes))
+        for local_rank in range(rendezvous.on_this_node)
+    ]
     try:
-        start_processes(_spawned, (work, meeting, stop, outcomes), nprocs=meeting.on_this_node)
-    except ProcessException:
-        # One rank's exit breaks the others' connections. Its own reason is the one worth showing.
-        if outcomes.empty() and not stop.number:
-            raise
-        raise (Stopped(stop.number) if outcomes.empty() else outcomes.get()) from None
-    except KeyboardInterrupt:
-        for child in multiprocessing.active_children():
-            child.kill()
-        raise
-    if not outcomes.empty():
-        raise outcomes.get()
+        for child in children:
+            child.start()
+        while None in (statuses := [child.exitcode for child in children]) and not _failed(statuses):
+            # With a timeout, because a dead rank's loader workers keep its sentinel open for a while.
+            wait([child.sentinel for child in children if child.exitcode is None], timeout=0.5)
+    finally:
+        for child in children:
+            if child.is_alive():
+                child.kill()
+                child.join()
+    failed = _failed(statuses)
+    # A stop signal also ends a rank that is still starting, and that has nothing to save.
+    if stop.number and failed and (any(-status in SIGNALS for status in failed.values()) or not notes.earliest()):
+        raise Stopped(stop.number)
+    for local_rank, status in failed.items():
+        if status < 0:
+            notes.note_death(rendezvous.first_rank + local_rank, explain_kill(signal.Signals(-status).name))
+    if failed:
+        local_rank, status = min(failed.items())
+        raise notes.earliest() or RunFailure(f"Rank {rendezvous.first_rank + local_rank} ended with status {status}.")
+    if STOPPED in statuses:
+        raise Stopped(stop.number)
 
 
-def _spawned(local_rank: int, work: Work, meeting: _Meeting, stop: StopFlag, outcomes: Any) -> None:
-    threading.Thread(target=_die_with_parent, daemon=True).start()
-    torch.set_num_threads(max(min(torch.get_num_threads(), cores() // meeting.on_this_node), 1))
-    ranks = Ranks(_device(local_rank), meeting.first_rank + local_rank, meeting.world, meeting.on_this_node)
+def _failed(statuses: list[int | None]) -> dict[int, int]:
+    return {rank: status for rank, status in enumerate(statuses) if status and status != STOPPED}
+
+
+def _spawned(local_rank: int, work: Work, rendezvous: _Rendezvous, stop: StopFlag, notes: RankNotes) -> None:
+    end_with_parent(signal.SIGKILL)  # the parent holds the run's lock, so a rank must not outlive it
+    torch.set_num_threads(max(min(torch.get_num_threads(), cores() // rendezvous.on_this_node), 1))
+    ranks = Ranks(_device(local_rank), rendezvous.first_rank + local_rank, rendezvous.world, rendezvous.on_this_node)
     try:
         with stop.listening():
-            _run_rank(work, ranks, stop, dist.TCPStore(meeting.host, meeting.port, timeout=TIMEOUT))
+            _run_rank(work, ranks, stop, notes, rendezvous)
     except Stopped as stopped:
-        outcomes.put(stopped)
-    except UserError as error:
-        outcomes.put(error)
-        raise
+        stop.record(stopped.number)  # it may have reached only another node
+        sys.exit(STOPPED)
+    except Exception:
+        sys.stdout.flush()
+        os._exit(1)  # its note is written, and an orderly exit could wait for the other ranks
 
 
-def _die_with_parent() -> None:
-    """The parent holds the run's lock, so a rank that outlived it could write beside the next attempt."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
 
 
-def _run_rank(work: Work, ranks: Ranks, stop: StopFlag, store: dist.Store | None) -> None:
-    cuda = ranks.device.type == "cuda"
-    if cuda:
-        torch.cuda.set_device(ranks.device)
-    backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
-    dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.world, timeout=TIMEOUT)
+def _run_rank(work: Work, ranks: Ranks, stop: StopFlag, notes: RankNotes, rendezvous: _Rendezvous | None) -> None:
     try:
+        cuda = ranks.device.type == "cuda"
+        if cuda:
+            torch.cuda.set_device(ranks.device)
+        store = None if rendezvous is None else dist.TCPStore(rendezvous.host, rendezvous.port, timeout=TIMEOUT)
+        backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
+        dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.world, timeout=TIMEOUT)
         work(ranks, stop)
     except Stopped:
         dist.destroy_process_group()
         raise
-    dist.destroy_process_group()  # not after an error: other ranks may be waiting in a collective
+    except Exception as error:  # the group is left as it is: other ranks may be waiting in a collective
+        notes.note_error(ranks.rank, error)
+        raise
+    dist.destroy_process_group()

@@ -11,7 +11,10 @@ from torch import Tensor
 
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
-from localformer.runs.folder import RunFolder, check_same_data
+from localformer.runs.folder import RunFolder
+from localformer.runs.inputs import check_same_data, check_same_init, weights_digest
+from localformer.training.freezing import batch_norms, freeze, set_training_mode
+from localformer.training.memory import check_pass_fits
 from localformer.runs.provenance import software
 from localformer.training.checkpoint import write_checkpoint
 from localformer.training.learner import Learner
@@ -34,30 +37,58 @@ class Trainer:
     ) -> None:
         self.task, self.config, self.folder, self.ranks = task, config, folder, ranks
         self.plan = make_plan(config.train, config.seed, task.data["train"], task.repeats, ranks)
+        freeze(task.model, config.train.freeze)
         self.learner = Learner(
             task.model, task.loss, self.plan.sampler, config.train, config.optimizer, ranks
         )
+        self.largest_pass = max(map(len, self.plan.sampler.slices))
+        check_pass_fits(task.model, self.largest_pass, self.learner.precision.name, ranks.device)
+        self.norm_batches: list[int] = []  # the batch sizes from which batch norm has taken its statistics
         self.step, self.began, self.software = 0, time.monotonic(), software()
         self.losses: list[float] = []  # since the last line of the log
         self.unread: list[Tensor] = []  # still on the device
-        if saved is not None:
-            check_same_data(folder, saved["data"], task.data)
-            task.model.load_state_dict(saved["model"])
-            self.learner.load_state_dict(saved)
-            self.step, self.losses = saved["step"], saved["losses"]
-            self.began -= saved["wall_seconds"]
-            log.info(f"Resuming after step {self.step}")
+        if saved is None:
+            self.init_digest = config.init and weights_digest(config.init)
+        else:
+            self._resume(saved)
+        if self.step < self.plan.total:
+            self._note_norm_batch()
 
-    def run(self, stop: StopFlag, wandb: WandbLogger) -> None:
+    def _resume(self, saved: dict[str, Any]) -> None:
+        check_same_data(self.folder.path, saved["data"], self.task.data)
+        check_same_init(self.folder.path, saved["init_digest"], self.config.init)
+        self.task.model.load_state_dict(saved["model"])
+        self.learner.load_state_dict(saved)
+        self.step, self.losses = saved["step"], saved["losses"]
+        self.init_digest, self.norm_batches = saved["init_digest"], saved["norm_batches"]
+        self.began -= saved["wall_seconds"]
+        log.info(f"Resuming after step {self.step}")
+
+    def _note_norm_batch(self) -> None:
+        set_training_mode(self.task.model)
+        if not (layers := [layer for layer in batch_norms(self.task.model) if layer.training]):
+            return
+        size = self.largest_pass * (self.ranks.world if isinstance(layers[0], torch.nn.SyncBatchNorm) else 1)
+        if self.norm_batches and size != self.norm_batches[-1]:
+            log.warning(
+                f"Warning: batch norm took its statistics from {self.norm_batches[-1]} images, and now takes them "
+                f"from {size}. That changes the result, which records both."
+            )
+        if self.norm_batches[-1:] != [size]:
+            self.norm_batches.append(size)
+
+    def run(self, stop: StopFlag, wandb: WandbLogger, until: int | None = None) -> None:
+        """Train to the end and write the result. With `until`, only train up to that step."""
         plan, train, sampler = self.plan, self.config.train, self.plan.sampler
         progress = Progress(self.folder, self.ranks.is_main_rank, self.step, plan, wandb)
         index_batches = sampler.index_batches(self.step, plan.total)
         with closing(progress), closing(self.task.batches(index_batches)) as stream:
             batches = progress.timed(stream)
-            if self.ranks.max(self.ranks.is_main_rank and progress.owes_scores(self.step)):
-                progress.evaluated(self.step, self._evaluate())
-            self.task.model.train()
-            while self.step < plan.total:
+            is_owed = progress.owes_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
+            if self.ranks.max(self.ranks.is_main_rank and is_owed):
+                progress.evaluated(self.step, self.evaluate())
+            set_training_mode(self.task.model)
+            while self.step < min(until or plan.total, plan.total):
                 rate = learning_rate(self.step, plan.warmup, plan.total, self.config.optimizer)
                 self.unread.append(self.learner.update(self.step, rate, batches))
                 self.step += 1
@@ -69,13 +100,13 @@ class Trainer:
                     self.losses = []
                 # The save comes before the evaluation, which can outlast a pre-emption's grace period.
                 if evaluating or signal or self.step % train.checkpoint_every == 0:
-                    self._save()
+                    self.save()
                 if signal:
                     log.info(f"Stopped and saved after step {self.step}. Repeat the command to resume.")
                     raise Stopped(signal)
                 if evaluating:
-                    progress.evaluated(self.step, self._evaluate())
-        if self.ranks.is_main_rank:
+                    progress.evaluated(self.step, self.evaluate())
+        if self.ranks.is_main_rank and self.step == plan.total:
             self._write_result(progress.lines[-1])
 
     def _read_losses(self) -> None:
@@ -89,21 +120,21 @@ class Trainer:
         self.unread = []
 
     def _diverged(self, fact: str) -> UserError:
-        kept = f" {self.folder.checkpoint} is from before that." * self.folder.checkpoint.exists()
+        kept = f" {self.folder.checkpoint} is from before that." if self.folder.checkpoint.exists() else ""
         return UserError(
             f"{fact}.{kept} Lower optimizer.lr, set optimizer.clip_norm, or use train.precision=fp32."
         )
 
-    def _evaluate(self) -> dict[str, Any]:
+    def evaluate(self) -> dict[str, Any]:
         model = self.task.model.eval()
         for buffer in model.buffers():  # batch statistics: every rank must score the model that is saved
             self.ranks.copy_from_main_rank(buffer)
         with torch.no_grad(), self.learner.precision.autocast():
-            scores = self.task.evaluate()
-        model.train()
+            scores = self.task.evaluate(final=self.step == self.plan.total)
+        set_training_mode(model)
         return scores
 
-    def _save(self) -> None:
+    def save(self) -> None:
         self._read_losses()
         if not torch.stack([weight.isfinite().all() for weight in self.task.model.parameters()]).all():
             raise self._diverged(f"The weights are not finite after step {self.step}")
@@ -114,17 +145,23 @@ class Trainer:
                 **self.learner.state_dict(),
             }
             position = {"step": self.step, "losses": self.losses}
-            write_checkpoint(self.folder.checkpoint, {**state, **position, **self._record()})
+            write_checkpoint(self.folder.checkpoint, {**state, **position, **self._record()}, self.folder.previous_checkpoint)
         self.ranks.max(0)  # nobody leaves, and so gets the job requeued, before the file is whole
 
     def _record(self) -> dict[str, Any]:
         seconds = round(time.monotonic() - self.began, 1)
-        return {"config": asdict(self.config), "data": self.task.data, "wall_seconds": seconds}
+        return {
+            "config": asdict(self.config),
+            "data": self.task.data,
+            "init_digest": self.init_digest,
+            "norm_batches": self.norm_batches,
+            "wall_seconds": seconds,
+        }
 
     def _write_result(self, scores: dict[str, Any]) -> None:
         parameters = sum(weight.numel() for weight in self.task.model.parameters())
         machine = {"hardware": self.ranks.hardware(), "precision": self.learner.precision.name}
-        self.folder.write_result(
-            {**scores, "parameters": parameters, **self._record(), **self.software, **machine}
-        )
+        model = {"parameters": parameters} | {key: self.task.description[key] for key in ("architecture", "structure")}
+        self.folder.write_result({**scores, **model, **self._record(), **self.software, **machine})
+        self.folder.previous_checkpoint.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")

@@ -1,5 +1,9 @@
 """The optimizer, its parameter groups, and the learning rate as a function of the step."""
 
+from timm.models import group_parameters
+from timm.optim import create_optimizer_v2
+from typing import Any
+import logging
 import math
 from collections import defaultdict
 from fnmatch import fnmatchcase
@@ -9,6 +13,8 @@ from torch import nn
 
 from localformer.config.schema import GroupConfig, OptimizerConfig
 from localformer.errors import UserError
+
+log = logging.getLogger(__name__)
 
 
 def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
@@ -36,9 +42,10 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Op
                 f"optimizer.groups.{key} selects no parameter with match={group.match}. "
                 f"Patterns cover whole names, as in 'head.*', and this model's begin with: {beginnings}."
             )
+    layer_scales = _layer_scales(model, config.layer_decay)
     alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
     for name, parameter in parameters.items():
-        scale, decay = 1.0, config.weight_decay
+        scale, decay = layer_scales.get(name, 1.0), config.weight_decay
         for group in config.groups.values():
             if _selects(group, name, parameter):
                 scale *= group.lr_scale
@@ -47,6 +54,22 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Op
     groups = [
         {"params": members, "lr_scale": key[0], "weight_decay": key[1]} for key, members in alike.items()
     ]
-    if config.name == "sgd":
-        return torch.optim.SGD(groups, config.lr, config.momentum, nesterov=config.momentum > 0, fused=True)
-    return torch.optim.AdamW(groups, config.lr, (config.betas[0], config.betas[1]), fused=True)
+    own: dict[str, Any] = {"nesterov": config.momentum > 0} if config.name == "sgd" else {"betas": tuple(config.betas)}
+    optimizer = create_optimizer_v2(groups, config.name, config.lr, momentum=config.momentum, fused=True, **own)
+    if config.name == "sgd" and config.momentum:
+        # Fused SGD allocates these without clearing them, and fills them in its first step. Under fp16 that
+        # step is often skipped. Starting from zeros gives the same first step.
+        for parameter in parameters.values():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _layer_scales(model: Any, decay: float) -> dict[str, float]:
+    """By parameter name. The layers are those of timm's `group_matcher`, and the head is the last."""
+    if decay == 1:
+        return {}
+    if not hasattr(model, "group_matcher"):
+        log.warning("This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect.")
+        return {}
+    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    return {name: decay ** (max(layers.values()) - layer) for name, layer in layers.items()}

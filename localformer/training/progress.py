@@ -20,7 +20,7 @@ PLOT_SECONDS = 60  # between redrawings, so that plotting does not outweigh shor
 
 
 class Progress:
-    """Every rank has one, and only the leader's writes anything."""
+    """Every rank has one, and only the main rank's writes anything."""
 
     def __init__(
         self, folder: RunFolder, is_main_rank: bool, start: int, plan: Plan, wandb: WandbLogger
@@ -31,12 +31,12 @@ class Progress:
             plan.sampler.steps_per_epoch,
             plan.sampler.batch_size,
         )
-        self.lines = rewind_metrics(folder.metrics, start) if is_main_rank else []
+        self.lines = rewind_metrics(folder.metrics, start, rescoring=start == plan.total) if is_main_rank else []
         self.bar = tqdm(
             total=plan.total, initial=start, unit="step", disable=not (is_main_rank and sys.stderr.isatty())
         )
         self._start, self._began = start, time.monotonic()
-        self._logged_step, self._logged_at, self._plotted_at = start, self._began, -float("inf")
+        self._logged_step, self._logged_at, self._plotted_at = start, self._began, self._began
         self._waited = 0.0
 
     def timed(self, batches: Iterator[Item]) -> Iterator[Item]:

@@ -22,8 +22,8 @@ class Ranks:
         return cls(torch.device("cuda", 0) if torch.cuda.is_available() else torch.device("cpu"))
 
     @property
-    def leads(self) -> bool:
-        """Only the leader writes files and prints."""
+    def is_main_rank(self) -> bool:
+        """Only rank 0 writes files and prints."""
         return self.rank == 0
 
     def workers(self, wanted: int | None = None) -> int:

@@ -5,7 +5,9 @@ agree on it between two steps, save, and raise `Stopped`.
 """
 
 import multiprocessing
+import os
 import signal
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,6 +39,9 @@ class StopFlag:
         if number == signal.SIGINT and self._interrupted:
             raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
         self._interrupted |= number == signal.SIGINT
+        self.record(number)
+
+    def record(self, number: int) -> None:
         self._shared.value = self._shared.value or number
 
     @contextmanager
@@ -62,3 +67,14 @@ def exit_after(stop: Stopped) -> None:
         requeue(stop.number, None)
         time.sleep(60)  # it returns on all nodes but the first, which must get to requeue before they fail
     raise SystemExit(128 + stop.number)
+
+
+def end_with_parent(number: int) -> None:
+    """In a process that `multiprocessing` started: send it the signal `number` when its parent is gone."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), number)
+
+    threading.Thread(target=watch, daemon=True).start()

@@ -10,15 +10,19 @@ from localformer.data.sampling import BatchIndices
 
 class Task(Protocol):
     model: nn.Module  # bare, and on its device
+    has_trained_head: bool  # a new run is then scored before its first step
     repeats: int  # views of each image in a batch
     data: dict[str, Any]  # identifies the data; "train" is the number of training images
     description: dict[str, Any]  # what a checkpoint needs, besides weights, to rebuild the model
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Any, None, None]:
-        """One batch on the device for each index_batch."""
+        """One batch on the device for each of `index_batches`."""
 
     def loss(self, model: nn.Module, batch: Any) -> Tensor:
         """The mean over the batch. `model` is the wrapped one: bypassing it would bypass DDP."""
 
-    def evaluate(self) -> dict[str, Any]:
-        """Scores over the whole validation set, with `num_images`. Every rank calls this."""
+    def evaluate(self, final: bool) -> dict[str, Any]:
+        """Scores over the whole validation set, with `num_images`. Every rank calls this.
+
+        `final` says that these are the run's result.
+        """

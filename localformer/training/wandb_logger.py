@@ -1,4 +1,4 @@
-"""Mirroring a run to wandb. The local files are the record, so nothing that happens here ends training."""
+"""Logging a run to wandb. The local files are the record, so nothing that happens here ends training."""
 
 import logging
 import threading
@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = (
 
 
 class WandbLogger:
-    """A context in which `log` also reaches wandb, if the settings ask for it and this rank leads."""
+    """Sends metrics to wandb from rank 0, when `wandb.mode` is not `disabled`."""
 
     def __init__(self, config: RunConfig, folder: RunFolder, is_main_rank: bool) -> None:
         self.config, self.folder = config, folder

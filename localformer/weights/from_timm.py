@@ -12,46 +12,70 @@ from torch import Tensor
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
 from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
-from localformer.weights.saved import Architecture, SavedModel
+from localformer.weights.saved import SavedModel
+from localformer.weights.architecture import Architecture
+from localformer.config.sizes import Size, as_setting
+from timm.models import get_model_args
+import json
+from dataclasses import replace
+from pathlib import Path
 
 
-def read_timm(name: str) -> SavedModel:
-    """`name` is anything that `timm.create_model` takes, such as resnet50.a1_in1k or local-dir:FOLDER."""
+PREPROCESSING_FILE = "preprocessing.json"  # in our exports: it has what timm's config has no place for
+
+
+def read_timm(name: str, keep_layer_scale: bool = False, as_timms: Size | None = None) -> SavedModel:
+    """`name` is anything that `timm.create_model` takes, such as resnet50.a1_in1k or local-dir:FOLDER.
+
+    With `as_timms`, even a plain ViT stays timm's own model, and timm fits its weights to that image size.
+    """
+    model = _create(name)
+    config = model.pretrained_cfg
+    if as_timms is not None and config.get("fixed_input_size") and as_setting(config["input_size"][1:]) != as_timms:
+        model = _create(name, img_size=as_timms)
+    classes = config.get("label_names") or [str(i) for i in range(model.num_classes)]
+    wnids: list[str] = []
+    if not config.get("label_names") and infer_imagenet_subset(model) == "imagenet-1k":
+        classes, wnids = imagenet_classes()
+    own = Architecture(config["architecture"], get_model_args(model)), model.state_dict()
+    architecture, weights = (as_timms is None and _as_ours(model, keep_layer_scale)) or own
+    return SavedModel(f"timm:{name}", "classification", architecture, _preprocessing(model), classes, weights, wnids)
+
+
+def _create(name: str, **arguments: Any) -> Any:
     try:
-        model: Any = timm.create_model(name, pretrained=True).eval()
+        return timm.create_model(name, pretrained=True, **arguments).eval()
     except Exception as error:  # an unknown name, or any of the hub client's errors
         raise UserError(
             f"Cannot get timm:{name}: {str(error).strip().splitlines()[0]}\n"
             "timm.list_pretrained() has the names. Where compute nodes have no network, load it once on the login node."
         ) from error
+
+
+def _preprocessing(model: Any) -> Preprocessing:
+    folder = model.pretrained_cfg.get("file")
+    if folder and (exported := Path(folder, PREPROCESSING_FILE)).is_file():
+        return Preprocessing(**json.loads(exported.read_bytes()))
     data = resolve_model_data_config(model)
-    side, squash = data["input_size"][-1], data["crop_mode"] == "squash"
-    preprocessing = Preprocessing(
-        side, data["crop_pct"], data["mean"], data["std"], data["interpolation"], squash
-    )
-    classes = model.pretrained_cfg.get("label_names") or [str(i) for i in range(model.num_classes)]
-    wnids: list[str] = []
-    if not model.pretrained_cfg.get("label_names") and infer_imagenet_subset(model) == "imagenet-1k":
-        classes, wnids = imagenet_classes()
-    foreign = Architecture(f"timm:{name}", {"flatten": "zigzag", "num_classes": model.num_classes})
-    architecture, weights = _as_ours(model) or (foreign, model.state_dict())
-    return SavedModel(f"timm:{name}", "classification", architecture, preprocessing, classes, weights, wnids)
+    size, squash = as_setting(data["input_size"][1:]), data["crop_mode"] == "squash"
+    return Preprocessing(size, data["crop_pct"], data["mean"], data["std"], data["interpolation"], squash)
 
 
 @torch.no_grad()
-def _as_ours(model: Any) -> tuple[Architecture, dict[str, Tensor]] | None:
+def _as_ours(model: Any, keep_layer_scale: bool) -> tuple[Architecture, dict[str, Tensor]] | None:
     """timm's ViT has dozens of variants. One counts as plain if our model, with its weights, gives its output."""
     if type(model) is not VisionTransformer or model.pos_embed is None:
         return None
     weights = dict(model.state_dict())
     try:
-        fold_layer_scale(weights)
+        if not keep_layer_scale:
+            fold_layer_scale(weights)
         if model.no_embed_class:
             weights["pos_embed"] = F.pad(weights["pos_embed"], (0, 0, 1, 0))
         vit: Any = model
-        block, side = vit.blocks[0], vit.patch_embed.img_size[0]
+        block, shape = vit.blocks[0], vit.patch_embed.img_size
         architecture = plain_vit(
-            img_size=side,
+            img_size=as_setting(shape),
             patch_size=vit.patch_embed.patch_size[0],
             embed_dim=vit.embed_dim,
             depth=len(vit.blocks),
@@ -62,9 +86,11 @@ def _as_ours(model: Any) -> tuple[Architecture, dict[str, Tensor]] | None:
             fc_norm="fc_norm.weight" in weights,
             norm_eps=block.norm1.eps,
         )
+        if "blocks.0.ls1.gamma" in weights:
+            architecture = architecture.changed(init_values=1.0)
         ours = architecture.build().eval()
         ours.load_state_dict(weights)
-        probe = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0))
+        probe = torch.randn(1, 3, *shape, generator=torch.Generator().manual_seed(0))
         return (architecture, weights) if torch.allclose(ours(probe), model(probe), atol=1e-3) else None
     except (AttributeError, KeyError, RuntimeError, UserError):
         return None

@@ -5,8 +5,8 @@ from typing import Any
 from timm.data import ImageNetInfo
 from torch import Tensor
 
-from localformer.models.registry import VIT_SIZES
-from localformer.weights.saved import Architecture
+from localformer.models.localformer import VIT_SIZES
+from localformer.weights.architecture import Architecture
 
 
 def plain_vit(**arguments: Any) -> Architecture:

@@ -1,35 +1,81 @@
 """A classifier from its saved weights."""
 
+from dataclasses import replace
 from typing import Any
 
 from torch import nn
 
+from localformer.config.schema import WindowConfig
+from localformer.config.sizes import Size, as_setting, image_shape, size_label
 from localformer.errors import UserError
+from localformer.weights.architecture import Architecture
 from localformer.weights.saved import SavedModel, fill
 
 
 def check_curve(saved: SavedModel, flatten: str | None) -> None:
     architecture = saved.architecture
-    if flatten not in (None, "zigzag") and architecture.name.startswith("timm:"):
-        raise UserError(
-            f"{saved.source} is not a plain ViT, so it cannot be put on a curve. Leave flatten out."
-        )
-    if flatten not in (None, architecture.curve) and not architecture.fits_every_curve:
+    if flatten in (None, architecture.curve):
+        return
+    if architecture.abilities.curve is None:
+        raise UserError(f"{saved.source} is not a plain ViT and reads no order. Leave flatten out.")
+    if architecture.abilities.depends_on_order:
         raise UserError(
             f"{saved.source} was trained on the {architecture.curve} curve, and its weights are meaningless "
             f"on {flatten}. Leave flatten out, or fine-tune them with init= and flatten={flatten}."
         )
 
 
-def rebuild_classifier(saved: SavedModel, flatten: str | None = None, **changes: Any) -> nn.Module:
-    architecture, preprocessing = saved.architecture, saved.preprocessing
+def check_size(saved: SavedModel, size: Size) -> None:
+    if image_shape(size) == saved.preprocessing.shape:
+        return
+    if not saved.architecture.abilities.resize_methods:
+        raise UserError(
+            f"{saved.source} works only at the size that it was trained on, {size_label(saved.preprocessing.shape)}. "
+            "A ViT or a Localformer on patches takes others."
+        )
+    patch = saved.architecture.skeleton.patch_size
+    for side in image_shape(size):
+        if side % patch:
+            raise UserError(f"{side} is no multiple of the model's patch, {patch}. Try {max(round(side / patch), 1) * patch}.")
+
+
+def rearranged(saved: SavedModel, flatten: str | None, windows: WindowConfig | None) -> Architecture:
+    """The saved architecture on another curve or with other windows, where its weights allow that."""
     check_curve(saved, flatten)
-    if architecture.is_vit:  # drawing weights only to replace them takes seconds at full size
-        changes["weight_init"] = "skip"
-    model: Any = architecture.changed(flatten=flatten or architecture.curve, **changes).build()
-    fill(model, saved.weights, saved.source, "The file was changed after it was written.")
+    architecture = saved.architecture
+    if windows is not None and windows.window:
+        if not architecture.abilities.takes_vit_weights:
+            raise UserError(f"{saved.source} is not a plain ViT or a Localformer, so it takes no window.")
+        if flatten is None and not architecture.abilities.depends_on_order:
+            flatten = "hilbert"  # along zigzag, a window would be a thin strip
+    if flatten is not None:
+        architecture = architecture.changed(flatten=flatten)
+    return architecture.with_windows(windows or WindowConfig())
+
+
+def rebuild_classifier(
+    saved: SavedModel,
+    flatten: str | None = None,
+    windows: WindowConfig | None = None,
+    image_size: Size | None = None,
+    resize: str | None = None,
+) -> nn.Module:
+    architecture, preprocessing = rearranged(saved, flatten, windows), saved.preprocessing
+    if saved.architecture.abilities.takes_vit_weights:  # drawing weights only to replace them takes seconds
+        architecture = architecture.changed(weight_init="skip")
+    check_size(saved, size := image_size or preprocessing.image_size)
+    resizing = image_shape(size) != preprocessing.shape or resize is not None
+    if resizing:
+        architecture = architecture.changed(resize=resize or "grid", dynamic_img_size=False)
+    model: Any = architecture.build()
+    fill(model, saved.weights, saved.source, "The file, or the model's code, changed after it was written.")
+    if resizing:
+        model.set_input_size(image_shape(size))
+        preprocessing = replace(preprocessing, image_size=as_setting(size))
     model.classes, model.preprocess = saved.classes, preprocessing
+    model.pretrained_cfg = getattr(model, "pretrained_cfg", {"architecture": architecture.name})
     model.pretrained_cfg.update(  # so that timm's `resolve_model_data_config` gives the same preprocessing
+        input_size=(3, *preprocessing.shape),
         mean=tuple(preprocessing.mean),
         std=tuple(preprocessing.std),
         crop_pct=preprocessing.crop,

@@ -7,50 +7,12 @@ import timm
 from torch import Tensor, nn
 
 from localformer.data.preprocessing import Preprocessing
-from localformer.errors import UserError, suggest
-from localformer.models.registry import MODELS
+from localformer.config.curve_names import split_name
+from localformer.curves.orders import CURVES
+from localformer.errors import UserError, first_few
+from localformer.weights.architecture import Architecture
 
 
-@dataclass(frozen=True)
-class Architecture:
-    """The arguments of `timm.create_model`, for one of this package's models or, as timm:NAME, for any other."""
-
-    name: str
-    arguments: dict[str, Any]
-
-    def build(self) -> nn.Module:
-        if self.name.startswith("timm:"):
-            return timm.create_model(
-                self.name.removeprefix("timm:"), num_classes=self.arguments["num_classes"]
-            )
-        if self.name not in MODELS:
-            raise UserError(f"There is no model {self.name}.{suggest(self.name, MODELS)}")
-        try:
-            return MODELS[self.name](**self.arguments)
-        except (TypeError, AssertionError) as error:
-            raise UserError(f"Cannot build {self.name} from {self.arguments}: {error}") from error
-
-    def changed(self, **arguments: Any) -> "Architecture":
-        return Architecture(self.name, self.arguments | arguments)
-
-    @property
-    def curve(self) -> str:
-        return str(self.arguments["flatten"])
-
-    @property
-    def is_vit(self) -> bool:
-        return self.name.startswith(("vit_", "localformer_"))
-
-    @property
-    def has_aggregator(self) -> bool:
-        return bool(self.arguments.get("aggregator", self.name.startswith("localformer_")))
-
-    @property
-    def fits_every_curve(self) -> bool:
-        """Attention is blind to order, and positions are stored by place. So a plain ViT has no curve of its own."""
-        return (
-            self.is_vit and not self.has_aggregator and self.arguments.get("tokens", "patches") == "patches"
-        )
 
 
 @dataclass(frozen=True)
@@ -70,7 +32,7 @@ class SavedModel:
         try:
             architecture = Architecture(**content["architecture"])
             preprocessing = Preprocessing(**content["preprocessing"])
-            return cls(
+            saved = cls(
                 source,
                 content["task"],
                 architecture,
@@ -84,12 +46,24 @@ class SavedModel:
             raise UserError(
                 f"{source} is not a whole checkpoint ({error!r}). Give a run's last.pt."
             ) from error
+        _check_registered(architecture, content["config"].get("imports", []), source)
+        architecture.check_structure(content.get("structure"), source)
+        return saved
 
     def description(self) -> dict[str, Any]:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
-        return {"task": self.task, **parts, "classes": self.classes} | (
-            {"segmenter": self.segmenter} if self.segmenter else {}
+        description = {"task": self.task, **parts, "structure": self.architecture.structure(), "classes": self.classes}
+        return description | {"segmenter": self.segmenter} if self.segmenter else description
+
+
+def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:
+    """Importing a module runs code. So those that a checkpoint names are left for the user to import."""
+    if imports and not (timm.is_model(architecture.name) and split_name(architecture.curve)[0] in CURVES):
+        raise UserError(
+            f"{source} holds {architecture.name} on the curve {architecture.curve}, and was trained with your "
+            f"module(s) {', '.join(imports)}. Opening a checkpoint imports nothing. If you trust that code, add "
+            f"imports=[{','.join(imports)}] to the command (--imports for a figure), or in Python import it first."
         )
 
 
@@ -104,6 +78,5 @@ def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) ->
         if key in weights and weights[key].shape != value.shape
     ]
     if faults:
-        more = f"; and {len(faults) - 4} more" * (len(faults) > 4)
-        raise UserError(f"The weights of {source} do not fit the model: {'; '.join(faults[:4])}{more}. {fix}")
+        raise UserError(f"The weights of {source} do not fit the model: {first_few(faults, limit=4)}. {fix}")
     model.load_state_dict(weights)

@@ -1,5 +1,6 @@
 """Reading weights from wherever the user names: a run, `hf:REPO` or `timm:NAME`."""
 
+from localformer.config.sizes import Size
 from pathlib import Path
 
 from localformer.training.checkpoint import read_checkpoint
@@ -8,10 +9,13 @@ from localformer.weights.from_timm import read_timm
 from localformer.weights.saved import SavedModel
 
 
-def read_saved(source: str | Path) -> SavedModel:
+def read_saved(source: str | Path, keep_layer_scale: bool = False, as_timms: Size | None = None) -> SavedModel:
+    """The two options are for public weights that a run starts from. `read_timm` explains the second."""
     kind, _, name = str(source).partition(":")
-    if kind in ("hf", "timm") and name:
-        return read_hub(name) if kind == "hf" else read_timm(name)
+    if kind == "hf" and name:
+        return read_hub(name, keep_layer_scale)
+    if kind == "timm" and name:
+        return read_timm(name, keep_layer_scale, as_timms)
     path = Path(source).expanduser()
     path = path / "last.pt" if path.is_dir() else path
     return SavedModel.from_checkpoint(read_checkpoint(path), str(path))

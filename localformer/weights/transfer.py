@@ -1,96 +1,129 @@
 """`init=`: starting a model from other weights. Every change to them is said aloud."""
 
+import fnmatch
+from localformer.weights.architecture import Architecture
+from localformer.weights.sources import read_saved
+from localformer.config.sizes import Size, size_label
+from localformer.models.abilities import abilities, classifier_names
 import logging
 from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
 
-from localformer.config.schema import ModelConfig
+from localformer.config.schema import DatasetConfig, ModelConfig
 from localformer.errors import UserError
 from localformer.models.positions import resize_positions
-from localformer.weights.saved import Architecture, SavedModel, fill
+from localformer.weights.saved import SavedModel, fill
 
 log = logging.getLogger(__name__)
 
-# What weights assume of their model. Unless the settings say otherwise, these follow `init`.
-INHERITED = ("global_pool", "fc_norm", "norm_eps", "antialias", "num_heads", "residual")
+# What a ViT's weights assume of their model. Unless the settings say otherwise, these follow `init`.
+INHERITED = ("global_pool", "fc_norm", "norm_eps", "antialias", "num_heads", "residual", "init_values", "window", "pool", "keys")
+# The settings that are arguments of the model, and the names that it knows them by.
+ARGUMENTS = {"drop_path": "drop_path_rate", "pooling": "global_pool"} | {
+    key: key
+    for key in ("patch_size", "aggregator", "pointwise", "residual", "identity_start", "every_block", "taps", "kernel", "merge", "tokens", "resize")
+}
+
+
+def read_init(init: str | None, config: ModelConfig, image_size: Size) -> SavedModel | None:
+    if init is None:
+        return None
+    is_vit = _usual(config).abilities.takes_vit_weights
+    return read_saved(init, config.layer_scale, as_timms=None if is_vit else image_size)
+
+
+def _usual(config: ModelConfig) -> Architecture:
+    """The model at its usual size, to ask what it can do."""
+    return Architecture(config.name, {"num_classes": 2})
 
 
 def choose_architecture(
-    config: ModelConfig, curve: str, image_size: int, num_classes: int, source: SavedModel | None
+    config: ModelConfig, curve: str, image_size: Size, num_classes: int, source: SavedModel | None
 ) -> Architecture:
-    """Arguments that the settings leave open are left to `source`, and then to the model's name."""
-    arguments: dict[str, Any] = {"flatten": curve, "img_size": image_size, "num_classes": num_classes}
-    if source is not None:
-        if source.architecture.name.startswith("timm:"):
-            raise UserError(
-                f"init={source.source} is not a plain ViT, so none of our models can start from it."
-            )
-        inherited = source.architecture.arguments
-        if source.architecture.is_vit and not config.name.startswith(("vit_", "localformer_")):
-            raise UserError(f"init={source.source} is a ViT, which {config.name} cannot start from.")
-        keys = [*INHERITED, "patch_size"] if config.name.endswith("nano") else INHERITED
-        arguments |= {key: inherited[key] for key in keys if key in inherited}
-        if config.pooling not in (None, arguments.get("global_pool")):
-            arguments.pop("fc_norm", None)
-    chosen = {
-        "drop_path_rate": config.drop_path or None,
-        "patch_size": config.patch_size,
-        "global_pool": config.pooling,
-        "aggregator": config.aggregator,
-        "pointwise": config.pointwise or None,
-        "tokens": None if config.tokens == "patches" else config.tokens,
-        "resize": None if config.resize == "grid" else config.resize,
-    }
-    arguments |= {key: value for key, value in chosen.items() if value is not None} | config.extra
-    architecture = Architecture(config.name, arguments)
-    if source is not None and architecture.has_aggregator and not source.architecture.has_aggregator:
+    """Arguments that the settings leave open are left to `source`, and then to the model's own defaults."""
+    inherited = {} if source is None else _inherited(config, source)
+    default = ModelConfig()
+    chosen = {name: getattr(config, key) for key, name in ARGUMENTS.items() if getattr(config, key) != getattr(default, key)}
+    given = {"flatten": curve, "img_size": image_size, "num_classes": num_classes}
+    architecture = Architecture(config.name, inherited | given | chosen | config.extra).with_windows(config)
+    if architecture.arguments.get("window") and curve == "zigzag":
+        log.warning("Along zigzag, a window is a thin strip. flatten=hilbert makes it a compact region.")
+    if source is not None and config.residual is None and _adds_aggregator(source, architecture.skeleton):
         return architecture.changed(residual=True)
     return architecture
 
 
+def _inherited(config: ModelConfig, source: SavedModel) -> dict[str, Any]:
+    target, arguments = _usual(config).abilities, source.architecture.arguments
+    if target.takes_vit_weights != source.architecture.abilities.takes_vit_weights:
+        kind = "not a plain ViT" if target.takes_vit_weights else "a ViT"
+        raise UserError(
+            f"init={source.source} is {kind}, so {config.name} cannot start from it. "
+            f"Use model=timm model.name={source.architecture.name}."
+        )
+    if target.curve is None and source.architecture.name == config.name.partition(".")[0]:
+        return dict(arguments)  # one of timm's models, as its weights were made
+    keys = [*(INHERITED if target.takes_vit_weights else ()), *(["patch_size"] if target.patch_follows_image else [])]
+    inherited = {key: arguments[key] for key in keys if key in arguments}
+    if config.pooling not in (None, inherited.get("global_pool")):
+        inherited.pop("fc_norm", None)
+    return inherited
+
+
+def _adds_aggregator(source: SavedModel, model: nn.Module) -> bool:
+    has_one = abilities(model).takes_vit_weights and model.aggregator is not None
+    return has_one and not any("aggregator." in key for key in source.weights)
+
+
 def pinned(architecture: Architecture, model: Any) -> Architecture:
     """With the choices that the model made for itself written out, for a checkpoint to record."""
-    pooling = {"global_pool": model.global_pool} if architecture.is_vit else {}
-    return architecture.changed(patch_size=model.patch_size, **pooling)
+    able = abilities(model)
+    if able.takes_vit_weights:
+        return architecture.changed(patch_size=model.patch_embed.patch_size[0], global_pool=model.global_pool)
+    return architecture.changed(patch_size=model.patch_size) if able.patch_follows_image else architecture
 
 
-def transfer(
-    source: SavedModel, model: nn.Module, architecture: Architecture, classes: Sequence[str]
-) -> None:
-    """Copy `source` into `model`. A new head, aggregator or image size is allowed; any other misfit is an error."""
+def keeps_head(source: SavedModel, classes: Sequence[str]) -> bool:
+    return list(classes) in (source.classes, source.wnids or None)
+
+
+def transfer(source: SavedModel, model: nn.Module, architecture: Architecture, classes: Sequence[str]) -> None:
+    """Copy `source` into `model`. A new head is allowed, and for a ViT a new aggregator or image size.
+
+    Any other misfit is an error.
+    """
     log.info(f"Starting from {source.source}")
-    weights, fresh = dict(source.weights), model.state_dict()
-    if source.architecture.curve != architecture.curve and not source.architecture.fits_every_curve:
-        log.warning(
-            f"These weights were trained on the {source.architecture.curve} curve, and go on with {architecture.curve}."
-        )
-    was, now = (side.arguments.get("tokens", "patches") for side in (source.architecture, architecture))
+    weights, fresh, before = dict(source.weights), model.state_dict(), source.architecture
+    if before.curve != architecture.curve and before.abilities.depends_on_order:
+        log.warning(f"These weights were trained on the {before.curve} curve, and go on with {architecture.curve}.")
+    was, now = (side.arguments.get("tokens", "patches") for side in (before, architecture))
     if was != now:
         log.warning(f"These weights were trained on {was}, and go on with {now}.")
-    if list(classes) not in (source.classes, source.wnids or None):
-        _renew(weights, fresh, "head.")
+    if not keeps_head(source, classes):
+        for name in {*classifier_names(model), *classifier_names(before.skeleton)}:
+            _renew(weights, fresh, f"{name}.*")
         log.warning(
             f"The head is new: {len(classes)} classes, where the weights had {len(source.classes) or 'none'}."
             if classes
             else "The classification head is dropped."
         )
-    if architecture.has_aggregator and not source.architecture.has_aggregator:
-        _renew(weights, fresh, "aggregator.")
-        log.warning("The token aggregator is new. It is residual, with a gain that starts at zero.")
-    if architecture.is_vit and source.architecture.is_vit:
+    if _adds_aggregator(source, model):
+        _renew(weights, fresh, "*aggregator.*")
+        start = " It is residual, with a gain that starts at zero." if architecture.arguments.get("residual") else ""
+        log.warning(f"The token aggregator is new.{start}")
+    if abilities(model).takes_vit_weights:
         _follow_pooling(weights, fresh)
-        _resize_table(weights, source.architecture, model, architecture)
-    patch = source.architecture.arguments["patch_size"]
-    fix = f"They are from model={source.architecture.name} with model.patch_size={patch}. Choose those."
-    fill(model, weights, source.source, fix)
+        _resize_table(weights, before, model)
+    patch = f" with model.patch_size={before.arguments['patch_size']}" if "patch_size" in before.arguments else ""
+    fill(model, weights, source.source, f"They are from model={before.name}{patch}. Choose that.")
 
 
-def _renew(weights: dict[str, Tensor], fresh: dict[str, Tensor], prefix: str) -> None:
-    for key in [key for key in weights if key.startswith(prefix)]:
+def _renew(weights: dict[str, Tensor], fresh: dict[str, Tensor], pattern: str) -> None:
+    for key in fnmatch.filter(weights, pattern):
         del weights[key]
-    weights.update({key: value for key, value in fresh.items() if key.startswith(prefix)})
+    weights.update({key: fresh[key] for key in fnmatch.filter(fresh, pattern)})
 
 
 def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> None:
@@ -108,10 +141,22 @@ def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> Non
             return
 
 
-def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any, target: Architecture) -> None:
-    old, new = source.arguments["img_size"] // source.arguments["patch_size"], model.patch_embed.grid_size
-    if (old, old) != new:
-        weights["pos_embed"] = resize_positions(
-            weights["pos_embed"], (old, old), new, model.resize, target.curve, model.antialias
+def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any) -> None:
+    old, new = source.skeleton.patch_embed.grid_size, model.patch_embed.grid_size
+    if old != new:
+        weights["pos_embed"] = resize_positions(weights["pos_embed"], old, new, model.resize, model.curve, model.antialias)
+        log.info(f"The position table is resized from {size_label(old)} to {size_label(new)}, by {model.resize}.")
+
+
+def normalization(dataset: DatasetConfig, source: SavedModel | None) -> dict[str, Any]:
+    """The mean and std to train with: those of `source`, unless the user gave their own."""
+    own = {"mean": tuple(dataset.mean), "std": tuple(dataset.std)}
+    if source is None or dataset.own_normalization:
+        return own
+    theirs = {"mean": tuple(source.preprocessing.mean), "std": tuple(source.preprocessing.std)}
+    if theirs != own:
+        log.info(
+            f"Images are normalised as for these weights, by mean {theirs['mean']} and std {theirs['std']}. "
+            "dataset.own_normalization=true uses the dataset's."
         )
-        log.info(f"The position table is resized from {old}x{old} to {new[0]}x{new[1]}, by {model.resize}.")
+    return theirs

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import choices, compose
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.curves.orders import CURVES
 from localformer.models.registry import MODELS
 from tests.support import DIGITS, REPO, refusal, result, train

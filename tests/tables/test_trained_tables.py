@@ -11,7 +11,7 @@ import torch
 from scipy import stats
 
 from localformer.cli.settings import choices, compose
-from localformer.config.identity import run_path
+from localformer.runs.paths import run_path
 from localformer.runs.folder import RunFolder
 from localformer.weights.transfer import choose_architecture
 from tests.support import REPO, command, make, refusal, result, script, table

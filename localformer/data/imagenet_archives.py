@@ -1,12 +1,16 @@
-"""Unpacking the official ILSVRC2012 archives into train/WNID/ and val/WNID/."""
+"""The official ILSVRC2012 archives: unpacking them into train/WNID/ and val/WNID/, or listing their images."""
 
+import os
+import numpy as np
+from localformer.data.images import Labelled
+from localformer.data.shards import TarImages
 import io
 import shutil
 import tarfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import IO
+from typing import IO, Literal
 
 from scipy.io import loadmat
 from tqdm import tqdm
@@ -22,22 +26,63 @@ ARCHIVES = {
 
 def prepare_imagenet(archives: Path, root: Path) -> None:
     """Unpack each split whose archive is there. It can be interrupted and repeated, and deletes nothing."""
-    present = {path.name.lower(): path for path in archives.glob("*")}
-    found = {part: present.get(name.lower()) for part, name in ARCHIVES.items()}
-    train, val, devkit = found.values()
-    if not (train or val) or (val and not devkit):
-        missing = ", ".join(ARCHIVES[part] for part, path in found.items() if path is None)
-        raise UserError(f"{archives} lacks {missing}. Download from image-net.org, and keep the names.")
+    train, val, devkit = _find_archives(archives)
     if val and devkit:
         _unpack_val(val, _val_classes(devkit), root / "val")
     if train:
         _unpack_train(train, root / "train")
 
 
+def list_archives(archives: Path) -> dict[str, Labelled]:
+    """The images of each split whose archive is there, to be read in place."""
+    train, val, devkit = _find_archives(archives)
+    splits = {}
+    if val and devkit:
+        classes = _val_classes(devkit)
+        with _opened(val, "r:") as archive:
+            members = [(_val_class(m.name, classes), m.name, m.offset_data, m.size) for m in archive if m.isfile()]
+            if len(members) != len(classes):
+                raise EOFError(f"it holds {len(members)} of {len(classes)} images")
+        splits["validation"] = _in_place(val, members)
+    if train:
+        members = []
+        with _opened(train, "r:") as archive:
+            for outer in tqdm(archive, "listing", 1000, disable=None):
+                if outer.name.endswith(".tar") and outer.isfile():
+                    with tarfile.open(fileobj=archive.extractfile(outer), mode="r:") as inner:
+                        wnid, start = Path(outer.name).stem, outer.offset_data
+                        members += [(wnid, m.name, start + m.offset_data, m.size) for m in inner if m.isfile()]
+        splits["train"] = _in_place(train, members)
+    return splits
+
+
+def _in_place(archive: Path, members: list[tuple[str, str, int, int]]) -> Labelled:
+    """Each member is a class, a name, an offset and a size."""
+    members = sorted(members)
+    classes, labels = np.unique([wnid for wnid, *_ in members], return_inverse=True)
+    names = np.array([os.fsencode(f"{wnid}/{Path(name).name}") for wnid, name, *_ in members])
+    places = np.array([(0, offset, size) for *_, offset, size in members])
+    return TarImages(archive.parent, names, labels, tars=[archive.name], places=places), classes.tolist()
+
+
+def _val_class(name: str, classes: list[str]) -> str:
+    return classes[int(Path(name).stem.rpartition("_")[2]) - 1]
+
+
+def _find_archives(archives: Path) -> tuple[Path | None, Path | None, Path | None]:
+    present = {path.name.lower(): path for path in archives.glob("*")}
+    found = {part: present.get(name.lower()) for part, name in ARCHIVES.items()}
+    train, val, devkit = found.values()
+    if not (train or val) or (val and not devkit):
+        missing = ", ".join(ARCHIVES[part] for part, path in found.items() if path is None)
+        raise UserError(f"{archives} lacks {missing}. Download from image-net.org, and keep the names.")
+    return train, val, devkit
+
+
 @contextmanager
-def _opened(archive: Path) -> Iterator[tarfile.TarFile]:
+def _opened(archive: Path, mode: Literal["r", "r:"] = "r") -> Iterator[tarfile.TarFile]:
     try:
-        with tarfile.open(archive) as opened:
+        with tarfile.open(archive, mode) as opened:
             yield opened
     except (tarfile.TarError, EOFError, KeyError) as error:
         raise UserError(f"{archive} is damaged or incomplete ({error}). Download it again.") from error
@@ -66,7 +111,7 @@ def _unpack_val(path: Path, classes: list[str], target: Path) -> None:
     with _opened(path) as archive:
         count = 0
         for name, content in tqdm(_files(archive), "val", len(classes), disable=None):
-            place = target / classes[int(Path(name).stem.rpartition("_")[2]) - 1] / name
+            place = target / _val_class(name, classes) / name
             count += 1
             if not place.exists():
                 place.parent.mkdir(parents=True, exist_ok=True)

@@ -1,0 +1,18 @@
+defaults:
+  - export_schema
+  - plain_hydra
+  - _self_
+  - override hydra/job_logging: none
+
+hydra:
+  help:
+    template: |
+      Write a trained classifier in a form that other programs open, and check it against the run.
+
+      Examples:
+        localformer-export checkpoint=runs/mine out=my_model format=hub
+        localformer-export checkpoint=runs/mine out=my_model.onnx format=onnx
+
+      Settings:
+
+      $CONFIG

@@ -1,0 +1,64 @@
+"""The features that enter a classifier's head, and a head that is fitted to them."""
+
+import logging
+import warnings
+from contextlib import closing
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from localformer.data.loader import BatchLoader
+from localformer.data.sampling import evaluation_batches
+from localformer.errors import UserError
+from localformer.models.abilities import classifier_names
+from localformer.training.ranks import Ranks
+
+log = logging.getLogger(__name__)
+PROBE_IMAGES = 10_000  # the most that a head is fitted to
+
+
+def logits_and_features(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, classes] and [B, C]. A model without a head gives its features as both."""
+    if not (names := classifier_names(model)):
+        raise UserError("This model does not say where its head is. Give it a method get_classifier().")
+    seen: list[Tensor] = []
+    with model.get_submodule(names[0]).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        logits = model(images)
+    return logits, (seen[0] if seen else logits).flatten(1)
+
+
+@torch.no_grad()
+def fit_head(model: nn.Module, loader: BatchLoader, batch_size: int, ranks: Ranks) -> bool:
+    """Make the head a logistic regression on the features of `loader`'s images. False if it is not one layer."""
+    heads = [model.get_submodule(name) for name in classifier_names(model)]
+    if len(heads) != 1 or not isinstance(head := heads[0], nn.Linear) or head.bias is None:
+        log.warning("This model's head is not one linear layer, so train.fit_head has no effect.")
+        return False
+    log.info(f"Fitting the head to the frozen features of {len(loader.images):,} training images.")
+    model.eval()
+    features = torch.zeros(len(loader.images), head.in_features, device=ranks.device)
+    index_batches = evaluation_batches(len(features), batch_size, ranks.rank, ranks.world)
+    with closing(loader.batches(index_batches)) as batches:
+        for index_batch, batch in zip(index_batches, batches, strict=True):
+            features[index_batch.indices] = logits_and_features(model, batch.images)[1]
+    features = ranks.sum(features)
+    if ranks.is_main_rank:  # DDP then copies the head to the others
+        weight, bias = _logistic_regression(features.cpu().numpy(), loader.images.labels, head.out_features)
+        head.weight.copy_(torch.from_numpy(weight))
+        head.bias.copy_(torch.from_numpy(bias))
+    return True
+
+
+def _logistic_regression(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
+    weight, bias = np.zeros((classes, features.shape[1])), np.zeros(classes)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)  # training goes on from here
+        probe = LogisticRegression(max_iter=300).fit(features, labels)
+    # For two classes there is one row: the second class's logit minus the first's.
+    rows = probe.classes_[1:] if len(probe.classes_) == 2 else probe.classes_
+    weight[rows], bias[rows] = probe.coef_, probe.intercept_
+    return weight, bias

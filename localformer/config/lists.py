@@ -1,0 +1,27 @@
+"""The text files in which users list classes or images."""
+
+import unicodedata
+from pathlib import Path
+
+from localformer.errors import UserError
+
+MAX_BYTES = 2**24
+
+
+def canonical(name: str) -> str:
+    """One spelling for names that differ only in case, outer spaces, or how accents are encoded."""
+    return unicodedata.normalize("NFC", name).strip().casefold()
+
+
+def read_lines(key: str, path: str | Path) -> list[str]:
+    """The lines that are not empty and no comment, without outer spaces. `key` is the setting, for errors."""
+    try:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise UserError(f"{key}={path} is larger than {MAX_BYTES:,} bytes. Give a list, one entry a line.")
+        text = Path(path).read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read {key}={path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise UserError(f"{key}={path} is not UTF-8 text. Save it as that, one entry a line.") from error
+    lines = (line.strip() for line in text.splitlines())
+    return [line for line in lines if line and not line.startswith("#")]

@@ -1,0 +1,38 @@
+"""Verifying a checkpoint. It is a zip file, whose checksums `torch.load` does not read."""
+
+import logging
+import zipfile
+from pathlib import Path
+
+from localformer.errors import RunFailure
+from localformer.runs.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+def damage(path: Path) -> str | None:
+    """What is wrong with the file, or None if it is whole."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            bad = archive.testzip()
+    except Exception as error:  # a flipped bit in the zip's own tables raises many kinds
+        return f"{error}"
+    return None if bad is None else f"the checksum of {bad} is wrong"
+
+
+def recover_checkpoint(folder: RunFolder) -> None:
+    """Make sure that last.pt is whole, if need be by going back to the save before it."""
+    last, previous = folder.checkpoint, folder.previous_checkpoint
+    if not (last.exists() or previous.exists()):
+        return
+    if (fault := damage(last) if last.exists() else "it is missing") is None:
+        return
+    if not previous.exists() or damage(previous):
+        raise RunFailure(
+            f"{last} is damaged ({fault}), and there is no whole {previous.name}. "
+            f"Restore it from a backup, or delete {folder.path} to start again."
+        )
+    log.warning(f"{last} is damaged ({fault}). The run goes back to {previous.name}, the save before it.")
+    if last.exists():
+        last.replace(last.with_name("damaged.pt"))
+    previous.replace(last)
