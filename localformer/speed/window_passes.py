@@ -1,0 +1,123 @@
+"""Whole passes on large images: each arm's time, memory and fidelity, and a training step."""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import timm
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+import localformer.models  # noqa: F401 (registers the models with timm)
+from localformer.errors import UserError
+from localformer.speed.window_arms import (
+    FULL,
+    Arm,
+    any_size_model,
+    as_input,
+    centre,
+    model_for,
+    open_image,
+    patch_features,
+)
+from localformer.speed.window_measures import cost, fidelity
+from localformer.speed.window_records import Records, Row
+
+
+def large_images(places: Sequence[Path], side: int, count: int) -> list[Path]:
+    """The first `count` images, of these files and folders, whose shorter side has at least `side` pixels."""
+
+    def is_large(path: Path) -> bool:
+        try:
+            with Image.open(path) as image:
+                return min(image.size) >= side
+        except (OSError, Image.DecompressionBombError):  # a folder may hold other files
+            return False
+
+    paths = [path for place in places for path in (sorted(place.iterdir()) if place.is_dir() else [place])]
+    found = [path for path in paths if is_large(path)][:count]
+    if len({path.name for path in found}) < len(found):
+        raise UserError(
+            "The record knows an image by its file name, and two in --photos share one. Rename one."
+        )
+    return found
+
+
+def arms_for(side: int, width: int, window: int, keys: int) -> list[Arm]:
+    """Windows and their controls, on a grid of `side` x `side` tokens of `width` channels.
+
+    The two shrunk images and the two tilings are sized to lie around the windows' time.
+    """
+    # In multiply-adds, a token costs 12 width^2 in the linear layers, and 2 width for each of its keys.
+    work = side**2 * (6 * width + keys)
+    sides = (round((math.sqrt(9 * width**2 + share * work) - 3 * width) ** 0.5) for share in (1.0, 1.4))
+    tiles = int(side / math.sqrt(keys))
+    return [
+        *(Arm(curve, window, keys=keys) for curve in ("hilbert", "zigzag", "random")),
+        Arm("hilbert", 256, pool=16),
+        Arm("hilbert", window, pool=0),
+        *(Arm("shrunk", size=size) for size in dict.fromkeys(sides) if size < side),
+        *(Arm("tiles", size=count) for count in (tiles, tiles + 1) if count > 1),
+    ]
+
+
+def compare_passes(
+    records: Records,
+    source: str,
+    paths: Sequence[Path],
+    size: int,
+    window: int,
+    keys: int,
+    device: torch.device,
+) -> Iterator[Row]:
+    """Each image is a round: full attention, then every arm, in an order that alternates."""
+    full = any_size_model(source, device)
+    side = size // full.patch_embed.patch_size[0]
+    arms = arms_for(side, full.embed_dim, window, keys)
+
+    def first_pass(images: Tensor, name: str) -> Row:
+        features, numbers = cost(partial(patch_features, FULL, full, images), device)
+        records.keep(name, features)
+        return numbers | fidelity(features, features)
+
+    def other_pass(arm: Arm, images: Tensor, name: str) -> Row:
+        features, numbers = cost(partial(patch_features, arm, model_for(arm, source, device), images), device)
+        return numbers | fidelity(
+            features.cpu(), records.kept(name, partial(patch_features, FULL, full, images))
+        )
+
+    patch_features(
+        FULL, full, torch.zeros(1, 3, *full.patch_embed.patch_size, device=device)
+    )  # starts the libraries
+    for number, path in enumerate(paths):
+        images, name = as_input(centre(open_image(path), size), full), f"{path.name}-{size}"
+        for arm in [FULL, *(arms[::-1] if number % 2 else arms)]:
+            measure = partial(first_pass if arm == FULL else partial(other_pass, arm), images, name)
+            yield records.row(measure, part="pass", size=size, tokens=side**2, image=path.name, arm=str(arm))
+
+
+def compare_steps(
+    records: Records, name: str, size: int, arms: Sequence[Arm], rounds: int, device: torch.device
+) -> Iterator[Row]:
+    """Forward, backward and AdamW of the model `name`, in fp32 on one image."""
+
+    def measure(arm: Arm) -> Row:
+        model = timm.create_model(name, img_size=size, **arm.settings()).to(device)
+        optimizer = torch.optim.AdamW(model.parameters())
+        images, labels = torch.randn(1, 3, size, size, device=device), torch.zeros(1, device=device).long()
+
+        def step() -> None:
+            F.cross_entropy(model(images), labels).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+        return cost(step, device)[1]
+
+    for number in range(rounds):
+        for arm in arms[::-1] if number % 2 else arms:
+            yield records.row(
+                partial(measure, arm), part="step", size=size, model=name, round=number, arm=str(arm)
+            )
