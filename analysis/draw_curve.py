@@ -3,13 +3,13 @@
 from pathlib import Path
 
 import numpy as np
+from localformer.data.pictures import read_picture
 from matplotlib.axes import Axes
 from PIL import ImageOps
 
 from localformer import order
 from localformer.cli.analysis import drawing, options
 from localformer.config.checks import require
-from localformer.data.pictures import read_picture
 from localformer.figures.curves import draw_path
 from localformer.figures.style import figure
 

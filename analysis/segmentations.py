@@ -41,7 +41,9 @@ def main() -> None:
             len({tuple(Labelling(**each.saved.segmenter["labelling"]).values) for each in subjects}) == 1,
             "These checkpoints have different classes. Give runs on one dataset.",
         )
-        pairs = FilePairs.of(paths, root, masks, Labelling(**first.segmenter["labelling"]), first.preprocessing.reader)
+        pairs = FilePairs.of(
+            paths, root, masks, Labelling(**first.segmenter["labelling"]), first.preprocessing.reader
+        )
         titles, shown = (
             ["image", "truth", *(wrapped(each.label, 28) for each in subjects)],
             np.zeros(256, np.int64),

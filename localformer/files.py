@@ -56,5 +56,7 @@ def resolved(path: Path) -> Path:
         real.stat()
     except OSError as error:
         if error.errno == errno.ELOOP:
-            raise UserError(f"{path} is a loop of links. Remove the link that points back to itself.") from error
+            raise UserError(
+                f"{path} is a loop of links. Remove the link that points back to itself."
+            ) from error
     return real

@@ -44,7 +44,9 @@ def train(config: RunConfig, open_data: Callable[[], Any], task: str) -> None:
             log.info(f"{folder.path} is already done: {format_scores(result)}")
             return
         if folder.result.exists() and not folder.checkpoint.exists():
-            raise UserError(f"{folder.path} has no last.pt to score with these settings. Choose another run_dir.")
+            raise UserError(
+                f"{folder.path} has no last.pt to score with these settings. Choose another run_dir."
+            )
     run_claimed(config, folder, open_data, partial(_on_rank, config, folder, task), config.train.devices)
 
 
@@ -56,7 +58,10 @@ def _check_still_the_same(
     if root != before["dataset"]["root"] or config.dataset.name in OWN_DATA or (root and Path(root).is_dir()):
         check_same_data(folder.path, result["data"], open_data().summary())
     check_same_init(folder.path, result["init_digest"], config.init)
-    passes = {min(train["micro_batch_size"], train["batch_size"]) for train in (before["train"], asdict(config.train))}
+    passes = {
+        min(train["micro_batch_size"], train["batch_size"])
+        for train in (before["train"], asdict(config.train))
+    }
     if result["norm_batches"] and len(passes) > 1:
         raise UserError(
             f"{folder.path} was trained with train.micro_batch_size={before['train']['micro_batch_size']}. This "
@@ -70,7 +75,11 @@ def _check_still_the_same(
 
 
 def run_claimed(
-    config: JobConfig, folder: RunFolder, open_data: Callable[[], Any], work: Callable[..., None], devices: int | None
+    config: JobConfig,
+    folder: RunFolder,
+    open_data: Callable[[], Any],
+    work: Callable[..., None],
+    devices: int | None,
 ) -> None:
     """Hold the job's folder, and call `work(data, ranks, stop)` on every rank. A stop signal ends the process."""
     first, stop = is_first_process(), StopFlag()
@@ -108,14 +117,18 @@ def make_trainer(config: RunConfig, folder: RunFolder, task: str, data: Any, ran
     if saved is not None and not folder.config.exists():
         folder.check_owner(asdict(config), {"first_format": saved["first_format"], **saved["config"]})
     torch.manual_seed(config.seed)
-    trainer = Trainer(resolve_name(task)(config, data, ranks, saved, folder.path), config, folder, ranks, saved)
+    trainer = Trainer(
+        resolve_name(task)(config, data, ranks, saved, folder.path), config, folder, ranks, saved
+    )
     ranks.max(0)  # no rank has refused the run
     if ranks.is_main_rank:
         folder.begin(asdict(config))
     return trainer
 
 
-def _on_rank(config: RunConfig, folder: RunFolder, task: str, data: Any, ranks: "Ranks", stop: StopFlag) -> None:
+def _on_rank(
+    config: RunConfig, folder: RunFolder, task: str, data: Any, ranks: "Ranks", stop: StopFlag
+) -> None:
     with logging_to(folder.log, ranks.is_main_rank):
         log.info(f"{config.model.name} on {config.flatten.name}, {config.dataset.name}, in {folder.path}")
         trainer = make_trainer(config, folder, task, data, ranks)

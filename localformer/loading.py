@@ -38,11 +38,16 @@ def load(
 
 
 def rebuild(
-    saved: SavedModel, flatten: str | None = None, windows: WindowConfig | None = None, image_size: Size | None = None
+    saved: SavedModel,
+    flatten: str | None = None,
+    windows: WindowConfig | None = None,
+    image_size: Size | None = None,
 ) -> nn.Module:
     if saved.task != "segmentation":
         return rebuild_classifier(saved, flatten, windows, image_size)
-    require(image_size is None, f"{saved.source} is a segmentation model, which takes any size. Drop image_size.")
+    require(
+        image_size is None, f"{saved.source} is a segmentation model, which takes any size. Drop image_size."
+    )
     from localformer.segmentation.model import rebuild_segmenter  # only this task imports mmseg
 
     return rebuild_segmenter(saved, flatten, windows=windows)

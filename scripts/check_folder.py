@@ -23,12 +23,17 @@ def main() -> None:
         if given.out:
             check_writable(given.out)
         if has_shards(given.folder):
-            sets = [read_shards(given.folder, split, Path("runs", INDEX_FOLDER))[0] for split in ("train", "validation")]
+            sets = [
+                read_shards(given.folder, split, Path("runs", INDEX_FOLDER))[0]
+                for split in ("train", "validation")
+            ]
         else:
             sets = [FileImages.unlabelled(images_at(given.folder))]
         faults = []
         for images in sets:
-            for index, error in unreadable(partial(images.image, reader=ImageReader(given.pixel_range)), len(images)):
+            for index, error in unreadable(
+                partial(images.image, reader=ImageReader(given.pixel_range)), len(images)
+            ):
                 print(error, flush=True)
                 faults.append(images.path(index).relative_to(given.folder))
         if given.out:

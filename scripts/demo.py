@@ -8,12 +8,12 @@ from pathlib import Path
 from localformer import order
 from localformer.cli.overrides import quote
 from localformer.cli.settings import compose
-from localformer.runs.paths import run_path
 from localformer.errors import reporting_errors
 from localformer.figures.curves import draw_path
 from localformer.figures.style import figure
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
+from localformer.runs.paths import run_path
 from localformer.runs.plot import draw_series
 
 MODELS = {"vit_nano": "ViT", "localformer_nano": "Localformer"}

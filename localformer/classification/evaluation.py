@@ -22,7 +22,11 @@ class Outcomes(NamedTuple):
 
 @torch.no_grad()
 def classify(
-    model: Callable[[Tensor], Tensor], loader: BatchLoader, batch_size: int, ranks: Ranks, stop: StopFlag | None = None
+    model: Callable[[Tensor], Tensor],
+    loader: BatchLoader,
+    batch_size: int,
+    ranks: Ranks,
+    stop: StopFlag | None = None,
 ) -> Outcomes:
     """With `stop`, a signal ends the work. All ranks then raise `Stopped` together, so that none is left waiting."""
     found = torch.zeros(2, len(loader.images), dtype=torch.int64, device=ranks.device)

@@ -5,7 +5,6 @@ import json
 import logging
 import time
 from dataclasses import asdict, replace
-from functools import partial
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -53,7 +52,9 @@ def open_evaluation(config: ExtrapolationConfig) -> Opened:
         "localformer-predict scores a segmentation model, with masks=FOLDER.",
     )
     for size in config.sizes:
-        require(isinstance(_own_size(saved), int), f"{saved.source} was trained on rectangles. Leave sizes out.")
+        require(
+            isinstance(_own_size(saved), int), f"{saved.source} was trained on rectangles. Leave sizes out."
+        )
         check_size(saved, size)
     for curve in config.curves:
         curves.order(curve, 1, 1)
@@ -87,11 +88,15 @@ def _own_size(saved: SavedModel) -> int | str:
 
 def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
     along = config.curves or [rearranged(saved, None, config.model).curve]
-    sizes, methods = (config.sizes, config.resize) if config.sizes else ([_own_size(saved)], config.resize[:1])
+    sizes, methods = (
+        (config.sizes, config.resize) if config.sizes else ([_own_size(saved)], config.resize[:1])
+    )
     return list(dict.fromkeys(Cell(*each) for each in product(sizes, methods, along)))
 
 
-def evaluate_on_rank(config: ExtrapolationConfig, folder: RunFolder, opened: Opened, ranks: Ranks, stop: StopFlag) -> None:
+def evaluate_on_rank(
+    config: ExtrapolationConfig, folder: RunFolder, opened: Opened, ranks: Ranks, stop: StopFlag
+) -> None:
     (images, data), saved = opened, read_saved(config.checkpoint)
     store, precision = folder.path / "cells.json", Precision(config.precision, ranks.device)
     kept, wanted = _read_cells(store, data), _wanted_cells(config, saved)
@@ -103,7 +108,9 @@ def evaluate_on_rank(config: ExtrapolationConfig, folder: RunFolder, opened: Ope
         for cell in wanted:
             if cell not in finished:
                 began = time.monotonic()
-                twins = (entry for other, entry in finished.items() if _same_model(cell, other, saved, config))
+                twins = (
+                    entry for other, entry in finished.items() if _same_model(cell, other, saved, config)
+                )
                 with precision.autocast():
                     entry = next(twins, None) or _score(saved, cell, images, config, ranks, stop)
                 finished[cell] = entry | {"cell": cell._asdict()}
@@ -115,11 +122,17 @@ def evaluate_on_rank(config: ExtrapolationConfig, folder: RunFolder, opened: Ope
         if not ranks.is_main_rank:
             return
         if detailed := [cell for cell in wanted if "guesses" in finished[cell]]:  # format 1 kept no guesses
-            write_per_class(folder.path, saved.classes, images.labels, np.array(finished[detailed[0]]["guesses"]))
+            write_per_class(
+                folder.path, saved.classes, images.labels, np.array(finished[detailed[0]]["guesses"])
+            )
             log.info(f"per_class.csv is for {detailed[0]}")
         places = {cell: entry["places"] for cell, entry in finished.items()}
         rows = write_report(folder.path, places, [images.name(i) for i in range(len(images))], saved.source)
-        machine = {"hardware": ranks.hardware(), "precision": precision.name, "wall_seconds": kept["wall_seconds"]}
+        machine = {
+            "hardware": ranks.hardware(),
+            "precision": precision.name,
+            "wall_seconds": kept["wall_seconds"],
+        }
         record = {"config": asdict(config), "data": data, "preprocessing": asdict(saved.preprocessing)}
         folder.write_result({"cells": rows, **record, **software(), **machine})
         log.info(f"Done: {folder.path / 'extrapolation.csv'}")
@@ -130,7 +143,9 @@ def _read_cells(store: Path, data: dict[str, Any]) -> dict[str, Any]:
     kept = read_stored(store, fix) or {"data": data, "wall_seconds": 0, "cells": []}
     try:
         changed = [key for key in ("weights", *data) if kept["data"].get(key, data[key]) != data[key]]
-        if not changed and any(len(entry["places"]) != data["val"] or not Cell(**entry["cell"]) for entry in kept["cells"]):
+        if not changed and any(
+            len(entry["places"]) != data["val"] or not Cell(**entry["cell"]) for entry in kept["cells"]
+        ):
             raise ValueError("a cell lacks images")
         seconds = float(kept["wall_seconds"])
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -144,7 +159,10 @@ def _same_model(first: Cell, second: Cell, saved: SavedModel, config: Extrapolat
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
     if first.size != second.size:
         return False
-    if first.flatten != second.flatten and rearranged(saved, first.flatten, config.model).abilities.depends_on_order:
+    if (
+        first.flatten != second.flatten
+        and rearranged(saved, first.flatten, config.model).abilities.depends_on_order
+    ):
         return False
     return not _is_resized(first, saved) or first.resize == second.resize == "grid"
 
@@ -156,10 +174,16 @@ def _is_resized(cell: Cell, saved: SavedModel) -> bool:
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
 ) -> dict[str, list[int]]:
-    resizes = _is_resized(cell, saved) and isinstance(cell.size, int) and saved.architecture.abilities.resize_methods
+    resizes = (
+        _is_resized(cell, saved)
+        and isinstance(cell.size, int)
+        and saved.architecture.abilities.resize_methods
+    )
     size, method = (int(cell.size), cell.resize) if resizes else (None, None)
     model: Any = rebuild_classifier(saved, cell.flatten, config.model, size, method).to(ranks.device)
-    preprocessing = replace(model.preprocess, pixel_range=config.dataset.pixel_range or model.preprocess.pixel_range)
+    preprocessing = replace(
+        model.preprocess, pixel_range=config.dataset.pixel_range or model.preprocess.pixel_range
+    )
     loader = BatchLoader(images, preprocessing, ranks.device, ranks.workers(config.workers))
     places, guesses = classify(model, loader, config.batch_size, ranks, stop)
     return {"places": places.tolist(), "guesses": guesses.tolist()}

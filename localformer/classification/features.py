@@ -50,7 +50,9 @@ def fit_head(model: nn.Module, loader: BatchLoader, batch_size: int, ranks: Rank
     return True
 
 
-def _logistic_regression(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+def _logistic_regression(
+    features: np.ndarray, labels: np.ndarray, classes: int
+) -> tuple[np.ndarray, np.ndarray]:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import LogisticRegression
 

@@ -19,12 +19,22 @@ COLUMNS = ("class", "images", "correct", "accuracy", "precision", "most_confused
 def write_per_class(folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
     """Accuracy is the share of a class's images that were found, and precision the share of its guesses."""
     images, guessed, correct = (
-        np.bincount(values, minlength=len(classes)).tolist() for values in (labels, guesses, labels[labels == guesses])
+        np.bincount(values, minlength=len(classes)).tolist()
+        for values in (labels, guesses, labels[labels == guesses])
     )
-    mistakes = Counter(zip(labels[labels != guesses].tolist(), guesses[labels != guesses].tolist(), strict=True))
+    mistakes = Counter(
+        zip(labels[labels != guesses].tolist(), guesses[labels != guesses].tolist(), strict=True)
+    )
     confused = {label: classes[guess] for (label, guess), _ in reversed(mistakes.most_common())}
     rows = [
-        (name, images[i], correct[i], _percent(correct[i], images[i]), _percent(correct[i], guessed[i]), confused.get(i))
+        (
+            name,
+            images[i],
+            correct[i],
+            _percent(correct[i], images[i]),
+            _percent(correct[i], guessed[i]),
+            confused.get(i),
+        )
         for i, name in enumerate(classes)
     ]
     write_csv(folder / "per_class.csv", COLUMNS, rows)
@@ -49,7 +59,16 @@ def _plot_confusion(path: Path, classes: Sequence[str], counts: np.ndarray) -> N
         axes.set(xlabel="predicted class", ylabel="true class", title=f"{counts.sum():,} validation images")
         for row, column in np.argwhere(counts) if len(classes) <= 20 else ():
             colour = "white" if shares[row, column] > 60 else "black"
-            axes.text(column, row, counts[row, column], ha="center", va="center", size=6, color=colour, in_layout=False)
+            axes.text(
+                column,
+                row,
+                counts[row, column],
+                ha="center",
+                va="center",
+                size=6,
+                color=colour,
+                in_layout=False,
+            )
         page.colorbar(heat, label="share of the true class (%)", shrink=0.8)
 
 

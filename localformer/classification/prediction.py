@@ -40,7 +40,9 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConf
     index_batches = evaluation_batches(len(paths), config.batch_size)
     top_k = min(config.top_k, len(saved.classes))
     rows, features, faults = list[list[Any]](), list[Tensor](), list[str]()
-    with closing(in_workers(partial(_read, paths, preprocessing), index_batches, ranks.workers(), ranks.device)) as stream:
+    with closing(
+        in_workers(partial(_read, paths, preprocessing), index_batches, ranks.workers(), ranks.device)
+    ) as stream:
         for _, (names, pixels, errors) in tqdm(stream, total=len(index_batches), unit="batch", disable=None):
             faults += errors
             if not names:
@@ -57,7 +59,9 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConf
                 rows.append([name, *(cell for guess in guesses for cell in guess)])
     if rows:
         endings = ["" if k == 1 else f"_{k}" for k in range(1, top_k + 1)]
-        write_csv(table, ["path", *(column + end for end in endings for column in ("label", "probability"))], rows)
+        write_csv(
+            table, ["path", *(column + end for end in endings for column in ("label", "probability"))], rows
+        )
         log.info(f"Wrote {len(rows):,} rows to {table}")
     if features and config.features:
         with replacing(Path(config.features)) as unfinished, unfinished.open("wb") as file:
@@ -70,7 +74,7 @@ def _check_outputs(saved: SavedModel, config: PredictConfig) -> Path:
     """The CSV file. With `features` alone it lies beside them, since it says which row is which image."""
     require(
         saved.classes or config.features,
-        f"{saved.source} has no classification head. Train one first, with init={saved.source}, or give features=FILE.npy",
+        f"{saved.source} has no classification head. Give features=FILE.npy, or train a head with init=.",
     )
     table = Path(config.out) if config.out else Path(str(config.features)).with_suffix(".csv")
     if table.suffix.lower() != ".csv" or table.is_dir():
@@ -78,7 +82,10 @@ def _check_outputs(saved: SavedModel, config: PredictConfig) -> Path:
     check_writable(table)
     if config.features:
         features = Path(config.features)
-        require(features.suffix.lower() == ".npy" and not features.is_dir(), f"Set features=FILE.npy, not {features}.")
+        require(
+            features.suffix.lower() == ".npy" and not features.is_dir(),
+            f"Set features=FILE.npy, not {features}.",
+        )
         check_writable(features)
     return table
 

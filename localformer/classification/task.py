@@ -1,8 +1,10 @@
 """Classification, as the training loop sees it."""
 
 import logging
+import math
 from collections.abc import Generator, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import torch.nn.functional as F
@@ -11,24 +13,34 @@ from torch import Tensor, nn
 from localformer.classification.evaluation import classify, scores
 from localformer.classification.features import PROBE_IMAGES, fit_head
 from localformer.classification.per_class import warn_if_near_chance, write_per_class
-from pathlib import Path
-import math
 from localformer.config.schema import ClassificationConfig
-from localformer.data.splits import Splits
 from localformer.data.loader import Batch, BatchLoader
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices
+from localformer.data.splits import Splits
 from localformer.errors import UserError
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
-from localformer.weights.transfer import choose_architecture, keeps_head, normalization, pinned, read_init, transfer
+from localformer.weights.transfer import (
+    choose_architecture,
+    keeps_head,
+    normalization,
+    pinned,
+    read_init,
+    transfer,
+)
 
 log = logging.getLogger(__name__)
 
 
 class Classification:
     def __init__(
-        self, config: ClassificationConfig, data: Splits, ranks: Ranks, saved: dict[str, Any] | None, folder: Path
+        self,
+        config: ClassificationConfig,
+        data: Splits,
+        ranks: Ranks,
+        saved: dict[str, Any] | None,
+        folder: Path,
     ) -> None:
         source = None
         if saved is None:
@@ -56,7 +68,9 @@ class Classification:
         if source is not None and config.train.fit_head and not self.has_trained_head:
             sample = data.train.select(slice(None, None, math.ceil(len(data.train) / PROBE_IMAGES)))
             loader = BatchLoader(sample, about.preprocessing, ranks.device, workers)
-            self.has_trained_head = fit_head(self.model, loader, min(self.eval_batch, config.train.batch_size), ranks)
+            self.has_trained_head = fit_head(
+                self.model, loader, min(self.eval_batch, config.train.batch_size), ranks
+            )
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         return self.train.batches(index_batches)
@@ -77,7 +91,9 @@ def _checkpoint_activations(model: Any, name: str) -> None:
     try:
         model.set_grad_checkpointing()
     except (AttributeError, AssertionError) as error:  # timm's models assert that they cannot
-        raise UserError(f"{name} cannot checkpoint its activations. Drop train.activation_checkpointing.") from error
+        raise UserError(
+            f"{name} cannot checkpoint its activations. Drop train.activation_checkpointing."
+        ) from error
 
 
 def mixed_cross_entropy(logits: Tensor, batch: Batch, smoothing: float) -> Tensor:
@@ -95,7 +111,9 @@ def first_model(
     dataset = config.dataset
     if source is not None and source.task != "classification":
         raise UserError(f"init={config.init} is a {source.task} model. Give a classifier or public weights.")
-    architecture = choose_architecture(config.model, config.flatten.name, dataset.image_size, len(classes), source)
+    architecture = choose_architecture(
+        config.model, config.flatten.name, dataset.image_size, len(classes), source
+    )
     model = architecture.build()
     preprocessing = Preprocessing(
         dataset.image_size,
@@ -108,6 +126,9 @@ def first_model(
         transfer(source, model, architecture, classes)
         theirs = source.preprocessing
         preprocessing = replace(
-            preprocessing, interpolation=theirs.interpolation, squash=theirs.squash, round_down=theirs.round_down
+            preprocessing,
+            interpolation=theirs.interpolation,
+            squash=theirs.squash,
+            round_down=theirs.round_down,
         )
     return model, SavedModel("", "classification", pinned(architecture, model), preprocessing, classes, {})

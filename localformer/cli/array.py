@@ -12,8 +12,10 @@ import sys
 import time
 import uuid
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from pkgutil import resolve_name
 from typing import Any
 
 import hydra
@@ -21,15 +23,13 @@ from omegaconf import DictConfig, OmegaConf
 
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import compose, composing
-from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
 from localformer.config.site import read_site
 from localformer.config.stored import from_settings
 from localformer.errors import UserError
 from localformer.files import write_text
 from localformer.runs.folder import RunFolder
-from pkgutil import resolve_name
-from contextlib import suppress
+from localformer.runs.paths import run_path
 from localformer.sweeps.queue import Submission
 
 LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")

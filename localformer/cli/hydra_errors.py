@@ -38,7 +38,9 @@ def _explain(error: Exception, command: str, words: Sequence[str]) -> str:
     unknown = [
         key
         for key in (key_of(word) for word in words if "=" in word and not word.startswith("-"))
-        if not any(key == name or (name not in groups and key.startswith((f"{name}.", f"{name}/"))) for name in known)
+        if not any(
+            key == name or (name not in groups and key.startswith((f"{name}.", f"{name}/"))) for name in known
+        )
     ]
     if unknown or isinstance(cause, KeyError | AttributeError):
         key = unknown[0] if unknown else str(getattr(cause, "full_key", ""))

@@ -35,7 +35,9 @@ def _list_choices(command: str, *groups: str) -> str:
         f"{group + '=':<12}" + " ".join(each for each in choices(group) if serves(command, group, each))
         for group in groups
     )
-    return "\n".join(textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines)
+    return "\n".join(
+        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines
+    )
 
 
 def _whole_patches(side: int, model: str) -> int:

@@ -37,8 +37,6 @@ RESERVED = {
 )
 
 
-
-
 @dataclass(frozen=True)
 class Options:
     target: str
@@ -63,7 +61,9 @@ class Options:
         return [
             word
             for word in self.overrides
-            if role(task, key_of(word)) != "runtime" and key_of(word).partition(".")[0] != "hydra" and key_of(word) != "dataset"
+            if role(task, key_of(word)) != "runtime"
+            and key_of(word).partition(".")[0] != "hydra"
+            and key_of(word) != "dataset"
         ]
 
     def make_command(self, target: str) -> str:
@@ -99,7 +99,9 @@ def read_options(targets: list[str]) -> Options:
         check_choice("RUN", run, ("local", "slurm"))
     runs, out = Path(given.runs or "runs").expanduser(), Path(given.out or "results").expanduser()
     require(runs.is_dir() or not runs.exists(), f"RUNS={runs} is a file. Give a folder.")
-    return Options(given.target, scale, run, _seeds(given.seeds), runs, out, *_overrides(given.args, scale, given.target))
+    return Options(
+        given.target, scale, run, _seeds(given.seeds), runs, out, *_overrides(given.args, scale, given.target)
+    )
 
 
 def _seeds(text: str) -> list[int]:

@@ -1,17 +1,16 @@
 """`make tableN`, `make tables` and `make status`."""
 
 from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
+from typing import Any
+
+import hydra
 
 from localformer.cli.array import submit
-from copy import deepcopy
-from functools import cache
-from typing import Any
-import hydra
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import composing, settled, structured
-from localformer.user_modules import import_modules
 from localformer.cli.table_options import Options, listed, read_options
 from localformer.errors import UserError, reporting_errors
 from localformer.files import check_writable
@@ -24,6 +23,7 @@ from localformer.tables.filling import fill
 from localformer.tables.plan import Plan
 from localformer.tables.segmentation import add_sizes, table5
 from localformer.tables.sheet import Sheet, as_text, write_sheet
+from localformer.user_modules import import_modules
 
 LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
 TABLES = ["table1", "table2", "table3", *LAYOUTS]
@@ -56,7 +56,9 @@ def _compose(command: str, overrides: tuple[str, ...]) -> Any:
         return structured(command, hydra.compose(command, words))
 
 
-def _settings(compose: Callable[..., Any], command: str, overrides: Sequence[str], fixed: dict[str, Any]) -> Any:
+def _settings(
+    compose: Callable[..., Any], command: str, overrides: Sequence[str], fixed: dict[str, Any]
+) -> Any:
     """`fixed` holds the seed and other top-level settings that none depends on. So an arm is composed once."""
     return settled(replace(deepcopy(compose(command, tuple(overrides))), **fixed))
 
@@ -81,7 +83,9 @@ def _sheet(name: str, options: Options, plan: Plan) -> Sheet:
     if name not in LAYOUTS:
         from localformer.tables import curve_study  # it needs torch, which the others do not wait for
 
-        import_modules(module for word in options.overrides if key_of(word) == "imports" for module in listed(word))
+        import_modules(
+            module for word in options.overrides if key_of(word) == "imports" for module in listed(word)
+        )
         return getattr(curve_study, name)(options.curves)
     layout = LAYOUTS[name](options.scale)
     sheet = fill(layout, plan, None if options.scale == "paper" else LAYOUTS[name]("paper"))

@@ -1,28 +1,28 @@
 """Refusing impossible settings at once, before torch is loaded or a job is queued."""
 
-from localformer.config.schema import ModelConfig
-from localformer.config.config_files import model_traits
-from localformer.config.curve_names import BUILT_IN, split_name
-from localformer.config.sizes import image_shape, size_label
-from localformer.config.schema import WindowConfig
-from typing import Any
 import math
 import re
 from collections.abc import Collection
 from operator import attrgetter
+from typing import Any
 
+from localformer.config.config_files import model_traits
+from localformer.config.curve_names import BUILT_IN, split_name
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import (
     AugmentConfig,
     ClassificationConfig,
     ExtrapolationConfig,
     JobConfig,
+    ModelConfig,
     PredictConfig,
     RunConfig,
     SegmentationConfig,
     TestConfig,
+    WindowConfig,
 )
 from localformer.config.site import minutes
+from localformer.config.sizes import image_shape, size_label
 from localformer.errors import UserError, suggest
 
 # The closed range of each number. Upper limits lie far above real use and only catch slips.
@@ -202,7 +202,9 @@ def _check_pixel_range(key: str, limits: list[float] | None) -> None:
 
 def check_windows(model: WindowConfig) -> None:
     for key, value in (("window", model.window), ("pool", model.pool), ("keys", model.keys)):
-        require(value is None or 0 <= value <= 2**24, f"model.{key}={value} is out of range. Give 0 to {2**24}.")
+        require(
+            value is None or 0 <= value <= 2**24, f"model.{key}={value} is out of range. Give 0 to {2**24}."
+        )
     require(model.pool is None or model.keys is None, "Give model.pool or model.keys, not both.")
 
 
@@ -222,8 +224,11 @@ def _check_segmentation(config: SegmentationConfig) -> None:
     check_choice("dataset.mask_orientation", dataset.mask_orientation or "upright", ("upright", "stored"))
     require(
         not dataset.mask_values
-        or (len(dataset.mask_values) == len(set(dataset.mask_values)) == dataset.num_classes
-        and all(0 <= value <= 255 for value in dataset.mask_values) and not dataset.reduce_zero_label),
+        or (
+            len(dataset.mask_values) == len(set(dataset.mask_values)) == dataset.num_classes
+            and all(0 <= value <= 255 for value in dataset.mask_values)
+            and not dataset.reduce_zero_label
+        ),
         f"dataset.mask_values needs {dataset.num_classes} different values from 0 to 255, one for each class, "
         "and dataset.reduce_zero_label=false.",
     )
@@ -242,8 +247,6 @@ def _check_segmentation(config: SegmentationConfig) -> None:
         "augment.ratio needs the least and the greatest factor, from 0.1 to 10, such as [0.5,2].",
     )
     require(len(config.head.blocks) in (0, 4), "head.blocks needs four blocks, such as [2,5,8,11].")
-
-
 
 
 def _check_model(config: RunConfig) -> None:

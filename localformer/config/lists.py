@@ -17,7 +17,9 @@ def read_lines(key: str, path: str | Path) -> list[str]:
     """The lines that are not empty and no comment, without outer spaces. `key` is the setting, for errors."""
     try:
         if Path(path).stat().st_size > MAX_BYTES:
-            raise UserError(f"{key}={path} is larger than {MAX_BYTES:,} bytes. Give a list, one entry a line.")
+            raise UserError(
+                f"{key}={path} is larger than {MAX_BYTES:,} bytes. Give a list, one entry a line."
+            )
         text = Path(path).read_text(encoding="utf-8-sig")
     except OSError as error:
         raise UserError(f"Cannot read {key}={path}: {error.strerror}.") from error

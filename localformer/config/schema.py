@@ -132,11 +132,15 @@ class TrainConfig:
     warmup_epochs: float = 0.0
     warmup_steps: int = 0  # added to warmup_epochs
     batch_size: int = MISSING  # global: over all processes and accumulated passes
-    freeze: list[str] = field(default_factory=list)  # patterns over parameter names; backbone: all but the head
+    freeze: list[str] = field(
+        default_factory=list
+    )  # patterns over parameter names; backbone: all but the head
     fit_head: bool = False  # with `init`: a new head starts as a linear probe on the frozen weights
     micro_batch_size: int = runtime(256)  # the most images that one process takes in one pass
     devices: int | None = runtime(None)  # processes on each node; null: one for each GPU, or one on the CPU
-    workers: int | None = runtime(None)  # loader processes a rank; null: its share of the cores, none on a CPU
+    workers: int | None = runtime(
+        None
+    )  # loader processes a rank; null: its share of the cores, none on a CPU
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
     compile: bool = runtime(False)
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory

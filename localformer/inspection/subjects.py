@@ -1,6 +1,5 @@
 """The models that a figure shows, under names that say what they are, and the images that they all see."""
 
-from localformer.models import Localformer
 import math
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +14,7 @@ from torch import Tensor
 from localformer.data.image_files import images_at
 from localformer.errors import UserError
 from localformer.loading import rebuild
+from localformer.models import Localformer
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
@@ -28,7 +28,9 @@ class Subject:
 
     def inputs(self, paths: Sequence[Path]) -> Tensor:
         """By this model's own preprocessing, on its device."""
-        batch = torch.stack([self.saved.preprocessing(self.saved.preprocessing.reader.read(path)) for path in paths])
+        batch = torch.stack(
+            [self.saved.preprocessing(self.saved.preprocessing.reader.read(path)) for path in paths]
+        )
         return batch.to(next(self.model.parameters()).device)
 
 

@@ -11,7 +11,9 @@ class Abilities:
     depends_on_order: bool = True  # False only if its weights give the same function under every curve
     resize_methods: tuple[str, ...] = ()  # the values of `resize` with which `set_input_size` works
     gives_feature_maps: bool = False  # of any image size, as a segmentation backbone must
-    takes_vit_weights: bool = False  # `init=` may resize positions and add an aggregator. Else weights must fit
+    takes_vit_weights: bool = (
+        False  # `init=` may resize positions and add an aggregator. Else weights must fit
+    )
     patch_follows_image: bool = False  # its patch size is not part of the model's size, so `init=` sets it
 
 

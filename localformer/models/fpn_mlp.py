@@ -12,8 +12,8 @@ from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from localformer import curves
-from localformer.errors import UserError
 from localformer.curves.flattening import indices as curve_indices
+from localformer.errors import UserError
 from localformer.models.neighbours import Grid, neighbour_conv
 from localformer.models.registry import pyramid_patch, register
 
@@ -80,7 +80,12 @@ class FpnMlp(nn.Module):
             for narrow, wide in pairwise(widths)
         )
         self.stages = nn.ModuleList(
-            Stage(*(Block(width, mlp_ratio, rate, neighbour_conv(width, taps, kernel, flatten)) for rate in stage))
+            Stage(
+                *(
+                    Block(width, mlp_ratio, rate, neighbour_conv(width, taps, kernel, flatten))
+                    for rate in stage
+                )
+            )
             for width, stage in zip(widths, rates, strict=True)
         )
         self.feature_info = [
@@ -134,7 +139,10 @@ class FpnMlp(nn.Module):
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
         """The layers for `optimizer.layer_decay`, as timm's models name theirs."""
-        return {"stem": r"^pyramid\.0", "blocks": [(r"^(?:stages|pyramid)\.(\d+)", None), (r"^merges\.(\d+)", (1,))]}
+        return {
+            "stem": r"^pyramid\.0",
+            "blocks": [(r"^(?:stages|pyramid)\.(\d+)", None), (r"^merges\.(\d+)", (1,))],
+        }
 
     def get_classifier(self) -> nn.Module:
         return self.head

@@ -10,13 +10,11 @@ from torch import Tensor
 from localformer import curves
 from localformer.curves.flattening import indices
 from localformer.errors import UserError
-from localformer.models.positions import RESIZE_METHODS, resize_positions
-from localformer.models.tokens import embedding_layer, fold_maps
 from localformer.models.aggregator import TokenAggregator, aggregate_before_block
+from localformer.models.positions import RESIZE_METHODS, resize_positions
 from localformer.models.registry import register
+from localformer.models.tokens import embedding_layer, fold_maps
 from localformer.models.windowed import WindowedViT
-
-
 
 
 class Localformer(WindowedViT):
@@ -62,13 +60,17 @@ class Localformer(WindowedViT):
         super().__init__(flatten, embed_layer=embedding_layer(tokens, flatten), **vit)
         self.tokens, self.resize, self.antialias = tokens, resize, antialias
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
-        make = partial(TokenAggregator, self.embed_dim, pointwise, residual, identity_start, taps, kernel, flatten)
+        make = partial(
+            TokenAggregator, self.embed_dim, pointwise, residual, identity_start, taps, kernel, flatten
+        )
         self.aggregator = make() if aggregator else None
         for block in list(self.blocks)[1:] if every_block else ():
             block.aggregator = make()
             block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
         self.token_order: Tensor
-        self.register_buffer("token_order", curves.order(flatten, *self.patch_embed.grid_size), persistent=False)
+        self.register_buffer(
+            "token_order", curves.order(flatten, *self.patch_embed.grid_size), persistent=False
+        )
 
     @property
     def depends_on_order(self) -> bool:

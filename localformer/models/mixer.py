@@ -1,11 +1,11 @@
 """timm's MLP-Mixer, reading its tokens along a curve (Table 8)."""
 
-from localformer.models.registry import register
 from typing import Any
 
 from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor
 
+from localformer.models.registry import register
 from localformer.models.tokens import along_curve, fold_maps
 
 

@@ -1,10 +1,10 @@
 """timm's Swin, reading its tokens along a curve (Table 8)."""
 
-from localformer.models.registry import register
 from typing import Any
 
 from timm.models.swin_transformer import SwinTransformer
 
+from localformer.models.registry import register
 from localformer.models.tokens import along_curve
 
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch.nn.functional as F
 from timm.layers import PatchEmbed
-from torch import Tensor, nn
+from torch import Tensor
 
 from localformer import curves
 from localformer.curves.flattening import indices
@@ -72,5 +72,3 @@ def fold_maps(output: Any, curve: str) -> Any:
         folded = curves.fold(rows.flatten(2), rows.shape[2:], curve)
         maps[i] = (folded, *prefix) if prefix else folded
     return output
-
-

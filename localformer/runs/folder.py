@@ -39,7 +39,9 @@ class RunFolder:
         return read_stored(self.config, "Restore it, or delete it: last.pt holds the same settings.")
 
     def read_result(self) -> dict[str, Any] | None:
-        return read_stored(self.result, "Delete it and repeat the command, which scores the checkpoint again.")
+        return read_stored(
+            self.result, "Delete it and repeat the command, which scores the checkpoint again."
+        )
 
     def result_for(self, settings: Mapping[str, Any]) -> dict[str, Any] | None:
         """The result that was scored as `settings` ask. It may be one that a later scoring set aside."""
@@ -95,7 +97,9 @@ class RunFolder:
             self.path.mkdir(parents=True, exist_ok=True)
             lock = self._lock.open("a")
         except OSError as error:
-            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Set run_dir or runs_dir.") from error
+            raise UserError(
+                f"Cannot write to {self.path}: {error.strerror}. Set run_dir or runs_dir."
+            ) from error
         with lock:
             # A POSIX lock ends with its process, even on SIGKILL, is not inherited by forked loader
             # workers, and holds across the nodes of a shared file system.
@@ -126,7 +130,10 @@ class RunFolder:
     def begin(self, settings: Mapping[str, Any]) -> None:
         """Everything is checked and the work starts. Any rank's process may call this, within a `claim`."""
         stored = self.stored_settings() if self.has_work() else None
-        formats = {"format_version": FORMAT_VERSION, "first_format": (stored or {}).get("first_format", FORMAT_VERSION)}
+        formats = {
+            "format_version": FORMAT_VERSION,
+            "first_format": (stored or {}).get("first_format", FORMAT_VERSION),
+        }
         write_text(self.config, yaml.safe_dump({**formats, **settings}, sort_keys=False, allow_unicode=True))
         self.failure.unlink(missing_ok=True)
         if self._lock.exists():

@@ -1,8 +1,8 @@
 """`metrics.jsonl`: one JSON object a line. Training lines have `loss`; evaluation lines have `num_images`."""
 
+import json
 import logging
 from contextlib import suppress
-import json
 from pathlib import Path
 from typing import Any
 

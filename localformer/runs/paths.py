@@ -44,7 +44,10 @@ def began_in_format_1(config: JobConfig) -> bool:
 
 def _stored_settings(folder: RunFolder) -> dict[str, Any] | None:
     try:
-        return _read(folder.path.absolute(), (folder.config if folder.config.exists() else folder.result).stat().st_mtime_ns)
+        return _read(
+            folder.path.absolute(),
+            (folder.config if folder.config.exists() else folder.result).stat().st_mtime_ns,
+        )
     except (OSError, UserError):  # a damaged run is reported when it is the one that was asked for
         return None
 

@@ -1,7 +1,5 @@
 """A ViT or Localformer as an mmseg backbone."""
 
-from localformer.config.sizes import Size
-from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +8,9 @@ from mmseg.registry import MODELS
 from torch import Tensor, nn
 
 from localformer.config.schema import ModelConfig
+from localformer.config.sizes import Size
 from localformer.errors import UserError
+from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from localformer.weights.sources import read_saved
 from localformer.weights.transfer import choose_architecture, pinned, transfer
 
@@ -51,7 +51,9 @@ class LocalformerBackbone(nn.Module):
         source = read_saved(init) if init else None
         # No head and no final norm: DDP stops on parameters that take no part.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
-        architecture = choose_architecture(ModelConfig(name=model_name, extra=own), curve, img_size, 0, source)
+        architecture = choose_architecture(
+            ModelConfig(name=model_name, extra=own), curve, img_size, 0, source
+        )
         vit: Any = architecture.build()
         self.vit, self.architecture = vit, pinned(architecture, vit)
         if source is not None:

@@ -10,17 +10,16 @@ from mmengine import ConfigDict, DefaultScope
 from mmseg.models import EncoderDecoder
 from torch import Tensor, nn
 
-from localformer.config.schema import HeadConfig, SegmentationConfig, TestConfig
+from localformer.config.schema import HeadConfig, SegmentationConfig, TestConfig, WindowConfig
+from localformer.config.sizes import image_shape
 from localformer.data.masks import IGNORED, Labelling
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
+from localformer.segmentation.backbone import check_backbone
 from localformer.segmentation.views import WholeView
-from localformer.weights.saved import SavedModel, fill
 from localformer.weights.architecture import Architecture
 from localformer.weights.rebuilding import rearranged
-from localformer.config.sizes import image_shape
-from localformer.config.schema import WindowConfig
-from localformer.segmentation.backbone import check_backbone
+from localformer.weights.saved import SavedModel, fill
 from localformer.weights.transfer import choose_architecture, normalization, transfer
 
 log = logging.getLogger(__name__)
@@ -65,9 +64,7 @@ class Segmenter(EncoderDecoder):
                     "concat_input": False,
                     **shared,
                 },
-                test_cfg=ConfigDict(
-                    mode=test.mode or "whole", crop_size=window, stride=stride
-                ),
+                test_cfg=ConfigDict(mode=test.mode or "whole", crop_size=window, stride=stride),
             )
         if len(self.backbone.out_indices) != 4:
             raise UserError(
@@ -112,7 +109,9 @@ def first_model(
     dataset = config.dataset
     backbone = choose_architecture(config.model, config.flatten.name, dataset.image_size, 0, source)
     model = Segmenter(backbone, len(classes), config.head, config.test)
-    preprocessing = Preprocessing(dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range)
+    preprocessing = Preprocessing(
+        dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range
+    )
     if source is not None:
         _start_from(source, model, classes)
     details = {
@@ -144,7 +143,10 @@ def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> Non
 
 
 def rebuild_segmenter(
-    saved: SavedModel, flatten: str | None = None, test: TestConfig | None = None, windows: WindowConfig | None = None
+    saved: SavedModel,
+    flatten: str | None = None,
+    test: TestConfig | None = None,
+    windows: WindowConfig | None = None,
 ) -> Segmenter:
     """In eval mode. What `test` leaves open is as in training."""
     details, asked = saved.segmenter, asdict(test or TestConfig())

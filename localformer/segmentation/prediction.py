@@ -9,10 +9,10 @@ import torch
 from PIL import Image
 from tqdm import tqdm
 
-from localformer.config.schema import PredictConfig
-from localformer.data.image_files import report_left_out
-from localformer.data.decoding import ImageReader
 from localformer.config.checks import require
+from localformer.config.schema import PredictConfig
+from localformer.data.decoding import ImageReader
+from localformer.data.image_files import report_left_out
 from localformer.data.masks import PALETTE, Labelling, refuse_twins
 from localformer.data.pairs import FilePairs, check_pairs
 from localformer.errors import UserError
@@ -62,7 +62,9 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
         check_pairs(truth)
     check_writable(legend)
     colours = ["#" + colour.tobytes().hex() for colour in PALETTE]
-    write_csv(legend, ("value", "class", "colour"), zip(labelling.values, saved.classes, colours, strict=False))
+    write_csv(
+        legend, ("value", "class", "colour"), zip(labelling.values, saved.classes, colours, strict=False)
+    )
 
     model = rebuild_segmenter(saved, config.flatten, config.test, config.model).to(Ranks.alone().device)
     total = torch.zeros(4, len(saved.classes), dtype=torch.int64)

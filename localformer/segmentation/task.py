@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Generator, Iterable
 from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,10 +12,8 @@ import torch
 from mmseg.utils import get_classes
 from torch import Tensor, nn
 
-from dataclasses import asdict, replace
-from pathlib import Path
-from localformer.data.masks import Labelling
 from localformer.config.schema import SegmentationConfig
+from localformer.data.masks import Labelling
 from localformer.data.pairs import PairSplits
 from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
 from localformer.data.workers import ahead_on_device, in_workers
@@ -32,7 +32,12 @@ class Segmentation:
     repeats = 1
 
     def __init__(
-        self, config: SegmentationConfig, data: PairSplits, ranks: Ranks, saved: dict[str, Any] | None, folder: Path
+        self,
+        config: SegmentationConfig,
+        data: PairSplits,
+        ranks: Ranks,
+        saved: dict[str, Any] | None,
+        folder: Path,
     ) -> None:
         _check_batch(config, len(data.train), ranks)
         self.has_trained_head = False

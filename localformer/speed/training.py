@@ -14,8 +14,8 @@ import torch
 from localformer.classification.task import Classification
 from localformer.config.schema import ClassificationConfig
 from localformer.data.folders import read_classes
-from localformer.data.splits import Splits
 from localformer.data.sampling import Sampler
+from localformer.data.splits import Splits
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
 from localformer.runs.provenance import cores

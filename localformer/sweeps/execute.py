@@ -16,7 +16,9 @@ def task_of(config: Any) -> tuple[Callable[[], Any], str]:
     if isinstance(config, ClassificationConfig):
         from localformer.data.datasets import open_dataset
 
-        return partial(open_dataset, config.dataset, config.runs_dir), "localformer.classification.task:Classification"
+        return partial(
+            open_dataset, config.dataset, config.runs_dir
+        ), "localformer.classification.task:Classification"
     from localformer.data.pairs import open_pairs
 
     return partial(open_pairs, config.dataset), "localformer.segmentation.task:Segmentation"

@@ -5,12 +5,12 @@ import signal
 from collections.abc import Sequence
 from contextlib import suppress
 
-from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
+from localformer.runs.failures import explain_kill
 from localformer.runs.folder import RunFolder
+from localformer.runs.paths import run_path
 from localformer.sweeps.execute import execute_and_exit
 from localformer.training.stopping import SIGNALS, end_with_parent
-from localformer.runs.failures import explain_kill
 
 
 def run_locally(configs: Sequence[JobConfig]) -> None:

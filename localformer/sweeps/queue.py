@@ -2,9 +2,9 @@
 
 import json
 import os
-import time
 import shutil
 import subprocess
+import time
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -66,13 +66,16 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
     ]
     in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
     try:
-        listing = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True, env=in_seconds).stdout
+        listing = subprocess.run(
+            command, capture_output=True, text=True, timeout=120, check=True, env=in_seconds
+        ).stdout
     except subprocess.SubprocessError as error:
         reason = str(getattr(error, "stderr", None) or error).strip()
         raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
     jobs = {
         (name, int(index) if index.isdecimal() else 0): f"SLURM job {job}, {state.lower()}"
         for name, index, job, state, end in map(str.split, listing.splitlines())
-        if state not in ENDED or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
+        if state not in ENDED
+        or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
     }
     return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}

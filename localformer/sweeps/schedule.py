@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from localformer.runs.paths import run_path
 from localformer.config.schema import JobConfig
+from localformer.runs.paths import run_path
 from localformer.sweeps.queue import QueueError
 from localformer.sweeps.state import STATES, State, survey
 

@@ -29,7 +29,9 @@ def matching_result(config: JobConfig, record: RunFolder | None = None) -> dict[
     if (result := folder.result_for(settings)) is None:
         return None
     if changed := folder.differences(result["config"], settings):
-        raise UserError(f"{folder.result} is from other settings ({'; '.join(changed)}). Move that folder away.")
+        raise UserError(
+            f"{folder.result} is from other settings ({'; '.join(changed)}). Move that folder away."
+        )
     if record is None:
         check_same_init(folder.path, result.get("init_digest"), settings.get("init"), local_only=True)
     cells = [key for key in settings if role(config.task, key) == "cells"]

@@ -19,7 +19,9 @@ TUNING_KEYS = (
 
 def tuned(family: str, size: str, resize: str = "sequence") -> Training:
     """A fine-tuning run at paper scale."""
-    arm = experiment(f"{family}_{size}_{TUNED_SIDES[size]}", *(["model.resize=grid"] if resize == "grid" else []))
+    arm = experiment(
+        f"{family}_{size}_{TUNED_SIDES[size]}", *(["model.resize=grid"] if resize == "grid" else [])
+    )
     return replace(arm, init=experiment(f"{family}_{size}"), protected=TUNING_KEYS)
 
 
@@ -43,7 +45,9 @@ def _section(scale: str, size: str, trained: int, *sides: int) -> Section:
         else:
             base = nano(scale, family, curve)
             more = (f"dataset.image_size={sides[0]}", f"model.resize={resize}", *NANO_TUNING)
-            tuning = with_fewer_seeds(replace(nano(scale, family, curve, *more), init=base, protected=TUNING_KEYS))
+            tuning = with_fewer_seeds(
+                replace(nano(scale, family, curve, *more), init=base, protected=TUNING_KEYS)
+            )
         is_the_papers = scale == "paper" and resize == "sequence" and along == curve
         before, after = (
             reported.of_experiment(f"{family}_{size}{end}" if is_the_papers else None)

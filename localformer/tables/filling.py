@@ -5,12 +5,12 @@ from decimal import Decimal
 from typing import Any
 
 from localformer.errors import UserError
-from localformer.tables.summaries import HOW_TO_READ, difference_cell, mean_cell, seeds_and_hardware
 from localformer.sweeps.state import matching_result
 from localformer.tables.layout import Arm, Layout, Score, Section
 from localformer.tables.plan import Plan
 from localformer.tables.records import read_record
 from localformer.tables.sheet import NOTHING, Block, Cell, Sheet
+from localformer.tables.summaries import HOW_TO_READ, difference_cell, mean_cell, seeds_and_hardware
 
 COMPARED = ("top1", "miou")
 # Training and validation images. Scores on a folder of another size are not that dataset's.
@@ -68,8 +68,6 @@ def _mean(score: Score, results: Results) -> Cell | str:
     if score.key == "parameters" and isinstance(cell, Cell):
         return Cell(f"{cell.value / 1e6:.2f}", cell.value / 1e6)
     return cell
-
-
 
 
 def _papers_difference(first: Score, second: Score) -> str:

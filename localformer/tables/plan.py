@@ -48,7 +48,9 @@ class Plan:
         return list(dict.fromkeys(word for arm in trainings for word in self._withheld(arm)))
 
     def _withheld(self, arm: Training) -> list[str]:
-        return [word for word in self.shared(arm.command) if word.partition("=")[0].lstrip("+") in arm.protected]
+        return [
+            word for word in self.shared(arm.command) if word.partition("=")[0].lstrip("+") in arm.protected
+        ]
 
     def _training(self, arm: Training, seed: int) -> tuple[Job, list[str]]:
         needs = self.job(arm.init, seed).path if arm.init else None

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from localformer.runs.paths import find_run
 from localformer.config.schema import JobConfig
 from localformer.runs.folder import RunFolder
+from localformer.runs.paths import find_run
 from localformer.sweeps.state import matching_result
 
 RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a folder of runs

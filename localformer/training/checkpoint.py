@@ -8,8 +8,8 @@ import torch
 
 from localformer.errors import UserError
 from localformer.files import replacing
-from localformer.runs.versions import FORMAT_VERSION, upgraded
 from localformer.runs.checksums import damage
+from localformer.runs.versions import FORMAT_VERSION, upgraded
 
 
 def write_checkpoint(path: Path, content: dict[str, Any], previous: Path | None = None) -> None:
@@ -28,7 +28,9 @@ def read_checkpoint(path: Path) -> dict[str, Any]:
             f"There is no checkpoint {path}. Give a run's last.pt or folder, hf:REPO or timm:NAME."
         )
     if fault := damage(path):
-        raise UserError(f"{path} is damaged, or is no checkpoint ({fault}). Give a whole last.pt from a Localformer run.")
+        raise UserError(
+            f"{path} is damaged, or is no checkpoint ({fault}). Give a whole last.pt from a Localformer run."
+        )
     try:
         content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:

@@ -8,7 +8,9 @@ import torch
 
 from localformer.errors import UserError
 
-OLDER_WHEEL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+OLDER_WHEEL = (
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
 HIDDEN = ("", "-1")  # the values of CUDA_VISIBLE_DEVICES with which a user chooses the CPU
 
 

@@ -2,14 +2,13 @@
 
 import multiprocessing
 import os
-import subprocess
 import signal
+import subprocess
 import sys
-from multiprocessing.connection import wait
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
-from typing import Any
+from multiprocessing.connection import wait
 
 import torch
 import torch.distributed as dist
@@ -98,14 +97,20 @@ def _spawn(work: Work, rendezvous: _Rendezvous, stop: StopFlag, notes: RankNotes
                 child.join()
     failed = _failed(statuses)
     # A stop signal also ends a rank that is still starting, and that has nothing to save.
-    if stop.number and failed and (any(-status in SIGNALS for status in failed.values()) or not notes.earliest()):
+    if (
+        stop.number
+        and failed
+        and (any(-status in SIGNALS for status in failed.values()) or not notes.earliest())
+    ):
         raise Stopped(stop.number)
     for local_rank, status in failed.items():
         if status < 0:
             notes.note_death(rendezvous.first_rank + local_rank, explain_kill(signal.Signals(-status).name))
     if failed:
         local_rank, status = min(failed.items())
-        raise notes.earliest() or RunFailure(f"Rank {rendezvous.first_rank + local_rank} ended with status {status}.")
+        raise notes.earliest() or RunFailure(
+            f"Rank {rendezvous.first_rank + local_rank} ended with status {status}."
+        )
     if STOPPED in statuses:
         raise Stopped(stop.number)
 
@@ -117,7 +122,9 @@ def _failed(statuses: list[int | None]) -> dict[int, int]:
 def _spawned(local_rank: int, work: Work, rendezvous: _Rendezvous, stop: StopFlag, notes: RankNotes) -> None:
     end_with_parent(signal.SIGKILL)  # the parent holds the run's lock, so a rank must not outlive it
     torch.set_num_threads(max(min(torch.get_num_threads(), cores() // rendezvous.on_this_node), 1))
-    ranks = Ranks(_device(local_rank), rendezvous.first_rank + local_rank, rendezvous.world, rendezvous.on_this_node)
+    ranks = Ranks(
+        _device(local_rank), rendezvous.first_rank + local_rank, rendezvous.world, rendezvous.on_this_node
+    )
     try:
         with stop.listening():
             _run_rank(work, ranks, stop, notes, rendezvous)
@@ -129,16 +136,20 @@ def _spawned(local_rank: int, work: Work, rendezvous: _Rendezvous, stop: StopFla
         os._exit(1)  # its note is written, and an orderly exit could wait for the other ranks
 
 
-
-
-def _run_rank(work: Work, ranks: Ranks, stop: StopFlag, notes: RankNotes, rendezvous: _Rendezvous | None) -> None:
+def _run_rank(
+    work: Work, ranks: Ranks, stop: StopFlag, notes: RankNotes, rendezvous: _Rendezvous | None
+) -> None:
     try:
         cuda = ranks.device.type == "cuda"
         if cuda:
             torch.cuda.set_device(ranks.device)
-        store = None if rendezvous is None else dist.TCPStore(rendezvous.host, rendezvous.port, timeout=TIMEOUT)
+        store = (
+            None if rendezvous is None else dist.TCPStore(rendezvous.host, rendezvous.port, timeout=TIMEOUT)
+        )
         backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
-        dist.init_process_group(backend, store=store, rank=ranks.rank, world_size=ranks.world, timeout=TIMEOUT)
+        dist.init_process_group(
+            backend, store=store, rank=ranks.rank, world_size=ranks.world, timeout=TIMEOUT
+        )
         work(ranks, stop)
     except Stopped:
         dist.destroy_process_group()

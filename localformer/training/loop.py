@@ -13,11 +13,11 @@ from localformer.config.schema import RunConfig
 from localformer.errors import UserError
 from localformer.runs.folder import RunFolder
 from localformer.runs.inputs import check_same_data, check_same_init, weights_digest
-from localformer.training.freezing import batch_norms, freeze, set_training_mode
-from localformer.training.memory import check_pass_fits
 from localformer.runs.provenance import software
 from localformer.training.checkpoint import write_checkpoint
+from localformer.training.freezing import batch_norms, freeze, set_training_mode
 from localformer.training.learner import Learner
+from localformer.training.memory import check_pass_fits
 from localformer.training.optimizer import learning_rate
 from localformer.training.plan import make_plan
 from localformer.training.progress import Progress
@@ -145,7 +145,11 @@ class Trainer:
                 **self.learner.state_dict(),
             }
             position = {"step": self.step, "losses": self.losses}
-            write_checkpoint(self.folder.checkpoint, {**state, **position, **self._record()}, self.folder.previous_checkpoint)
+            write_checkpoint(
+                self.folder.checkpoint,
+                {**state, **position, **self._record()},
+                self.folder.previous_checkpoint,
+            )
         self.ranks.max(0)  # nobody leaves, and so gets the job requeued, before the file is whole
 
     def _record(self) -> dict[str, Any]:
@@ -161,7 +165,9 @@ class Trainer:
     def _write_result(self, scores: dict[str, Any]) -> None:
         parameters = sum(weight.numel() for weight in self.task.model.parameters())
         machine = {"hardware": self.ranks.hardware(), "precision": self.learner.precision.name}
-        model = {"parameters": parameters} | {key: self.task.description[key] for key in ("architecture", "structure")}
+        model = {"parameters": parameters} | {
+            key: self.task.description[key] for key in ("architecture", "structure")
+        }
         self.folder.write_result({**scores, **model, **self._record(), **self.software, **machine})
         self.folder.previous_checkpoint.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")

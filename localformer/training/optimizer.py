@@ -1,14 +1,14 @@
 """The optimizer, its parameter groups, and the learning rate as a function of the step."""
 
-from timm.models import group_parameters
-from timm.optim import create_optimizer_v2
-from typing import Any
 import logging
 import math
 from collections import defaultdict
 from fnmatch import fnmatchcase
+from typing import Any
 
 import torch
+from timm.models import group_parameters
+from timm.optim import create_optimizer_v2
 from torch import nn
 
 from localformer.config.schema import GroupConfig, OptimizerConfig
@@ -54,8 +54,12 @@ def build_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Op
     groups = [
         {"params": members, "lr_scale": key[0], "weight_decay": key[1]} for key, members in alike.items()
     ]
-    own: dict[str, Any] = {"nesterov": config.momentum > 0} if config.name == "sgd" else {"betas": tuple(config.betas)}
-    optimizer = create_optimizer_v2(groups, config.name, config.lr, momentum=config.momentum, fused=True, **own)
+    own: dict[str, Any] = (
+        {"nesterov": config.momentum > 0} if config.name == "sgd" else {"betas": tuple(config.betas)}
+    )
+    optimizer = create_optimizer_v2(
+        groups, config.name, config.lr, momentum=config.momentum, fused=True, **own
+    )
     if config.name == "sgd" and config.momentum:
         # Fused SGD allocates these without clearing them, and fills them in its first step. Under fp16 that
         # step is often skipped. Starting from zeros gives the same first step.
@@ -69,7 +73,9 @@ def _layer_scales(model: Any, decay: float) -> dict[str, float]:
     if decay == 1:
         return {}
     if not hasattr(model, "group_matcher"):
-        log.warning("This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect.")
+        log.warning(
+            "This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect."
+        )
         return {}
     layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
     return {name: decay ** (max(layers.values()) - layer) for name, layer in layers.items()}

@@ -31,7 +31,9 @@ class Progress:
             plan.sampler.steps_per_epoch,
             plan.sampler.batch_size,
         )
-        self.lines = rewind_metrics(folder.metrics, start, rescoring=start == plan.total) if is_main_rank else []
+        self.lines = (
+            rewind_metrics(folder.metrics, start, rescoring=start == plan.total) if is_main_rank else []
+        )
         self.bar = tqdm(
             total=plan.total, initial=start, unit="step", disable=not (is_main_rank and sys.stderr.isatty())
         )

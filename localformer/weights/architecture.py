@@ -17,7 +17,10 @@ from localformer.errors import UserError, suggest
 from localformer.models.abilities import Abilities, abilities
 
 DEFAULT_CURVE = "zigzag"
-OFFERED = ("flatten", "img_size")  # every model is offered these, and one that has no use for them goes without
+OFFERED = (
+    "flatten",
+    "img_size",
+)  # every model is offered these, and one that has no use for them goes without
 # With these `timm.create_model` would read files or reach the network, at the word of a checkpoint.
 REFUSED = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir")
 
@@ -73,7 +76,11 @@ class Architecture:
     def structure(self) -> str:
         """A digest of what the code builds from these arguments. It changes when a size is edited in the code."""
         facts: list[Any] = [(name, list(weight.shape)) for name, weight in self.skeleton.named_parameters()]
-        facts += [(name, part.num_heads) for name, part in self.skeleton.named_modules() if hasattr(part, "num_heads")]
+        facts += [
+            (name, part.num_heads)
+            for name, part in self.skeleton.named_modules()
+            if hasattr(part, "num_heads")
+        ]
         if split_name(self.curve)[0] not in BUILT_IN:
             facts.append(curves.order(self.curve, 8, 8).tolist())
         return hashlib.sha256(repr(sorted(facts, key=repr)).encode()).hexdigest()[:16]
@@ -90,7 +97,9 @@ class Architecture:
 
     def with_windows(self, windows: WindowConfig) -> "Architecture":
         """What `windows` leaves open stays as it is. A window of 0 brings back full attention."""
-        given = {key: value for key in ("window", "pool", "keys") if (value := getattr(windows, key)) is not None}
+        given = {
+            key: value for key in ("window", "pool", "keys") if (value := getattr(windows, key)) is not None
+        }
         if not given:
             return self
         replaced = {"pool", "keys"} if given.keys() & {"pool", "keys"} else set()
@@ -99,4 +108,6 @@ class Architecture:
             return Architecture(self.name, arguments)
         if replaced:
             raise UserError("pool and keys are for attention in windows. Also give a window, such as 256.")
-        return Architecture(self.name, {k: v for k, v in arguments.items() if k not in ("window", "pool", "keys")})
+        return Architecture(
+            self.name, {k: v for k, v in arguments.items() if k not in ("window", "pool", "keys")}
+        )

@@ -1,8 +1,7 @@
 """`hf:REPO`: a ViT or DINOv2 in the format of `transformers`, read without that library."""
 
-import pickle
-from localformer.config.sizes import as_setting, image_shape
 import json
+import pickle
 import re
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
+from localformer.config.sizes import as_setting, image_shape
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
 from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
@@ -67,7 +67,8 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
             global_pool="token",
             norm_eps=config.get("layer_norm_eps", 1e-12 if config["model_type"] == "vit" else 1e-6),
             antialias=False,
-            dynamic_img_size=image_shape(size) != preprocessing.shape,  # DINOv2 has 37x37 positions, is fed 224
+            dynamic_img_size=image_shape(size)
+            != preprocessing.shape,  # DINOv2 has 37x37 positions, is fed 224
         )
         if "blocks.0.ls1.gamma" in weights:
             architecture = architecture.changed(init_values=1.0)
@@ -101,7 +102,9 @@ def _read_file(path: Path) -> dict[str, Tensor]:
     try:
         return dict(torch.load(path, map_location="cpu", weights_only=True))
     except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, TypeError, ValueError) as error:
-        raise UserError(f"{path} is damaged, or holds more than tensors. Loading it could run code.") from error
+        raise UserError(
+            f"{path} is damaged, or holds more than tensors. Loading it could run code."
+        ) from error
 
 
 def _fetch(repo: str, name: str) -> Path:
@@ -158,7 +161,9 @@ def _preprocessing(processor: dict[str, Any], kind: str) -> Preprocessing:
     resized = shape(size)
     kept = shape(processor["crop_size"]) if processor.get("do_center_crop") else resized
     if kept[0] * resized[1] != kept[1] * resized[0]:
-        raise UserError(f"The image processor crops {resized} to {kept}, which is another shape. Save one that does not.")
+        raise UserError(
+            f"The image processor crops {resized} to {kept}, which is another shape. Save one that does not."
+        )
     normalizes = processor.get("do_normalize", True)
     return Preprocessing(
         image_size=as_setting(kept),

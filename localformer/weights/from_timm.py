@@ -1,25 +1,23 @@
 """`timm:NAME`: any of timm's pretrained models. A plain ViT becomes one of ours, and so fits every curve."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 import timm
 import torch
 import torch.nn.functional as F
 from timm.data import infer_imagenet_subset, resolve_model_data_config
+from timm.models import get_model_args
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
+from localformer.config.sizes import Size, as_setting
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
+from localformer.weights.architecture import Architecture
 from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
 from localformer.weights.saved import SavedModel
-from localformer.weights.architecture import Architecture
-from localformer.config.sizes import Size, as_setting
-from timm.models import get_model_args
-import json
-from dataclasses import replace
-from pathlib import Path
-
 
 PREPROCESSING_FILE = "preprocessing.json"  # in our exports: it has what timm's config has no place for
 
@@ -31,7 +29,11 @@ def read_timm(name: str, keep_layer_scale: bool = False, as_timms: Size | None =
     """
     model = _create(name)
     config = model.pretrained_cfg
-    if as_timms is not None and config.get("fixed_input_size") and as_setting(config["input_size"][1:]) != as_timms:
+    if (
+        as_timms is not None
+        and config.get("fixed_input_size")
+        and as_setting(config["input_size"][1:]) != as_timms
+    ):
         model = _create(name, img_size=as_timms)
     classes = config.get("label_names") or [str(i) for i in range(model.num_classes)]
     wnids: list[str] = []
@@ -39,7 +41,9 @@ def read_timm(name: str, keep_layer_scale: bool = False, as_timms: Size | None =
         classes, wnids = imagenet_classes()
     own = Architecture(config["architecture"], get_model_args(model)), model.state_dict()
     architecture, weights = (as_timms is None and _as_ours(model, keep_layer_scale)) or own
-    return SavedModel(f"timm:{name}", "classification", architecture, _preprocessing(model), classes, weights, wnids)
+    return SavedModel(
+        f"timm:{name}", "classification", architecture, _preprocessing(model), classes, weights, wnids
+    )
 
 
 def _create(name: str, **arguments: Any) -> Any:

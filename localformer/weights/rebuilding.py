@@ -36,7 +36,9 @@ def check_size(saved: SavedModel, size: Size) -> None:
     patch = saved.architecture.skeleton.patch_size
     for side in image_shape(size):
         if side % patch:
-            raise UserError(f"{side} is no multiple of the model's patch, {patch}. Try {max(round(side / patch), 1) * patch}.")
+            raise UserError(
+                f"{side} is no multiple of the model's patch, {patch}. Try {max(round(side / patch), 1) * patch}."
+            )
 
 
 def rearranged(saved: SavedModel, flatten: str | None, windows: WindowConfig | None) -> Architecture:

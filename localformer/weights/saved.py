@@ -6,13 +6,11 @@ from typing import Any
 import timm
 from torch import Tensor, nn
 
-from localformer.data.preprocessing import Preprocessing
 from localformer.config.curve_names import split_name
 from localformer.curves.orders import CURVES
+from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError, first_few
 from localformer.weights.architecture import Architecture
-
-
 
 
 @dataclass(frozen=True)
@@ -53,7 +51,12 @@ class SavedModel:
     def description(self) -> dict[str, Any]:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
-        description = {"task": self.task, **parts, "structure": self.architecture.structure(), "classes": self.classes}
+        description = {
+            "task": self.task,
+            **parts,
+            "structure": self.architecture.structure(),
+            "classes": self.classes,
+        }
         return description | {"segmenter": self.segmenter} if self.segmenter else description
 
 

@@ -1,15 +1,17 @@
 """Reading weights from wherever the user names: a run, `hf:REPO` or `timm:NAME`."""
 
-from localformer.config.sizes import Size
 from pathlib import Path
 
+from localformer.config.sizes import Size
 from localformer.training.checkpoint import read_checkpoint
 from localformer.weights.from_hub import read_hub
 from localformer.weights.from_timm import read_timm
 from localformer.weights.saved import SavedModel
 
 
-def read_saved(source: str | Path, keep_layer_scale: bool = False, as_timms: Size | None = None) -> SavedModel:
+def read_saved(
+    source: str | Path, keep_layer_scale: bool = False, as_timms: Size | None = None
+) -> SavedModel:
     """The two options are for public weights that a run starts from. `read_timm` explains the second."""
     kind, _, name = str(source).partition(":")
     if kind == "hf" and name:

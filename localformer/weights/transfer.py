@@ -1,10 +1,6 @@
 """`init=`: starting a model from other weights. Every change to them is said aloud."""
 
 import fnmatch
-from localformer.weights.architecture import Architecture
-from localformer.weights.sources import read_saved
-from localformer.config.sizes import Size, size_label
-from localformer.models.abilities import abilities, classifier_names
 import logging
 from collections.abc import Sequence
 from typing import Any
@@ -12,18 +8,45 @@ from typing import Any
 from torch import Tensor, nn
 
 from localformer.config.schema import DatasetConfig, ModelConfig
+from localformer.config.sizes import Size, size_label
 from localformer.errors import UserError
+from localformer.models.abilities import abilities, classifier_names
 from localformer.models.positions import resize_positions
+from localformer.weights.architecture import Architecture
 from localformer.weights.saved import SavedModel, fill
+from localformer.weights.sources import read_saved
 
 log = logging.getLogger(__name__)
 
 # What a ViT's weights assume of their model. Unless the settings say otherwise, these follow `init`.
-INHERITED = ("global_pool", "fc_norm", "norm_eps", "antialias", "num_heads", "residual", "init_values", "window", "pool", "keys")
+INHERITED = (
+    "global_pool",
+    "fc_norm",
+    "norm_eps",
+    "antialias",
+    "num_heads",
+    "residual",
+    "init_values",
+    "window",
+    "pool",
+    "keys",
+)
 # The settings that are arguments of the model, and the names that it knows them by.
 ARGUMENTS = {"drop_path": "drop_path_rate", "pooling": "global_pool"} | {
     key: key
-    for key in ("patch_size", "aggregator", "pointwise", "residual", "identity_start", "every_block", "taps", "kernel", "merge", "tokens", "resize")
+    for key in (
+        "patch_size",
+        "aggregator",
+        "pointwise",
+        "residual",
+        "identity_start",
+        "every_block",
+        "taps",
+        "kernel",
+        "merge",
+        "tokens",
+        "resize",
+    )
 }
 
 
@@ -45,7 +68,11 @@ def choose_architecture(
     """Arguments that the settings leave open are left to `source`, and then to the model's own defaults."""
     inherited = {} if source is None else _inherited(config, source)
     default = ModelConfig()
-    chosen = {name: getattr(config, key) for key, name in ARGUMENTS.items() if getattr(config, key) != getattr(default, key)}
+    chosen = {
+        name: getattr(config, key)
+        for key, name in ARGUMENTS.items()
+        if getattr(config, key) != getattr(default, key)
+    }
     given = {"flatten": curve, "img_size": image_size, "num_classes": num_classes}
     architecture = Architecture(config.name, inherited | given | chosen | config.extra).with_windows(config)
     if architecture.arguments.get("window") and curve == "zigzag":
@@ -65,7 +92,10 @@ def _inherited(config: ModelConfig, source: SavedModel) -> dict[str, Any]:
         )
     if target.curve is None and source.architecture.name == config.name.partition(".")[0]:
         return dict(arguments)  # one of timm's models, as its weights were made
-    keys = [*(INHERITED if target.takes_vit_weights else ()), *(["patch_size"] if target.patch_follows_image else [])]
+    keys = [
+        *(INHERITED if target.takes_vit_weights else ()),
+        *(["patch_size"] if target.patch_follows_image else []),
+    ]
     inherited = {key: arguments[key] for key in keys if key in arguments}
     if config.pooling not in (None, inherited.get("global_pool")):
         inherited.pop("fc_norm", None)
@@ -89,7 +119,9 @@ def keeps_head(source: SavedModel, classes: Sequence[str]) -> bool:
     return list(classes) in (source.classes, source.wnids or None)
 
 
-def transfer(source: SavedModel, model: nn.Module, architecture: Architecture, classes: Sequence[str]) -> None:
+def transfer(
+    source: SavedModel, model: nn.Module, architecture: Architecture, classes: Sequence[str]
+) -> None:
     """Copy `source` into `model`. A new head is allowed, and for a ViT a new aggregator or image size.
 
     Any other misfit is an error.
@@ -97,7 +129,9 @@ def transfer(source: SavedModel, model: nn.Module, architecture: Architecture, c
     log.info(f"Starting from {source.source}")
     weights, fresh, before = dict(source.weights), model.state_dict(), source.architecture
     if before.curve != architecture.curve and before.abilities.depends_on_order:
-        log.warning(f"These weights were trained on the {before.curve} curve, and go on with {architecture.curve}.")
+        log.warning(
+            f"These weights were trained on the {before.curve} curve, and go on with {architecture.curve}."
+        )
     was, now = (side.arguments.get("tokens", "patches") for side in (before, architecture))
     if was != now:
         log.warning(f"These weights were trained on {was}, and go on with {now}.")
@@ -111,12 +145,18 @@ def transfer(source: SavedModel, model: nn.Module, architecture: Architecture, c
         )
     if _adds_aggregator(source, model):
         _renew(weights, fresh, "*aggregator.*")
-        start = " It is residual, with a gain that starts at zero." if architecture.arguments.get("residual") else ""
+        start = (
+            " It is residual, with a gain that starts at zero."
+            if architecture.arguments.get("residual")
+            else ""
+        )
         log.warning(f"The token aggregator is new.{start}")
     if abilities(model).takes_vit_weights:
         _follow_pooling(weights, fresh)
         _resize_table(weights, before, model)
-    patch = f" with model.patch_size={before.arguments['patch_size']}" if "patch_size" in before.arguments else ""
+    patch = (
+        f" with model.patch_size={before.arguments['patch_size']}" if "patch_size" in before.arguments else ""
+    )
     fill(model, weights, source.source, f"They are from model={before.name}{patch}. Choose that.")
 
 
@@ -144,8 +184,12 @@ def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> Non
 def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any) -> None:
     old, new = source.skeleton.patch_embed.grid_size, model.patch_embed.grid_size
     if old != new:
-        weights["pos_embed"] = resize_positions(weights["pos_embed"], old, new, model.resize, model.curve, model.antialias)
-        log.info(f"The position table is resized from {size_label(old)} to {size_label(new)}, by {model.resize}.")
+        weights["pos_embed"] = resize_positions(
+            weights["pos_embed"], old, new, model.resize, model.curve, model.antialias
+        )
+        log.info(
+            f"The position table is resized from {size_label(old)} to {size_label(new)}, by {model.resize}."
+        )
 
 
 def normalization(dataset: DatasetConfig, source: SavedModel | None) -> dict[str, Any]:

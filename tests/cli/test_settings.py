@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import choices, compose
-from localformer.runs.paths import run_path
 from localformer.curves.orders import CURVES
 from localformer.models.registry import MODELS
+from localformer.runs.paths import run_path
 from tests.support import DIGITS, REPO, refusal, result, train
 
 

@@ -11,8 +11,8 @@ import torch
 from scipy import stats
 
 from localformer.cli.settings import choices, compose
-from localformer.runs.paths import run_path
 from localformer.runs.folder import RunFolder
+from localformer.runs.paths import run_path
 from localformer.weights.transfer import choose_architecture
 from tests.support import REPO, command, make, refusal, result, script, table
 
