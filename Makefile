@@ -15,6 +15,9 @@ SEG := $(if $(OWN),.venv/.seg)
 BASE := $(if $(OWN),.venv/.base)
 FULL := $(if $(OWN),.venv/.full)
 
+# mmseg brings the build of OpenCV that needs libGL, which compute nodes often lack. This puts ours back on top.
+HEADLESS = $(PYTHON) -m pip install -q --force-reinstall --no-deps opencv-python-headless
+
 # A variable's text as one shell word. Neither make nor the shell expands anything in it.
 quoted = '$(subst ','\'',$(value $1))'
 unexport SCALE RUNS OUT RUN SEEDS ARGS CHECKPOINTS IMAGES
@@ -27,7 +30,7 @@ DRAW = $(SPLIT) $(call quoted,CHECKPOINTS) $(call quoted,ARGS) --
 LOOK = --images=$(call quoted,IMAGES) $(FIGURES)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo test test-gpu lint benchmark tables status figures $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark tables status figures $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -39,21 +42,28 @@ help: ## list the targets
 .venv/.base: pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
 	.venv/bin/python -m pip install -q -e .
-	@$(PYTHON) -m localformer.cli.tables status --runs=.venv/runs >/dev/null # composes their settings once
 	@touch $@
 
 .venv/.seg: .venv/.base
 	.venv/bin/python -m pip install -q -e '.[seg]'
+	$(HEADLESS)
 	@touch $@
 
 .venv/.full: .venv/.base
-	.venv/bin/python -m pip install -q -e '.[seg,dev]'
+	.venv/bin/python -m pip install -q -e '.[seg,onnx,dev]'
+	$(HEADLESS)
 	@touch .venv/.seg $@
 
 install: $(BASE) ## create .venv
 
 demo: $(BASE) ## train a ViT and a Localformer on digits, and compare them
 	@$(PYTHON) scripts/demo.py --runs=$(call quoted,RUNS)
+
+doctor: $(BASE) ## rehearse the training run of ARGS, here or with RUN=slurm in one short job
+	@$(SPLIT) $(call quoted,ARGS) -- -m localformer.cli.doctor --run=$(call quoted,RUN)
+
+compare: $(BASE) ## compare the runs in RUNS over their seeds; ARGS="--help" lists its options
+	@$(SPLIT) $(call quoted,ARGS) -- -m localformer.cli.compare $(call quoted,RUNS)
 
 table1: ## DeGrid: how much of the grid each curve keeps
 table2: ## dilation
@@ -94,6 +104,9 @@ benchmark: $(BASE) ## our speed against timm's and the bare step's; ARGS="--help
 
 test-gpu: $(FULL) ## run the tests that need CUDA
 	$(PYTHON) -m pytest -m gpu
+
+test-fast: $(FULL) ## run the quick tests
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile -m 'not gpu and not slow'
 
 test: $(FULL) ## run the tests
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile

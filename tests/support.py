@@ -19,6 +19,9 @@ import pytest
 import torch
 from PIL import Image
 
+from localformer.config.schema import ClassificationData
+from localformer.data import datasets
+
 REPO = Path(__file__).parents[1]
 DATA = Path(os.environ.get("TEST_DATA", REPO.parent / "shared" / "data"))
 CURVES = ("zigzag", "hilbert", "morton", "snake", "random")
@@ -165,3 +168,10 @@ def image_folder(root, count=4, classes=COLOURS, size=(20, 16)):
             pixels = np.clip(rng.normal(colour, 20, (size[1], size[0], 3)), 0, 255).astype(np.uint8)
             Image.fromarray(pixels).save(Path(root, name, f"{i}.png"))
     return Path(root)
+
+
+def open_dataset(name, root, **settings):
+    return datasets.open_dataset(ClassificationData(name, str(root), **settings))
+
+
+TINY = ("+model.extra.embed_dim=8", "+model.extra.depth=1")

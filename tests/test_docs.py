@@ -7,11 +7,18 @@ from pathlib import Path
 
 import pytest
 
-from localformer.cli.settings import COMMANDS, compose
+from localformer.cli.overrides import COMMANDS
+from localformer.cli.settings import compose
 from localformer.config.identity import leaves
 from tests.support import REPO, make, script
 
 PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+INSTALLED = {
+    "localformer-predict": "predict",
+    "localformer-eval": "eval_extrapolation",
+    "localformer-export": "export",
+    "localformer-train-cls": "train_cls",
+}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -22,7 +29,7 @@ def blocks(page, language):
 def commands():
     lines = "".join(block for page in PAGES for block in blocks(page, "sh")).replace("\\\n", " ").splitlines()
     found = (shlex.split(line, comments=True) for line in lines)
-    return [words for words in found if words and words[0] in ("make", "python", "localformer-predict")]
+    return [words for words in found if words and words[0] in ("make", "python", *INSTALLED)]
 
 
 @pytest.mark.parametrize("words", commands(), ids=" ".join)
@@ -32,7 +39,7 @@ def test_a_command_is_understood(words, capsys):
         assert variables <= set(re.findall(r"^([A-Z]+) \??=", (REPO / "Makefile").read_text(), re.MULTILINE))
         assert make("--dry-run", *words[1:]).returncode == 0
         return
-    name, *arguments = words[1:] if words[0] == "python" else ["predict", *words[1:]]
+    name, *arguments = words[1:] if words[0] == "python" else [INSTALLED[words[0]], *words[1:]]
     if "/" in name:
         with pytest.raises(SystemExit, match="0"):
             script(name, "--help")
@@ -40,6 +47,8 @@ def test_a_command_is_understood(words, capsys):
         return
     if "-m" in arguments:  # the first job of the sweep
         arguments = [word.partition(",")[0] for word in arguments]
+    Path("examples").symlink_to(REPO / "examples")
+    Path("classes.txt").write_text("n01440764\n")
     assert compose(name.removesuffix(".py"), [word for word in arguments if not word.startswith("-")])
 
 
@@ -56,7 +65,8 @@ def test_links_and_files_exist(page):
     text = page.read_text()
     links = [page.parent / link for link in re.findall(r"\]\((?!https?:)([^)#]+)", text)]
     files = [
-        REPO / path for path in re.findall(r"`((?:localformer|conf|scripts|analysis|tests)/[\w/.]+)`", text)
+        REPO / path
+        for path in re.findall(r"`((?:localformer|conf|scripts|analysis|examples|tests)/[\w/.]+)`", text)
     ]
     assert [path for path in links + files if not path.exists()] == []
 

@@ -62,6 +62,8 @@ def submit(overrides: Sequence[str], configs: Sequence[JobConfig], work: str = E
         "work": work,
         "hydra": {"launcher": launcher, "sweep": {"dir": str(sweep), "subdir": ""}, "output_subdir": None},
     }
+    if work != EXECUTE:  # only a training run saves, so nothing else gains from a requeue
+        launcher["max_num_timeout"] = 0
     write_text(sweep / "jobs.json", json.dumps([asdict(config) for config in configs]))
     write_text(sweep / "array.yaml", json.dumps(plan, indent=1, ensure_ascii=False))
     folders = [RunFolder(run_path(config)) for config in configs]

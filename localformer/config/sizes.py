@@ -1,8 +1,14 @@
-"""An image size is one side, for a square, or [height, width]."""
+"""The sizes of images and of datasets."""
 
 from collections.abc import Sequence
 
-Size = int | Sequence[int]
+Size = int | Sequence[int]  # one side, for a square, or (height, width)
+# Training and validation images. Scores on a folder of another size are not that dataset's.
+DATASET_SIZES = {
+    "imagenet": (1_281_167, 50_000),
+    "ade20k": (20_210, 2_000),
+    **dict.fromkeys(("cifar10", "cifar100", "cifar10_folder"), (50_000, 10_000)),
+}
 
 
 def image_shape(size: Size) -> tuple[int, int]:

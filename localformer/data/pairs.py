@@ -6,7 +6,7 @@ import os
 import shlex
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,9 @@ class FilePairs:
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def select(self, chosen: np.ndarray) -> "FilePairs":
+        return replace(self, paths=self.paths[chosen])
 
     def content(self, index: int) -> bytes:
         return Path(os.fsdecode(self.paths[index, 0])).read_bytes()
@@ -81,6 +84,9 @@ class ArrayPairs:
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    def select(self, chosen: np.ndarray) -> "ArrayPairs":
+        return ArrayPairs(self.pixels[chosen], self.labels[chosen])
 
     def content(self, index: int) -> bytes:
         return self.pixels[index].tobytes()

@@ -23,7 +23,7 @@ from localformer.tables.sheet import Block, Cell
 CPU = torch.device("cpu")
 
 
-def _loader(config: ClassificationConfig, images: FileImages) -> tuple[BatchLoader, Sampler]:
+def loader_and_sampler(config: ClassificationConfig, images: FileImages) -> tuple[BatchLoader, Sampler]:
     dataset, batch = config.dataset, config.train.batch_size
     preprocessing = Preprocessing(dataset.image_size, 1, tuple(dataset.mean), tuple(dataset.std))
     return BatchLoader(images, preprocessing, CPU, 0, config.augment), Sampler(
@@ -38,7 +38,7 @@ def repeated(images: FileImages, least: int) -> FileImages:
 def compare_pipelines(config: ClassificationConfig, photos: Path, rounds: int, steps: int) -> Block:
     """In this process and on one thread, by CPU time. Every image is read from its file."""
     batch = config.train.batch_size
-    loader, sampler = _loader(config, repeated(read_classes(photos)[0], batch))
+    loader, sampler = loader_and_sampler(config, repeated(read_classes(photos)[0], batch))
     streams = {
         "ours to uint8": loader.pixels(sampler.index_batches(0, 10**9)),
         "timm to uint8": endless(peer_loader(config, photos, batch, 0, CPU, mixing=False).loader),
@@ -70,7 +70,7 @@ def measure_growth(config: ClassificationConfig, photos: Path, rounds: int) -> B
     images = read_classes(photos)[0]
 
     def epoch(count: int) -> float:
-        loader, sampler = _loader(
+        loader, sampler = loader_and_sampler(
             replace(config, train=replace(config.train, batch_size=30)), repeated(images, count)
         )
         return 1 / rate(

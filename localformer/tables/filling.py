@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import Any
 
+from localformer.config.sizes import DATASET_SIZES
 from localformer.errors import UserError
 from localformer.sweeps.state import matching_result
 from localformer.tables.layout import Arm, Layout, Score, Section
@@ -13,11 +14,6 @@ from localformer.tables.sheet import NOTHING, Block, Cell, Sheet
 from localformer.tables.summaries import HOW_TO_READ, difference_cell, mean_cell, seeds_and_hardware
 
 COMPARED = ("top1", "miou")
-# Training and validation images. Scores on a folder of another size are not that dataset's.
-SIZES = dict.fromkeys(("cifar10", "cifar10_folder"), (50_000, 10_000)) | {
-    "imagenet": (1_281_167, 50_000),
-    "ade20k": (20_210, 2_000),
-}
 Results = dict[Arm, dict[int, dict[str, Any]]]  # by seed
 
 
@@ -139,5 +135,7 @@ def _cautions(records: Sequence[dict[str, Any]]) -> Iterator[str]:
     for name, seen in versions.items():
         if len(seen) > 1:
             yield f"These runs saw {len(seen)} different copies of {name}, so they may not be comparable."
-        for train, val in sorted({each[:2] for each in seen if each[:2] != SIZES.get(name, each[:2])}):
+        for train, val in sorted(
+            {each[:2] for each in seen if each[:2] != DATASET_SIZES.get(name, each[:2])}
+        ):
             yield f"Not the whole of {name}: runs had {train:,} training and {val:,} validation images."

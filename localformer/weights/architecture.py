@@ -38,7 +38,7 @@ class Architecture:
             )
         if refused := [key for key in REFUSED if key in self.arguments]:
             raise UserError(f"A model cannot take the argument {refused[0]}. Weights come from init=.")
-        model = self._create(self.arguments)
+        model = self._create(self.arguments)[0]
         if "flatten" in self.arguments and (abilities(model).curve or DEFAULT_CURVE) != self.curve:
             raise UserError(
                 f"{self.name} reads no order, so flatten={self.curve} would change nothing. Drop it. "
@@ -46,14 +46,18 @@ class Architecture:
             )
         return model
 
-    def _create(self, arguments: dict[str, Any]) -> nn.Module:
+    def _create(self, arguments: dict[str, Any]) -> tuple[nn.Module, dict[str, Any]]:
         try:
-            return timm.create_model(self.name, **arguments)
+            return timm.create_model(self.name, **arguments), arguments
         except (TypeError, AssertionError, RuntimeError) as error:
             for key in OFFERED:
                 if key in arguments and f"unexpected keyword argument '{key}'" in str(error):
                     return self._create({other: value for other, value in arguments.items() if other != key})
             raise UserError(f"Cannot build {self.name} from {self.arguments}: {error}") from error
+
+    def accepted_arguments(self) -> dict[str, Any]:
+        """`arguments`, without those of `OFFERED` that this model has no use for."""
+        return self._create(self.arguments)[1]
 
     @cached_property
     def skeleton(self) -> Any:

@@ -24,6 +24,7 @@ class SavedModel:
     wnids: list[str] = field(default_factory=list)  # of public ImageNet classes, whose own names are in words
     dataset: dict[str, Any] = field(default_factory=dict)  # the settings of a run's data
     segmenter: dict[str, Any] = field(default_factory=dict)  # what surrounds `architecture`, its backbone
+    imports: list[str] = field(default_factory=list)  # the user's modules that the run had
 
     @classmethod
     def from_checkpoint(cls, content: dict[str, Any], source: str) -> "SavedModel":
@@ -39,12 +40,13 @@ class SavedModel:
                 content["model"],
                 dataset=content["config"]["dataset"],
                 segmenter=content["segmenter"] if content["task"] == "segmentation" else {},
+                imports=content["config"].get("imports", []),
             )
         except (KeyError, TypeError) as error:
             raise UserError(
                 f"{source} is not a whole checkpoint ({error!r}). Give a run's last.pt."
             ) from error
-        _check_registered(architecture, content["config"].get("imports", []), source)
+        _check_registered(architecture, saved.imports, source)
         architecture.check_structure(content.get("structure"), source)
         return saved
 

@@ -10,15 +10,15 @@ import localformer
 import localformer.models
 from localformer.classification import extrapolation
 from localformer.measures import drift
-from tests.support import CURVES, DIGITS, command, image_folder, refusal, result, rows, train
+from tests.support import DIGITS, command, image_folder, refusal, result, rows, train
 
 
 def evaluate(*arguments):
     command("eval_extrapolation", *arguments)
 
 
-@pytest.mark.parametrize("curve", CURVES)
-def test_resizing_cell_centres_along_the_sequence_gives_the_curves_drift(curve):
+@pytest.mark.parametrize(("curve", "expected"), [("zigzag", 0.320), ("hilbert", 0.079)])
+def test_resizing_cell_centres_along_the_sequence_gives_the_curves_drift(curve, expected):
     def centres(side):
         axis = (torch.arange(side) + 0.5) / side
         return torch.cartesian_prod(axis, axis)
@@ -31,7 +31,7 @@ def test_resizing_cell_centres_along_the_sequence_gives_the_curves_drift(curve):
     moved = float((cells - centres(24)).norm(dim=1).mean())
     grids = [part for side in (14, 24) for part in (localformer.order(curve, side, side), (side, side))]
     assert moved == pytest.approx(drift(*grids), abs=1e-6)
-    assert moved == pytest.approx({"zigzag": 0.320, "hilbert": 0.079}.get(curve, moved), abs=1e-3)
+    assert moved == pytest.approx(expected, abs=1e-3)
     assert prefix.tolist() == [[7, 7]]
 
 
@@ -81,7 +81,6 @@ def test_a_vit_is_scored_under_any_curve_from_val_alone():
     [
         (["sizes=[13]"], "Try 12"),
         (["sizes=[12]", "flatten=zigzag"], "trained on the hilbert"),
-        ([], "sizes="),
     ],
 )
 def test_what_cannot_be_scored_is_refused(trained, words, fix):

@@ -1,6 +1,7 @@
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
@@ -13,6 +14,7 @@ from tests.support import (
     checkpoint,
     command,
     image_folder,
+    metrics,
     refusal,
     result,
     rows,
@@ -48,11 +50,27 @@ def test_load_and_predict_give_the_recorded_accuracy(trained):
     )
 
 
-def test_predict_names_a_broken_image_and_keeps_the_old_file(trained):
+def test_predict_writes_the_other_images_with_their_features_and_lists_a_broken_one(trained):
     (image_folder("images") / "red/1.png").write_text("no image")
-    Path("out.csv").write_text("old")
-    assert "red/1.png" in refusal(command, "predict", f"checkpoint={trained}", "images=images", "out=out.csv")
-    assert Path("out.csv").read_text() == "old"
+    words = (
+        f"checkpoint={trained}",
+        "images=images",
+        "out=out.csv",
+        "top_k=3",
+        "features=f.npy",
+        "batch_size=1",
+    )
+    assert "red/1.png" in refusal(command, "predict", *words)
+    written, model = rows("out.csv"), localformer.load(trained)
+    images = torch.stack([model.preprocess(Image.open(row["path"])) for row in written])
+    best = model(images).softmax(1).topk(3)
+    assert len(written) == 11
+    assert [int(row["label_3"]) for row in written] == best.indices[:, 2].tolist()
+    assert [float(row["probability_2"]) for row in written] == pytest.approx(
+        best.values[:, 1].tolist(), abs=1e-4
+    )
+    features = model.forward_head(model.forward_features(images), pre_logits=True)
+    np.testing.assert_allclose(np.load("f.npy"), features.detach(), atol=1e-4)
 
 
 def test_a_file_name_is_no_formula(trained):
@@ -85,6 +103,7 @@ def test_a_later_format_asks_for_an_upgrade(trained):
 
 def test_init_starts_from_the_weights(trained):
     train(*DIGITS, f"init={trained}", "train.max_steps=1", "optimizer.lr=1e-9", "run_dir=run")
+    assert (metrics("run")[0]["step"], metrics("run")[0]["top1"]) == (0, result(trained)["top1"])
     assert_same_weights("run", trained, atol=1e-6)
 
 
@@ -113,6 +132,10 @@ def test_a_changed_folder_is_not_taken_for_the_finished_run():
         "train.max_steps=1",
     )
     train(*run)
+    before = Path("images/red/0.png").read_bytes()
+    shutil.copy("images/blue/0.png", "images/red/0.png")
+    assert "other data" in refusal(train, *run)
+    Path("images/red/0.png").write_bytes(before)
     shutil.copy("images/red/0.png", "images/red/new.png")
     assert "other data" in refusal(train, *run)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import DIGITS, REPO, result
+from tests.support import REPO, result, table
 
 
 def run(*words, **options):
@@ -17,8 +17,8 @@ def run(*words, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_installed_command_trains(source):
+def install(source):
+    """Into ./site. Returns the environment that finds it, and the commit that it should record."""
     copy = Path("copy").resolve()
     for folder in ("localformer", "conf"):
         shutil.copytree(
@@ -36,6 +36,36 @@ def test_the_installed_command_trains(source):
         package, commit = f"git+{copy.as_uri()}", run(*git, "rev-parse", "HEAD").strip()
     run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-build-isolation", "--target=site", package)
     shutil.rmtree(copy)
-    environment = os.environ | {"PYTHONPATH": str(Path("site").resolve())}
-    run("site/bin/localformer-train-cls", *DIGITS, "train.max_steps=2", "run_dir=run", env=environment)
-    assert (result("run")["num_images"], result("run")["commit"]) == (360, commit)
+    return os.environ | {"PYTHONPATH": str(Path("site").resolve())}, commit
+
+
+def test_an_install_from_git_knows_its_commit():
+    environment, commit = install("git")
+    code = "from localformer.runs.provenance import software; print(software()['commit'])"
+    assert run(sys.executable, "-c", code, env=environment).strip() == commit
+
+
+def test_from_a_wheel_a_users_file_is_swept_and_compared():
+    environment, _ = install("wheel")
+    shutil.copy(REPO / "examples/my_ideas.py", ".")
+    own = ("imports=[my_ideas]", "model=timm", "model.name=scan_gru", "flatten=zigzag,outwards")
+    run(
+        "site/bin/localformer-train-cls",
+        "-m",
+        *own,
+        "dataset=digits",
+        "seed=0,1",
+        "train.max_steps=20",
+        env=environment,
+    )
+    run("site/bin/localformer-compare", "runs", "--baseline=zigzag", env=environment)
+    top1 = {
+        curve: sum(result(run)["top1"] for run in Path("runs").glob(f"*/*-{curve}-*")) / 2
+        for curve in ("zigzag", "outwards")
+    }
+    difference = table("runs/comparison.csv")["digits", "outwards", "difference"]
+    assert (float(difference["value"]), difference["n"]) == (
+        pytest.approx(top1["outwards"] - top1["zigzag"], abs=1e-5),
+        "2",
+    )
+    assert top1["outwards"] != top1["zigzag"]

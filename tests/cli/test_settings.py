@@ -4,8 +4,10 @@ from pathlib import Path
 
 import pytest
 
-from localformer.cli.settings import choices, compose
-from localformer.curves.orders import CURVES
+import localformer.models  # noqa: F401
+from localformer.cli.settings import compose
+from localformer.config.config_files import choices
+from localformer.config.curve_names import BUILT_IN
 from localformer.models.registry import MODELS
 from localformer.runs.paths import run_path
 from tests.support import DIGITS, REPO, refusal, result, train
@@ -19,7 +21,7 @@ from tests.support import DIGITS, REPO, refusal, result, train
         (["epochs=3"], "Did you mean train.epochs?"),
         (["modle=vit_b16"], "Did you mean model?"),
         (["model=Localformer_B16"], "Did you mean localformer_b16?"),
-        (["flatten=peano"], "hilbert, morton"),
+        (["flatten=gosper"], "hilbert, morton"),
         (["train.epochs=many"], "train.epochs"),
         (["train.epochs=0"], "from 1 to"),
         (["optimizer.lr=nan"], "optimizer.lr"),
@@ -27,6 +29,12 @@ from tests.support import DIGITS, REPO, refusal, result, train
         (["model=vit_s14", "dataset=cifar10"], "such as 42"),
         (["model=vit_b16", "model.pointwise=true"], "localformer_*"),
         (["train.batch_size=2", "train.devices=4"], "global batch"),
+        (["model=timm:resnet18"], "model=timm model.name=resnet18"),
+        (["model=timm"], "model.name=..."),
+        (["imports=[nowhere]"], "no module nowhere"),
+        (["dataset.image_size=4096"], "65,536 tokens"),
+        (["dataset.image_size=[1,2,3]"], "[height,width]"),
+        (["optimizer.groups.new.lr_scale=2"], "+optimizer.groups.new"),
         (["dataset=folder"], "dataset.root=FOLDER"),
         (["-m", *DIGITS, "seed=0,1", "run_dir=one"], "share one folder"),
         (["-m", *DIGITS, "train.epochs=1,0"], "train.epochs=0"),
@@ -34,12 +42,12 @@ from tests.support import DIGITS, REPO, refusal, result, train
 )
 def test_bad_settings_are_refused_with_the_fix(arguments, fix):
     assert fix in refusal(train, *arguments)
-    assert not list(Path().rglob("last.pt"))
+    assert not Path("runs/digits").exists()
 
 
 def test_every_model_and_curve_has_its_config():
-    assert choices("model") == sorted(MODELS)
-    assert choices("flatten") == sorted(CURVES)
+    assert choices("model") == sorted([*MODELS, "timm"])
+    assert choices("flatten") == sorted(BUILT_IN)
 
 
 def test_recipes_and_default_orders():
@@ -80,3 +88,18 @@ def test_help_and_errors_do_not_wait_for_torch(argument, shown):
     assert shown in done.stdout + done.stderr
     assert "| torch\n" not in done.stderr.replace("  ", "").replace("|torch", "| torch")
     assert "hydra" in done.stderr
+
+
+def test_text_stays_as_typed():
+    words = ["slurm.account=2024_017", "wandb.group=2026_12_26", "slurm.qos=1e3", "+slurm.sbatch.wckey=1_0"]
+    config = compose(
+        "train_seg",
+        [*words, "dataset=digit_scenes", "dataset.num_classes=3", "dataset.classes=[1_0,1.50,true]"],
+    )
+    assert (config.slurm.account, config.wandb.group, config.slurm.qos) == ("2024_017", "2026_12_26", "1e3")
+    assert (config.slurm.sbatch, config.dataset.classes) == ({"wckey": "1_0"}, ["1_0", "1.50", "true"])
+
+
+def test_a_loop_of_links_is_named():
+    Path("loop").symlink_to("loop")
+    assert "loop of links" in refusal(train, *DIGITS, "runs_dir=loop")

@@ -37,7 +37,7 @@ def test_the_example_is_a_site_file(monkeypatch):
     ("name", "content", "fix"),
     [
         ("site.yaml", "partiton: gpu", "Did you mean partition"),
-        ("site.yaml", "gpus: four", "line 1: gpus needs a whole number"),
+        ("site.yaml", "gpus: four", "site.yaml: gpus needs a whole number"),
         ("site.yaml", "time: 2h", "12:00:00"),
         ("site.yaml", "gpus: 1\ngpus: 2", "twice"),
         ("site.yaml", "partition=gpu", "key: value"),

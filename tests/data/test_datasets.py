@@ -10,9 +10,8 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from localformer.data.datasets import open_dataset
 from localformer.errors import UserError
-from tests.support import COLOURS, image_folder, refusal, script, train
+from tests.support import COLOURS, image_folder, open_dataset, refusal, script, train
 
 
 def split_folder():
@@ -60,7 +59,7 @@ def test_an_unsplit_folder_holds_out_a_fifth_of_each_class():
 def test_a_broken_image_stops_a_small_folder_before_training():
     (split_folder() / "val/red/0.png").write_bytes(b"")
     assert "val/red/0.png" in refusal(train, "model=vit_nano", "dataset=folder", "dataset.root=root")
-    assert not list(Path().rglob("last.pt"))
+    assert not Path("runs").exists()
 
 
 def test_missing_imagenet_says_where_how_and_what_else(monkeypatch):

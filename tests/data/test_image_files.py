@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from localformer.data.image_files import read_image
+from localformer.data.decoding import read_image
 from tests.support import image_folder, script
 
 ORANGE = (250, 120, 10)
@@ -41,7 +41,8 @@ def test_check_folder_lists_every_unreadable_file(capsys):
     (root / "blue/empty.png").touch()
     (root / "blue/._0.png").write_text("left by macOS")
     with pytest.raises(SystemExit, match="1"):
-        script("scripts/check_folder.py", root)
+        script("scripts/check_folder.py", root, "--out=bad.txt")
     *faults, total = capsys.readouterr().out.splitlines()
-    assert [line.split(":")[0] for line in faults] == ["images/blue/empty.png", "images/red/cut.jpg"]
+    assert [line.split(":")[0] for line in faults] == ["Cannot read images/blue/empty.png", "Cannot read images/red/cut.jpg"]
+    assert Path("bad.txt").read_text() == "blue/empty.png\nred/cut.jpg\n"
     assert total == "2 of 14 images cannot be read."

@@ -6,11 +6,15 @@ import numpy as np
 import pytest
 import timm
 import torch
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.text import Text
 from PIL import Image
 
 import localformer
 from localformer.inspection.layers import default_layers
-from localformer.measures import Cka, gram
+from localformer.measures import Cka, degrid, gram
+from localformer.measures.shapes import toy_image
 from tests.support import REPO, image_folder, make, refusal, rows, script, train
 
 
@@ -26,12 +30,41 @@ def inputs(model, folder):
 
 
 @pytest.mark.parametrize(
-    ("name", "figure"), [("folding", 2), ("degrid", 3), ("toy_shapes", 4), ("any_size", 11)]
+    ("name", "figure", "curves"),
+    [
+        ("folding", 2, {"zigzag", "hilbert"}),
+        ("degrid", 3, {"zigzag", "hilbert", "morton"}),
+        ("toy_shapes", 4, set()),
+        ("any_size", 11, set()),
+    ],
 )
-def test_the_curve_study_is_drawn(name, figure):
+def test_the_curve_study_is_drawn(name, figure, curves, monkeypatch):
+    pages, save = [], Figure.savefig
+    monkeypatch.setattr(Figure, "savefig", lambda page, *a, **k: pages.append(page) or save(page, *a, **k))
     script(f"analysis/{name}.py")
     assert Path(f"results/figures/figure{figure}.pdf").read_bytes().startswith(b"%PDF")
-    assert np.asarray(Image.open(f"results/figures/figure{figure}.png")).std() > 10
+    panels = [axes for axes in pages[0].axes if axes.get_label() != "<colorbar>"]
+    assert len(panels) > 2
+    assert all(axes.has_data() for axes in panels)
+    texts = " ".join(text.get_text() for text in pages[0].findobj(Text))
+    assert all(curve in texts for curve in curves)
+    drawn = [
+        np.array(lines.get_segments())
+        for axes in panels
+        for lines in axes.collections
+        if isinstance(lines, LineCollection)
+    ]
+    if name == "any_size":  # a Hilbert curve takes unit steps and passes each cell once
+        assert drawn
+        for steps in drawn:
+            assert (np.abs(steps[:, 1] - steps[:, 0]).sum(1) == 1).all()
+            assert len(np.unique(steps[:, 0], axis=0)) == len(steps) == (steps.max((0, 1)) + 1).prod() - 1
+    if name == "toy_shapes":
+        shown = [image.get_array() for axes in panels for image in axes.images]
+        assert any(np.array_equal(each, toy_image("circle", True, len(each))) for each in shown)
+    if name == "degrid":
+        shown = [image.get_array() for axes in panels for image in axes.images]
+        assert any(np.allclose(each, degrid(localformer.order("hilbert", 8, 8), (8, 8))) for each in shown)
 
 
 def test_a_curve_is_drawn_over_any_image_but_never_replaces_it():
@@ -53,10 +86,10 @@ def test_token_similarity_and_its_control(trained, vit):
     np.testing.assert_allclose(
         saved["localformer_nano (hilbert) | in its hilbert order | blocks.3"], direct, atol=1e-5
     )
-    visit = localformer.order("hilbert", 4, 4).numpy()
+    cells = localformer.order("hilbert", 4, 4).numpy()
     control = saved["vit_nano (hilbert) | control: displayed in zigzag order | blocks.3"]
     np.testing.assert_array_equal(
-        control[visit][:, visit], saved["vit_nano (hilbert) | in its hilbert order | blocks.3"]
+        control[cells][:, cells], saved["vit_nano (hilbert) | in its hilbert order | blocks.3"]
     )
 
 

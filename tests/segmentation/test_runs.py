@@ -1,6 +1,5 @@
 """train_seg.py, and using what it trained."""
 
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -86,21 +85,22 @@ def test_a_killed_run_resumes_exactly():
 class Witness(Segmentation):
     """Leaves each rank's weights behind."""
 
-    def evaluate(self):
+    def evaluate(self, final):
         torch.save(dict(self.model.named_parameters()), f"rank{self.ranks.rank}.pt")
-        return super().evaluate()
+        return super().evaluate(final)
 
 
 def test_two_ranks_hold_the_same_weights_and_count_as_one(monkeypatch):
-    from localformer.training import job
+    from localformer import job
 
     real = job.train
     monkeypatch.setattr(job, "train", lambda config, data, _: real(config, data, f"{__name__}:Witness"))
     train_seg(*RUN, "train.devices=2", "run_dir=two")
     torch.testing.assert_close(torch.load("rank0.pt"), torch.load("rank1.pt"), atol=0, rtol=0)
     Path("one").mkdir()
-    for name in ("config.yaml", "last.pt"):
-        shutil.copy(f"two/{name}", "one")
+    state = checkpoint("two")
+    state["config"]["train"]["devices"] = None  # as when a requeued job finds another number of GPUs
+    torch.save(state, "one/last.pt")
     train_seg(*RUN, "run_dir=one")  # with no step left, this only evaluates
     assert [result(run)["hardware"]["ranks"] for run in ("one", "two")] == [1, 2]
     assert result("one")["num_pixels"] == result("two")["num_pixels"] == 33 * 32 * 48

@@ -6,8 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from localformer.cli.settings import compose
+from localformer.runs.folder import RunFolder
+from localformer.runs.paths import run_path
+from localformer.sweeps.queue import Submission
+from localformer.sweeps.state import survey
 from tests.support import (
     DIGITS,
+    REPO,
     assert_same_weights,
     checkpoint,
     make,
@@ -36,7 +42,8 @@ def jobs(fields):
 
 def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     Path("site.yaml").write_text(
-        "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\nsetup: echo in ${SLURM_JOB_NAME} >> ran\n"
+        "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\n"
+        "setup: echo in ${SLURM_JOB_NAME} $SRUN_CPUS_PER_TASK >> ran; export CUDA_VISIBLE_DEVICES=\n"
     )
     sweep = (*SWEEP, "flatten=zigzag,hilbert", "seed=0,1", "train.max_steps=3")
     with started(*sweep) as process:
@@ -54,7 +61,7 @@ def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     request = ask("scontrol", "show", "job", f"{array}_0")
     assert "ArrayTaskThrottle=2" in request
     assert "gpu:4" in request
-    assert Path("ran").read_text().count("in localformer-") == 4
+    assert Path("ran").read_text().count("in localformer-") == Path("ran").read_text().count(" 1\n") == 4
 
 
 def test_slurm_time_limit_and_requeue_end_with_the_weights_of_an_uninterrupted_run(slurm):
@@ -105,3 +112,22 @@ def test_slurm_fills_table7(slurm):
 def test_slurm_request_that_cannot_work_trains_nothing(slurm, words, said):
     assert said in refusal(train, *words)
     assert not list(Path("runs").glob("digits/*/*"))
+
+
+def test_doctor_in_a_job_with_the_users_module(slurm):
+    own = f"imports=[{REPO}/examples/my_ideas.py] model=timm model.name=scan_gru flatten=outwards"
+    done = make("doctor", "RUN=slurm", f"ARGS={own} dataset=digits --seconds=0")
+    assert done.returncode == 0, done.stdout + done.stderr
+    for part in ("1 were asked for", "resumed at step 3", "job(s) of 24:00:00", "The run should work"):
+        assert part in done.stdout
+    assert not [path for path in Path("runs").rglob("*") if path.is_file()]
+
+
+def test_a_job_that_has_just_completed_is_not_failed_while_its_result_is_on_its_way(slurm, monkeypatch):
+    config = compose("train_cls", DIGITS)
+    Submission("just-completed", 0, "logs").write(RunFolder(run_path(config)))
+    ask("sbatch", "--job-name=just-completed", "--wrap=true")
+    wait_until(lambda: "COMPLETED" in ask("squeue", "--states=all", "--name=just-completed", "--format=%T"))
+    assert survey([config])[0].name == "running"
+    monkeypatch.setattr("localformer.sweeps.queue.FILE_DELAY_SECONDS", 0)
+    assert survey([config])[0].name == "failed"

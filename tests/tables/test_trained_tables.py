@@ -10,7 +10,8 @@ import pytest
 import torch
 from scipy import stats
 
-from localformer.cli.settings import choices, compose
+from localformer.cli.settings import compose
+from localformer.config.config_files import choices
 from localformer.runs.folder import RunFolder
 from localformer.runs.paths import run_path
 from localformer.weights.transfer import choose_architecture

@@ -1,10 +1,12 @@
 import pytest
 import timm
+import torch
 
 import localformer.models  # noqa: F401
 from localformer.cli.settings import compose
+from localformer.config.schema import OptimizerConfig
 from localformer.training.optimizer import build_optimizer, learning_rate
-from tests.support import DIGITS, refusal, result, train
+from tests.support import DIGITS, TINY, checkpoint, metrics, refusal, result, train
 
 
 def test_the_schedule_of_deit():
@@ -41,7 +43,47 @@ def test_a_group_that_selects_nothing_is_refused():
     )
 
 
-@pytest.mark.parametrize("precision", ["bf16", "fp16"])
-def test_mixed_precision_trains(precision):
-    train(*DIGITS, f"train.precision={precision}", "train.max_steps=2", "+model.extra.depth=1", "run_dir=run")
-    assert result("run")["precision"] == precision
+@pytest.mark.parametrize(("precision", "dtype"), [("bf16", torch.bfloat16), ("fp16", torch.float16)])
+def test_mixed_precision_computes_in_that_type_and_trains(precision, dtype):
+    seen, words = set(), (*DIGITS, *TINY, "train.max_steps=2", "train.warmup_epochs=0")
+    with torch.nn.modules.module.register_module_forward_hook(
+        lambda module, _, output: seen.add(output.dtype) if isinstance(module, torch.nn.Linear) else None
+    ):
+        train(*words, f"train.precision={precision}", "run_dir=mixed")
+    train(*words, "run_dir=full")
+    assert (seen, result("mixed")["precision"]) == ({dtype}, precision)
+    assert metrics("mixed")[0]["loss"] == pytest.approx(metrics("full")[0]["loss"], abs=0.02)
+    assert checkpoint("mixed")["model"]["head.bias"].any()  # it starts at zero
+
+
+def test_sgd_has_no_momentum_from_a_first_step_that_fp16_skipped(monkeypatch):
+    monkeypatch.setattr(
+        torch, "empty_like", lambda x, **_: torch.full_like(x, torch.nan)
+    )  # as stale memory may be
+    model = torch.nn.Linear(2, 1, bias=False)
+    before = model.weight.detach().clone()
+    optimizer = build_optimizer(model, OptimizerConfig("sgd", lr=0.1, momentum=0.5))
+    scaler = torch.amp.GradScaler("cpu")
+    for gain in (torch.inf, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(model.weight.sum() * gain).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    torch.testing.assert_close(
+        model.weight.detach(), before - 0.1 * 1.5
+    )  # one Nesterov step on a gradient of 1
+
+
+def test_layer_decay_lowers_the_rate_towards_the_input():
+    model = timm.create_model("localformer_nano")
+    optimizer = build_optimizer(model, compose("train_cls", ["optimizer.layer_decay=0.5"]).optimizer)
+    scales = {id(p): group["lr_scale"] for group in optimizer.param_groups for p in group["params"]}
+    names = ("patch_embed.proj.weight", "blocks.0.mlp.fc1.weight", "blocks.3.mlp.fc1.weight", "head.weight")
+    assert [scales[id(model.get_parameter(name))] for name in names] == [1 / 32, 1 / 16, 1 / 2, 1]
+
+
+def test_the_aggregators_gradient_has_the_strides_that_ddp_expects():
+    model = timm.create_model("localformer_nano")
+    weight = model.aggregator.depthwise.weight
+    (gradient,) = torch.autograd.grad(model(torch.randn(2, 3, 32, 32)).sum(), weight)
+    assert gradient.stride() == weight.stride()

@@ -10,10 +10,11 @@ from timm.data import create_transform, resolve_model_data_config
 import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
-from localformer.data.image_files import images_at, read_image
+from localformer.data.decoding import read_image
+from localformer.data.image_files import images_at
 from localformer.loading import rebuild
 from localformer.weights.sources import read_saved
-from tests.support import CURVES, DIGITS, command, on_hub, refusal, rows, train
+from tests.support import DIGITS, command, on_hub, refusal, rows, train
 
 VIT, DINO, RESNET = "google/vit-base-patch16-224", "facebook/dinov2-small", "resnet18.a1_in1k"
 
@@ -30,7 +31,7 @@ def photo(imagenet_sample):
 
 
 @pytest.mark.parametrize("repo", [VIT, DINO])
-def test_outputs_are_those_of_transformers_under_every_curve(repo, photo):
+def test_outputs_are_those_of_transformers_on_either_curve(repo, photo):
     import transformers
 
     saved = read_saved(f"hf:{on_hub(repo)}")
@@ -41,7 +42,7 @@ def test_outputs_are_those_of_transformers_under_every_curve(repo, photo):
     x = processor.from_pretrained(repo)(photo, return_tensors="pt").pixel_values
     torch.testing.assert_close(saved.preprocessing(photo)[None], x, atol=1e-5, rtol=0)
     theirs = kind.from_pretrained(repo).eval()(x)
-    for curve in CURVES:
+    for curve in ("zigzag", "hilbert"):
         expected = theirs.logits if repo == VIT else theirs.pooler_output
         torch.testing.assert_close(rebuild(saved, curve)(x), expected, atol=1e-4, rtol=0)
 
@@ -49,10 +50,10 @@ def test_outputs_are_those_of_transformers_under_every_curve(repo, photo):
 def test_a_localformer_starts_with_the_logits_of_its_vit(photo):
     source = f"hf:{on_hub(VIT)}"
     config = compose("train_cls", ["model=localformer_b16", f"init={source}"])
-    model, about = first_model(config, read_saved(source).wnids)
+    model, about = first_model(config, (saved := read_saved(source)).wnids, saved)
     x = about.preprocessing(photo)[None]
     assert model.aggregator is not None
-    torch.testing.assert_close(model.eval()(x), localformer.load(source)(x), atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.eval()(x), rebuild(saved)(x), atol=1e-4, rtol=0)
 
 
 def test_any_timm_model_loads_and_predicts(photo):

@@ -1,0 +1,97 @@
+"""`make doctor` and `localformer-doctor`."""
+
+import argparse
+import shutil
+import subprocess
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from localformer.cli.array import submit
+from localformer.cli.overrides import key_of
+from localformer.cli.settings import compose
+from localformer.config.checks import check_choice, require
+from localformer.config.config_files import serves
+from localformer.config.schema import RunConfig
+from localformer.config.site import minutes
+from localformer.doctor.examination import clean_up, examine, prepare, read_report
+from localformer.doctor.report import FAILURE, Finding, as_text, would_fail
+from localformer.errors import reporting_errors
+from localformer.runs.folder import RunFolder
+from localformer.sweeps.queue import QueueError, Submission, queued
+
+JOB_MINUTES = 30  # enough to list or index ImageNet on a slow file system
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        description="Rehearse a training run, and say what would go wrong and how long it would take.",
+        epilog="Example: localformer-doctor experiment=localformer_b16 launcher=slurm",
+    )
+    parser.add_argument(
+        "overrides", nargs="*", metavar="key=value", help="those of train_cls.py or train_seg.py"
+    )
+    parser.add_argument("--run", default="", type=str.lower, help="local, or slurm for one short job")
+    parser.add_argument("--seconds", type=float, default=20, help="for how long to time training")
+    given = parser.parse_intermixed_args()
+    with reporting_errors():
+        require(0 <= given.seconds <= 3600, "--seconds takes a number from 0 to 3600.")
+        words = given.overrides
+        if given.run:
+            check_choice("RUN", given.run, ("local", "slurm"))
+            words = [*words, f"launcher={given.run}"]
+        config = prepare(compose(_command(words), words), given.seconds)
+        try:
+            if config.launcher == "slurm":
+                findings = _in_a_job(config, words)
+            else:
+                examine(config)
+                findings = read_report(config)
+        finally:
+            clean_up(config)
+    print(f"\nlocalformer-doctor {' '.join(words)}\n\n{as_text(findings)}")
+    if would_fail(findings):
+        raise SystemExit(1)
+
+
+def _command(words: list[str]) -> str:
+    """The dataset or the experiment says which task is meant."""
+    chosen = [
+        (key_of(word), word.partition("=")[2]) for word in words if key_of(word) in ("dataset", "experiment")
+    ]
+    return "train_seg" if any(serves("train_seg", *choice) for choice in chosen) else "train_cls"
+
+
+def _in_a_job(config: RunConfig, words: list[str]) -> list[Finding]:
+    if "slurm.time" not in map(key_of, words):
+        words = [*words, f"slurm.time={min(minutes(config.slurm.time), JOB_MINUTES)}"]
+    folder = RunFolder(Path(str(config.run_dir)))
+    try:
+        submit(words, [config], f"{examine.__module__}:examine")
+        print("Waiting for it. Ctrl-C cancels it.", flush=True)
+        _wait(config, folder)
+    finally:
+        if submission := Submission.read(folder):
+            subprocess.run(["scancel", f"--name={submission.name}"], check=False)
+    assert submission is not None
+    if findings := read_report(config):
+        shutil.rmtree(submission.logs, ignore_errors=True)
+        return findings
+    log = submission.log()
+    ending = "\n".join(log.read_text(errors="replace").splitlines()[-15:]) if log else "It wrote no log."
+    fix = f"Check setup and memory_gb in site.yaml. If it ran out of time, add slurm.time=60. Logs: {submission.logs}"
+    return [Finding(FAILURE, "job", f"The job ended without a report.\n{ending}", fix)]
+
+
+def _wait(config: RunConfig, folder: RunFolder) -> None:
+    submission, pause = Submission.read(folder), 0.5
+    assert submission is not None
+    while not read_report(config):
+        with suppress(QueueError):
+            if not queued([submission]):
+                return
+        time.sleep(pause := min(pause * 1.1, 15))
+
+
+if __name__ == "__main__":
+    main()

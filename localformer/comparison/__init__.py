@@ -1,0 +1,1 @@
+"""`localformer-compare`: any runs against each other, over seeds. No torch here."""

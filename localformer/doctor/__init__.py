@@ -1,0 +1,1 @@
+"""`make doctor`: rehearsing a training run through the real code, and saying what would go wrong."""

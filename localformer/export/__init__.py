@@ -1,0 +1,1 @@
+"""`localformer-export`: a trained classifier, in forms that other programs open."""

@@ -1,0 +1,121 @@
+"""A folder in the layout of timm's models on the Hugging Face hub."""
+
+import json
+import tempfile
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import timm
+from safetensors.torch import save_model
+from timm.data import resolve_model_data_config
+
+from localformer.config.sizes import size_label
+from localformer.errors import UserError
+from localformer.export.checking import largest_difference
+from localformer.files import check_writable
+from localformer.models.abilities import classifier_names
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import format_scores
+from localformer.text import markdown
+from localformer.weights.from_timm import PREPROCESSING_FILE
+from localformer.weights.saved import SavedModel
+
+CARD = """---
+library_name: timm
+pipeline_tag: image-classification
+tags: [timm, localformer]
+---
+# {name}
+
+An image classifier, exported with the Localformer package. It reads images of {size} pixels.
+
+```python
+import timm
+from PIL import Image
+
+import localformer.models  # registers the architecture with timm
+
+model = timm.create_model("local-dir:PATH_OF_THIS_FOLDER", pretrained=True).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+logits = model(transform(Image.open("image.jpg").convert("RGB"))[None])
+print(model.pretrained_cfg["label_names"][logits.argmax()])
+```
+
+timm's transform does not turn photos upright or scale 16-bit images. `localformer.load("timm:local-dir:PATH")`
+gives the exact preprocessing, from `{preprocessing}`.
+
+{facts}
+
+## Classes
+
+{classes}
+"""
+
+
+def export_hub(saved: SavedModel, model: Any, out: Path) -> float:
+    """Returns the largest difference from `model`."""
+    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / PREPROCESSING_FILE).exists()):
+        raise UserError(f"{out} exists, and is not an earlier export. Choose a new folder as out.")
+    check_writable(out)
+    with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
+        folder = Path(scratch)
+        try:
+            save_model(model, str(folder / "model.safetensors"))
+            texts = {
+                "config.json": json.dumps(_config(saved, model), indent=1),
+                PREPROCESSING_FILE: json.dumps(asdict(saved.preprocessing), indent=1),
+                "README.md": _card(saved),
+            }
+            for name, text in texts.items():
+                (folder / name).write_text(text, encoding="utf-8")
+            gap = largest_difference(_opened(folder), model)
+            out.mkdir(exist_ok=True)
+            for path in sorted(folder.iterdir()):
+                path.replace(out / path.name)
+        except OSError as error:
+            raise UserError(f"Cannot write {out}: {error.strerror}. Choose another place.") from error
+    return gap
+
+
+def _config(saved: SavedModel, model: Any) -> dict[str, Any]:
+    arguments = saved.architecture.accepted_arguments()
+    heads = classifier_names(model)
+    about = {
+        **resolve_model_data_config(model),
+        "fixed_input_size": "img_size" in arguments,
+        "num_classes": len(saved.classes),
+        "classifier": heads[0] if len(heads) == 1 else heads,
+    }
+    return {
+        "architecture": saved.architecture.name.partition(".")[0],
+        "num_classes": len(saved.classes),
+        "label_names": saved.classes,
+        "model_args": arguments,
+        "pretrained_cfg": about,
+    }
+
+
+def _opened(folder: Path) -> Any:
+    try:
+        return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    except (RuntimeError, TypeError, KeyError) as error:
+        raise UserError(
+            f"timm cannot open the export: {error}. Nothing was written. Try format=onnx."
+        ) from error
+
+
+def _card(saved: SavedModel) -> str:
+    facts = [f"Arguments: {json.dumps(saved.architecture.arguments)}"]
+    if saved.imports:
+        facts.append(f"It also needs these modules to be imported: {', '.join(saved.imports)}")
+    if (result := RunFolder(Path(saved.source).parent).read_result() if saved.dataset else None) is not None:
+        facts.append(f"Trained for {result['step']:,} steps on {result['data']['train']:,} images")
+        facts.append(f"Validation, in percent: {format_scores(result)}")
+    return CARD.format(
+        name=markdown(saved.architecture.name),
+        size=size_label(saved.preprocessing.shape),
+        preprocessing=PREPROCESSING_FILE,
+        facts="\n".join(f"- {markdown(fact)}" for fact in facts),
+        classes="In the order of the outputs: " + "; ".join(map(markdown, saved.classes)),
+    )
