@@ -2,29 +2,33 @@
 
 from localformer import order
 from localformer.cli.analysis import drawing, options
-from localformer.curves.orders import CURVES
 from localformer.figures.curves import draw_path
-from localformer.figures.style import figure
+from localformer.figures.style import figure, wrapped
 from localformer.measures import degrid
+from localformer.tables.curve_study import studied
 from localformer.text import write_csv
 
 SIDE, STEP = 8, 31  # the neighbourhood that is marked is that of this step, just before halfway
 
 
 def main() -> None:
-    with drawing(options(__doc__, "figure3").parse_args()) as stem, figure(stem, size=(7, 2)) as page:
-        orders = {curve: order(curve, SIDE, SIDE) for curve in CURVES}
-        values = {curve: degrid(visit, (SIDE, SIDE)) for curve, visit in orders.items()}
+    parser = options(__doc__, "figure3")
+    parser.add_argument("--extra", nargs="+", default=[], help="curves to draw after the five of the study")
+    given = parser.parse_args()
+    width = 7 + 1.25 * len(given.extra)
+    with drawing(given) as stem, figure(stem, size=(width, 2)) as page:
+        orders = {curve: order(curve, SIDE, SIDE) for curve in studied(given.extra)}
+        values = {curve: degrid(indices, (SIDE, SIDE)) for curve, indices in orders.items()}
         panels, most = page.subplots(1, len(orders)), max(float(each.max()) for each in values.values())
-        for axes, (curve, visit) in zip(panels, orders.items(), strict=True):
+        for axes, (curve, indices) in zip(panels, orders.items(), strict=True):
             heat = axes.imshow(values[curve].numpy(), vmin=0, vmax=most)
             draw_path(
-                axes, visit.view(SIDE, SIDE), over_image=True, linewidth=0.4, alpha=0.55, path_effects=[]
+                axes, indices.view(SIDE, SIDE), over_image=True, linewidth=0.4, alpha=0.55, path_effects=[]
             )
-            near = visit[STEP - 2 : STEP + 3]
+            near = indices[STEP - 2 : STEP + 3]
             colours = ["lime", "lime", "cyan", "lime", "lime"]
             axes.scatter(near % SIDE, near // SIDE, s=34, facecolors="none", edgecolors=colours, zorder=3)
-            axes.set(title=curve, xlabel=f"mean {values[curve].mean():.3f}")
+            axes.set(title=wrapped(curve.replace("_", " "), 16), xlabel=f"mean {values[curve].mean():.3f}")
         page.colorbar(heat, ax=panels, label="DeGrid", shrink=0.7, pad=0.015)
         page.supxlabel(
             "Circled: one cell (cyan) and the four within two steps of it along the curve (green)", fontsize=8

@@ -1,4 +1,4 @@
-"""Draw curves over a picture, each beside the strip of patches that it makes."""
+"""Draw curves over an image, each beside the strip of patches that it makes."""
 
 from pathlib import Path
 
@@ -9,6 +9,8 @@ from PIL import ImageOps
 from localformer import order
 from localformer.cli.analysis import drawing, options
 from localformer.config.checks import require
+from localformer.config.curve_names import split_name
+from localformer.curves.orders import CURVES
 from localformer.data.pictures import read_picture
 from localformer.figures.curves import draw_path
 from localformer.figures.style import figure
@@ -26,9 +28,14 @@ def draw_strip(axes: Axes, patches: np.ndarray, line: int) -> None:
     axes.axis("off")
 
 
+def spelt(curve: str) -> str:
+    """Capitals are forgiven, unless they are part of a user's own name."""
+    return curve if split_name(curve)[0] in CURVES else curve.lower()
+
+
 def main() -> None:
     parser = options(__doc__, "curve")
-    parser.add_argument("picture", type=Path)
+    parser.add_argument("image", type=Path)
     parser.add_argument("--flatten", nargs="+", default=["zigzag", "hilbert"], help="the curves")
     parser.add_argument(
         "--grid", type=int, nargs="+", default=[8], help="patches on a side, or rows and columns"
@@ -40,30 +47,30 @@ def main() -> None:
             "--grid takes one or two numbers from 1 to 64.",
         )
         require(
-            given.picture.expanduser().resolve() != stem.with_suffix(".png").resolve(),
-            "That would overwrite the picture. Give another --name.",
+            given.image.expanduser().resolve() != stem.with_suffix(".png").resolve(),
+            "That would overwrite the image. Give another --name.",
         )
         rows, columns = given.grid[0], given.grid[-1]
-        orders = {curve: order(curve.lower(), rows, columns) for curve in given.flatten}
+        orders = {curve: order(spelt(curve), rows, columns) for curve in given.flatten}
         pixels = np.asarray(
-            ImageOps.fit(read_picture(given.picture.expanduser()), (columns * PATCH, rows * PATCH))
+            ImageOps.fit(read_picture(given.image.expanduser()), (columns * PATCH, rows * PATCH))
         )
         patches = pixels.reshape(rows, PATCH, columns, PATCH, 3).swapaxes(1, 2).reshape(-1, PATCH, PATCH, 3)
         with figure(stem, size=(8, 2.05 * len(orders))) as page:
             panels = page.subplots(len(orders), 2, width_ratios=[1, 3.3], squeeze=False)
-            for (left, right), (curve, visit) in zip(panels, orders.items(), strict=True):
+            for (left, right), (curve, indices) in zip(panels, orders.items(), strict=True):
                 left.imshow(
                     pixels, extent=(-0.5, columns - 0.5, rows - 0.5, -0.5), interpolation="antialiased"
                 )
                 draw_path(
                     left,
-                    visit.view(rows, columns),
+                    indices.view(rows, columns),
                     over_image=True,
                     linewidth=min(1.3, 12 / max(rows, columns)),
                 )
-                left.plot(visit[0] % columns, visit[0] // columns, "o", color="white", mec="black", ms=5)
+                left.plot(indices[0] % columns, indices[0] // columns, "o", color="white", mec="black", ms=5)
                 left.set_title(f"{curve} order")
-                draw_strip(right, patches[visit.numpy()], round(2 * len(patches) ** 0.5))
+                draw_strip(right, patches[indices.numpy()], round(2 * len(patches) ** 0.5))
                 right.set_title("the sequence of patches that a model reads")
 
 

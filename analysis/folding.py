@@ -15,8 +15,8 @@ DRAWN, MEASURED = (3, 4, 5), range(3, 8)  # n, for grids of side 2^n
 
 def cells(curve: str, n: int) -> list[tuple[int, int]]:
     """The (column, row) of each point."""
-    visit = order(curve, 2**n, 2**n)
-    return [divmod(int(visit[int(point * 4**n)]), 2**n)[::-1] for point in POINTS]
+    indices = order(curve, 2**n, 2**n)
+    return [divmod(int(indices[int(point * 4**n)]), 2**n)[::-1] for point in POINTS]
 
 
 def main() -> None:

@@ -1,5 +1,7 @@
-"""Visiting orders of a grid, and flattening and folding along them (Section 3.1)."""
+"""Orders of images, volumes and points, and flattening and folding along them (Section 3.1). Needs only torch."""
 
 from localformer.curves.flattening import flatten, fold, order
+from localformer.curves.orders import curve
+from localformer.curves.points import order_points
 
-__all__ = ["flatten", "fold", "order"]
+__all__ = ["curve", "flatten", "fold", "order", "order_points"]

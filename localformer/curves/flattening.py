@@ -1,69 +1,121 @@
 """Flattening a grid along a curve, and folding it back (Appendix B)."""
 
 from collections.abc import Sequence
-from functools import lru_cache
+from math import prod
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from localformer.curves.orders import CURVES
-from localformer.errors import UserError, suggest
+from localformer.curves.operators import lookup
+from localformer.curves.permutations import is_array, size_text
+from localformer.errors import UserError
 
-MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
-
-
-def order(curve: str, height: int, width: int) -> Tensor:
-    """The raster indices of a grid's cells in the order that `curve` visits them: int64 [height * width]."""
-    return indices(curve, height, width, False, torch.device("cpu"))
+Array = TypeVar("Array")  # a tensor or a NumPy array
 
 
-def flatten(x: Tensor, curve: str) -> Tensor:
-    """[..., H, W] -> [..., H * W], along the curve. `flatten(x, "zigzag")` equals `x.flatten(-2)`."""
-    if x.ndim < 2:
-        raise UserError(f"flatten needs a tensor of shape [..., H, W], not {list(x.shape)}.")
-    return x.flatten(-2)[..., indices(curve, x.shape[-2], x.shape[-1], False, x.device)]
+def order(
+    curve: str, *size: int, inverse: bool = False, height: int | None = None, width: int | None = None
+) -> Tensor:
+    """The raster indices of a grid's cells along `curve`, as int64 [N]. With `inverse`, each cell's place.
 
-
-def fold(sequence: Tensor, size: Sequence[int], curve: str) -> Tensor:
-    """[..., H * W] -> [..., H, W] for `size` (H, W): the inverse of `flatten`."""
-    height, width = size
-    if sequence.ndim < 1 or sequence.shape[-1] != height * width:
-        raise UserError(
-            f"Folding to {height}x{width} needs a last axis of {height * width}, "
-            f"but the shape is {list(sequence.shape)}."
-        )
-    places = indices(curve, height, width, True, sequence.device)
-    return sequence[..., places].unflatten(-1, (height, width))
+    `size` is (height, width) or (depth, height, width). The last two may be given by name.
+    """
+    if height is not None and width is None and size:
+        raise UserError("A height that is given by name needs the width by name too.")
+    sides = _sides((*size, *(side for side in (height, width) if side is not None)))
+    return lookup(curve, sides, inverse, torch.device("cpu")).clone()
 
 
 def indices(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
-    """The visiting order on `device`, or with `inverse` each cell's place in it."""
-    if torch.compiler.is_compiling():
-        return _indices_operator(curve, height, width, inverse, device)
-    return _cached_indices(curve, height, width, inverse, device).clone()
+    """`order` of an image, on `device`."""
+    return lookup(curve, (height, width), inverse, device).clone()
 
 
-@torch.library.custom_op("localformer::indices", mutates_args=())
-def _indices_operator(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
-    """As an operator, a curve's Python is opaque to `torch.compile`, even when the sizes are symbolic."""
-    return _cached_indices(curve, height, width, inverse, device).clone()
+def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
+    """Replace two or three axes by one, along the curve: [..., H, W] -> [..., H * W] by default.
+
+    `curve` is a name, or an order of one's own. `dims` are the axes of (height, width) or of (depth, height,
+    width). The sequence takes the place of the leftmost, so (1, 2) turns [B, H, W, C] into [B, H * W, C].
+    """
+    grid = _checked(x)
+    shape = tuple(grid.shape)
+    if not isinstance(dims, Sequence) or len(dims) not in (2, 3):
+        raise UserError(f"dims names two or three axes, such as (1, 2) for [B, H, W, C], not {dims}.")
+    if len(shape) < 2:
+        raise UserError(f"flatten needs a tensor of shape [..., H, W], not {list(shape)}.")
+    axes = _axes(dims, len(shape))
+    first, size = min(axes), tuple(shape[axis] for axis in axes)
+    after = [shape[axis] for axis in range(first, len(shape)) if axis not in axes]
+    grid = _permuted(grid, _gathering(axes, len(shape)))
+    return _reordered(grid, curve, size, False, shape[:first], after).reshape(*shape[:first], prod(size), *after)
 
 
-@_indices_operator.register_fake
-def _(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
-    return torch.empty(height * width, dtype=torch.int64, device=device)
+def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[int] = -1) -> Array:
+    """The inverse of `flatten`: the axis `dim` becomes the axes of `size`, (H, W) or (D, H, W).
+
+    `dim` may also be the `dims` that `flatten` was given, which puts back axes that were apart or swapped.
+    """
+    tokens, sides = _checked(sequence), _sides(size)
+    shape = tuple(tokens.shape)
+    ndim = len(shape) + len(sides) - 1
+    if isinstance(dim, Sequence):
+        if len(dim) != len(sides):
+            raise UserError(f"dim is one axis, or one for each side of {size_text(sides)}, not {dim}.")
+        axes = _axes(dim, ndim)
+    else:
+        (start,) = _axes([dim], len(shape))
+        axes = [start + step for step in range(len(sides))]
+    first = min(axes)
+    if shape[first] != prod(sides):
+        which = "a last axis" if first == len(shape) - 1 else f"an axis {first}"
+        raise UserError(
+            f"Folding to {size_text(sides)} needs {which} of {prod(sides)}, but the shape is {list(shape)}. "
+            "Correct the size, or give the sequence's axis as dim."
+        )
+    before, after = shape[:first], shape[first + 1 :]
+    grid = _reordered(tokens, curve, sides, True, before, after).reshape(*before, *sides, *after)
+    gathering = _gathering(axes, ndim)
+    return _permuted(grid, [gathering.index(axis) for axis in range(ndim)])
 
 
-@lru_cache(maxsize=64)
-def _cached_indices(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
-    if curve not in CURVES:
-        choices = ", ".join(CURVES)
-        raise UserError(f"There is no curve {curve!r}.{suggest(str(curve), CURVES)} The curves: {choices}.")
-    if min(height, width) < 1 or height * width > MAX_CELLS:
-        raise UserError(f"A grid needs between 1 and {MAX_CELLS:,} cells, not {height}x{width}.")
-    with torch.device("cpu"):
-        visit = CURVES[curve](int(height), int(width))
-        cells = torch.arange(height * width)
-        if visit.shape != cells.shape or not torch.equal(visit.bincount(), torch.ones_like(cells)):
-            raise UserError(f"The curve {curve!r} must visit each cell of a {height}x{width} grid once.")
-        return (torch.empty_like(cells).scatter(0, visit, cells) if inverse else visit).to(device)
+def _reordered(
+    x: Any, curve: Any, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
+) -> Any:
+    """[*before, cells, *after] -> [prod(before), N, prod(after)]. `index_select` is fastest in that form."""
+    rows = x.reshape(prod(before), prod(size), prod(after))
+    if isinstance(rows, Tensor):
+        return rows.index_select(1, lookup(curve, size, inverse, rows.device))
+    return rows.take(lookup(curve, size, inverse, torch.device("cpu")).numpy(), axis=1)
+
+
+def _checked(x: Any) -> Any:
+    if not isinstance(x, Tensor) and not is_array(x):
+        raise UserError(f"Give a tensor or a NumPy array, not a {type(x).__name__}.")
+    return x
+
+
+def _sides(size: Any) -> tuple[int, ...]:
+    sides = tuple(size) if hasattr(size, "__len__") else (size,)
+    if len(sides) not in (2, 3):
+        raise UserError(f"A grid's size is two or three numbers, such as 14, 14 or 8, 14, 14, not {size}.")
+    return sides
+
+
+def _axes(dims: Sequence[int], ndim: int) -> list[int]:
+    """The axes, counted from the left."""
+    axes = [int(dim) % ndim for dim in dims if hasattr(dim, "__index__") and -ndim <= dim < ndim]
+    if len(set(axes)) != len(dims):
+        raise UserError(f"With {ndim} axes, give different ones from {-ndim} to {ndim - 1}, not {tuple(dims)}.")
+    return axes
+
+
+def _gathering(axes: list[int], ndim: int) -> list[int]:
+    """The permutation of all axes that lines these up, at the place of the leftmost."""
+    return [*range(min(axes)), *axes, *(axis for axis in range(min(axes), ndim) if axis not in axes)]
+
+
+def _permuted(x: Any, axes: list[int]) -> Any:
+    if axes == sorted(axes):
+        return x
+    return x.permute(axes) if isinstance(x, Tensor) else x.transpose(axes)

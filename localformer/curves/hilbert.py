@@ -6,49 +6,46 @@ each of them crossable. On powers of two that is Eq. 2. On other sizes the cuts 
 so curves of different sizes follow each other closely, which resizing along the curve relies on.
 """
 
-from functools import cache
+from collections.abc import Iterator
+from functools import lru_cache
 from itertools import accumulate, product
+from math import prod
 
-import torch
-from torch import Tensor
-
-Block = tuple[int, int]  # (length, depth)
+from localformer.curves.blocks import Block, Part
 
 
-def hilbert_cells(length: int, depth: int) -> Tensor:
-    """The cells of a block in visiting order, as int64 [length * depth, 2] of (x, y)."""
-
-    @cache  # a large grid is made of only a few distinct shapes
-    def path(length: int, depth: int) -> Tensor:
-        if length == 1 or depth == 1:
-            return torch.cartesian_prod(torch.arange(length), torch.arange(depth))
-        if left := _halves(length, depth):
-            return torch.cat([path(left, depth), path(length - left, depth) + torch.tensor([left, 0])])
-        first, second, third, last = _quadrants(length, depth)
-        near = first[0]
-        return torch.cat(
-            [
-                path(*first).flip(1),
-                path(*second) + torch.tensor([0, near]),
-                path(*third) + torch.tensor([second[0], near]),
-                torch.tensor([length - 1, near - 1]) - path(*last).flip(1),
-            ]
+@lru_cache(maxsize=4096)
+def hilbert_parts(block: Block) -> tuple[Part, ...]:
+    """The parts of a block of (length, depth): two halves if it is long, and otherwise four quadrants."""
+    length, depth = block
+    straight, transposed = (0, 1), (1, 0)
+    if left := _halves(length, depth):
+        return (
+            Part((left, depth), (0, 0), straight, (1, 1)),
+            Part((length - left, depth), (left, 0), straight, (1, 1)),
         )
+    first, second, third, last = _quadrants(length, depth)
+    near = first[0]
+    return (
+        Part(first, (0, 0), transposed, (1, 1)),
+        Part(second, (0, near), straight, (1, 1)),
+        Part(third, (second[0], near), straight, (1, 1)),
+        Part(last, (length - 1, near - 1), transposed, (-1, -1)),
+    )
 
-    return path(length, depth)
 
+def crossable(block: Block) -> bool:
+    """Whether unit steps can cover a block and end in the corner that lies along its first axis.
 
-def _crossable(length: int, depth: int) -> bool:
-    """Whether unit steps can cover a block and end at (length - 1, 0).
-
-    Steps alternate the colours of a chessboard, which rules out an odd length with an even depth.
+    Steps alternate the colours of a chessboard, which rules out an odd length with an even cross-section.
     """
-    return length % 2 == 0 or (depth % 2 == 1 and (length > 1 or depth == 1))
+    length, section = block[0], prod(block[1:])
+    return length % 2 == 0 or (section % 2 == 1 and (length > 1 or section == 1))
 
 
 def _fits(block: Block, *parts: Block) -> bool:
     """Whether the parts' paths join up. A block that cannot be crossed lets its last part end anywhere."""
-    return all(_crossable(*part) for part in (parts if _crossable(*block) else parts[:-1]))
+    return all(crossable(part) for part in (parts if crossable(block) else parts[:-1]))
 
 
 def _near_middle(size: int) -> list[int]:
@@ -65,7 +62,7 @@ def _halves(length: int, depth: int) -> int | None:
 
 
 def _quadrants(length: int, depth: int) -> list[Block]:
-    """The four parts in visiting order, each in its own frame: the first and last are transposed.
+    """The four parts in the curve's order, each in its own frame: the first and last are transposed.
 
     The near and the far pair are cut separately, so that each part can begin close to its quarter of the
     sequence. Very narrow blocks can only be cut at the far end.
@@ -76,7 +73,7 @@ def _quadrants(length: int, depth: int) -> list[Block]:
         return sum(abs(4 * end - k * length * depth) for k, end in enumerate(ends, start=1))
 
     across, down = _near_middle(length), [*_near_middle(depth), depth - 1]
-    choices = (
+    choices: Iterator[list[Block]] = (
         [(y, near_x), (far_x, depth - y), (length - far_x, depth - y), (y, length - near_x)]
         for near_x, far_x, y in product(across, across, down)
     )

@@ -1,18 +1,18 @@
 """Tables 1 to 3, which need no training: each is computed from its definition."""
 
 import statistics
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 from localformer.curves import flatten, order
-from localformer.curves.orders import CURVES
 from localformer.measures import degrid, dilation, dtw_distance, scale_robustness
 from localformer.measures.shapes import SHAPES, toy_image
 from localformer.runs.provenance import cores
 from localformer.tables import reported
 from localformer.tables.sheet import Block, Cell, Sheet
 
+STUDIED = ("zigzag", "hilbert", "morton", "snake", "random")  # the paper's three, and our two controls
 LABELS = ["Curve", "Source"]
 ORDERS = range(1, 7)
 FORMULAS: dict[str, tuple[str, Callable[[int], float]]] = {
@@ -26,9 +26,16 @@ def _cell(value: float, digits: int = 2) -> Cell:
     return Cell(f"{value:.{digits}f}", float(value))
 
 
-def table1() -> Sheet:
+def studied(extra: Sequence[str] = ()) -> list[str]:
+    """The curves of the study, then the extra ones, each once."""
+    for curve in extra:
+        order(curve, 2, 2)  # refuses an unknown name before the work
+    return list(dict.fromkeys([*STUDIED, *extra]))
+
+
+def table1(extra: Sequence[str] = ()) -> Sheet:
     paper, rows, equal = reported.of_table(1), list[list[str | Cell]](), list[bool]()
-    for curve in CURVES:
+    for curve in studied(extra):
         values = degrid(order(curve, 32, 32), (32, 32))
         ours = [_cell(100 * float((values < float(limit)).double().mean())) for limit in paper["thresholds"]]
         rows.append([curve, "ours", *ours])
@@ -46,9 +53,9 @@ def table1() -> Sheet:
     return Sheet("Table 1: how much of the grid each curve keeps", [block], notes)
 
 
-def table2() -> Sheet:
+def table2(extra: Sequence[str] = ()) -> Sheet:
     rows, ratios = list[list[str | Cell]](), list[list[str | Cell]]()
-    for curve in CURVES:
+    for curve in studied(extra):
         grids = [(order(curve, 2**n, 2**n), (2**n, 2**n)) for n in ORDERS]
         rows.append([curve, "measured", *(_cell(dilation(*grid)) for grid in grids)])
         if curve in FORMULAS:
@@ -77,9 +84,9 @@ def table2() -> Sheet:
     return Sheet("Table 2: dilation", blocks, notes)
 
 
-def table3() -> Sheet:
+def table3(extra: Sequence[str] = ()) -> Sheet:
     paper = reported.of_table(3)
-    pairs = paper["pairs"]
+    pairs, curves = paper["pairs"], studied(extra)
 
     def distance(case: tuple[str, str, str]) -> float:
         shape, curve, pair = case
@@ -88,11 +95,11 @@ def table3() -> Sheet:
         )
         return dtw_distance(first, second)
 
-    cases = list(product(SHAPES, CURVES, pairs))
+    cases = list(product(SHAPES, curves, pairs))
     with ThreadPoolExecutor(cores()) as pool:
         ours = dict(zip(cases, pool.map(distance, cases), strict=True))
     rows, gaps = list[list[str | Cell]](), list[float]()
-    for shape, curve in product(SHAPES, CURVES):
+    for shape, curve in product(SHAPES, curves):
         rows.append([shape, curve, "ours", *(_cell(ours[shape, curve, pair]) for pair in pairs)])
         if theirs := paper["distances"][shape].get(curve):
             rows.append([shape, curve, "paper's", *theirs])

@@ -1,15 +1,18 @@
+import hashlib
 from itertools import product
 
+import numpy as np
 import pytest
 import torch
 
 from localformer import flatten, fold, order
+from localformer.curves.flattening import indices
 from tests.support import CURVES
 
 
 def cells(curve, height, width):
-    visit = order(curve, height, width)
-    return torch.stack([visit // width, visit % width], 1)
+    index = order(curve, height, width)
+    return torch.stack([index // width, index % width], 1)
 
 
 def equation_2(t, n):
@@ -55,10 +58,40 @@ def test_the_simple_orders():
 def test_the_orders_that_stored_weights_depend_on_never_change():
     def fingerprint(curve):
         grids = [order(curve, *size) for size in product((7, 14, 16, 24, 37, 56), repeat=2)]
-        return sum(int((visit * torch.arange(len(visit))).sum()) for visit in grids)
+        return sum(int((index * torch.arange(len(index))).sum()) for index in grids)
 
     assert order("random", 3, 3).tolist() == [0, 2, 4, 6, 5, 3, 1, 8, 7]
     assert [fingerprint(curve) for curve in ("random", "hilbert")] == [15321633818, 15377720170]
+
+
+@pytest.mark.parametrize(
+    ("curve", "digest"),
+    [
+        ("zigzag", "470a01ac6b48c0b0"),
+        ("hilbert", "8ce1087e178f60e8"),
+        ("morton", "352c3d8790b606d5"),
+        ("snake", "a38dbf31dc6fa133"),
+        ("random", "198ba003909b75b7"),
+        ("column", "7914ba6b6033777b"),
+        ("spiral", "a566c3ba51db1306"),
+        ("diagonal", "62de2520fc56cc6a"),
+        ("peano", "db8cdb4e4852675c"),
+    ],
+)
+def test_the_released_orders_keep_their_digests(curve, digest):
+    large = [(37, 37), (56, 56), (32, 128), (128, 32), (45, 170), (224, 224)]
+    orders = [order(curve, *size) for size in [*product(range(1, 21), repeat=2), *large]]
+    assert hashlib.sha256(torch.cat(orders).numpy().tobytes()).hexdigest()[:16] == digest
+
+
+def test_the_released_calls_keep_their_keywords():
+    expected = order("hilbert", 3, 5)
+    assert torch.equal(order(curve="hilbert", height=3, width=5), expected)
+    assert torch.equal(order("hilbert", 3, width=np.int64(5)), expected)
+    assert torch.equal(indices("hilbert", 3, 5, True, torch.device("cpu")), expected.argsort())
+    grid = torch.arange(15).view(3, 5)
+    assert torch.equal(flatten(x=grid, curve="hilbert"), expected)
+    assert torch.equal(fold(sequence=expected, size=torch.tensor([3, 5]), curve="hilbert"), grid)
 
 
 @pytest.mark.parametrize("curve", CURVES)

@@ -1,0 +1,2 @@
+# Column by column, top to bottom.
+name: column

@@ -1,0 +1,2 @@
+# Diagonal by diagonal, from the top left.
+name: diagonal

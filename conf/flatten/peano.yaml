@@ -1,0 +1,2 @@
+# Peano's curve of 3x3 serpentines.
+name: peano

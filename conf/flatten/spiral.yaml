@@ -1,0 +1,2 @@
+# Clockwise, from the top left inwards.
+name: spiral
