@@ -19,12 +19,16 @@ def main(argv: list[str] | None = None) -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--out", type=Path, default=Path("results"))
     parser.add_argument("--peers", default=sys.executable, help=f"a Python that has {', '.join(PEERS)}")
-    parser.add_argument("--side", type=int, default=2048, help="of the grid: a power of two, as the peers need")
+    parser.add_argument(
+        "--side", type=int, default=2048, help="of the grid: a power of two, as the peers need"
+    )
     parser.add_argument("--points", type=int, default=10**6, help="how many to sort")
     given = parser.parse_args(argv)
     with reporting_errors():
         require(given.rounds > 0 and given.points > 0, "--rounds and --points must be at least 1.")
-        require(given.side > 1 and given.side.bit_count() == 1, "--side must be a power of two, such as 2048.")
+        require(
+            given.side > 1 and given.side.bit_count() == 1, "--side must be a power of two, such as 2048."
+        )
         check_writable(target := given.out.expanduser() / "benchmark-curves.md")
         peers, peer_notes = time_peers(given.peers, given.side, given.points, given.rounds)
         blocks = [

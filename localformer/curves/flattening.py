@@ -48,7 +48,9 @@ def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
     first, size = min(axes), tuple(shape[axis] for axis in axes)
     after = [shape[axis] for axis in range(first, len(shape)) if axis not in axes]
     grid = _permuted(grid, _gathering(axes, len(shape)))
-    return _reordered(grid, curve, size, False, shape[:first], after).reshape(*shape[:first], prod(size), *after)
+    return _reordered(grid, curve, size, False, shape[:first], after).reshape(
+        *shape[:first], prod(size), *after
+    )
 
 
 def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[int] = -1) -> Array:
@@ -106,7 +108,9 @@ def _axes(dims: Sequence[int], ndim: int) -> list[int]:
     """The axes, counted from the left."""
     axes = [int(dim) % ndim for dim in dims if hasattr(dim, "__index__") and -ndim <= dim < ndim]
     if len(set(axes)) != len(dims):
-        raise UserError(f"With {ndim} axes, give different ones from {-ndim} to {ndim - 1}, not {tuple(dims)}.")
+        raise UserError(
+            f"With {ndim} axes, give different ones from {-ndim} to {ndim - 1}, not {tuple(dims)}."
+        )
     return axes
 
 

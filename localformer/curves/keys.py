@@ -18,7 +18,9 @@ from localformer.curves.orders import hilbert_rule
 TABLE_BITS = 12  # read by one look-up: 6 of each coordinate in 2-D, and 4 in 3-D
 
 Frame = tuple[tuple[int, ...], tuple[int, ...]]  # a block's axes and signs in the grid
-Cut = tuple[Part, ...]  # the parts of a block, with 0 or 1 as the entry on each axis, for the half that it is in
+Cut = tuple[
+    Part, ...
+]  # the parts of a block, with 0 or 1 as the entry on each axis, for the half that it is in
 
 
 def places(curve: str, cells: list[Tensor], bits: list[int]) -> Tensor:
@@ -61,7 +63,9 @@ def _appended(high: Tensor | None, low: Tensor, width: int) -> Tensor:
 
 
 @lru_cache(maxsize=64)
-def _steps(curve: str, bits: tuple[int, ...], device: torch.device) -> tuple[int, list[tuple[int, Tensor, int]]]:
+def _steps(
+    curve: str, bits: tuple[int, ...], device: torch.device
+) -> tuple[int, list[tuple[int, Tensor, int]]]:
     """The first frame, and for each look-up its coordinates' shift, its table, and the bits of place it gives."""
     ndim, size = len(bits), tuple(2**count for count in bits)
     rule, axes = hilbert_rule(size) if curve == "hilbert" else (morton_parts, tuple(range(ndim)))
@@ -78,7 +82,9 @@ def _cuts(rule: Rule, block: Block) -> list[Cut]:
     cuts = []
     while max(block) > 1:
         half, parts = max(block) // 2, rule(block)
-        cuts.append(tuple(part._replace(block=(), entry=tuple(x // half for x in part.entry)) for part in parts))
+        cuts.append(
+            tuple(part._replace(block=(), entry=tuple(x // half for x in part.entry)) for part in parts)
+        )
         block = parts[0].block
     return cuts
 
@@ -124,7 +130,9 @@ def _tall_hilbert(row: Tensor, column: Tensor, row_bits: int, column_bits: int) 
     """
     extra = row_bits - column_bits
     powers = 2 ** torch.arange(1, column_bits + 1, device=row.device)
-    low = torch.bucketize(2**column_bits - 1 - (row >> extra), powers, right=True)  # the bits of a square's side
+    low = torch.bucketize(
+        2**column_bits - 1 - (row >> extra), powers, right=True
+    )  # the bits of a square's side
     square = (row >> low) & (2**extra - 1)
     square = torch.where((column >> low) & 1 == 1, 2**extra - 1 - square, square)
     row = (row >> (low + extra) << low) | (row & ((1 << low) - 1))

@@ -49,7 +49,9 @@ def _indices(
 
 
 @_indices.register_fake
-def _(curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None) -> Tensor:
+def _(
+    curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None
+) -> Tensor:
     return torch.empty(height * width * (1 if depth is None else depth), dtype=torch.int64, device=device)
 
 

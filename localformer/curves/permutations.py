@@ -23,7 +23,9 @@ def as_tensor(values: Any, subject: str) -> Tensor:
     """A tensor as it is, or the numbers of a list or of a NumPy array."""
     if isinstance(values, Tensor):
         return values
-    if is_array(values):  # torch takes no negative strides or foreign byte order, and warns of read-only arrays
+    if is_array(
+        values
+    ):  # torch takes no negative strides or foreign byte order, and warns of read-only arrays
         values = values.astype(values.dtype.newbyteorder("="), order="C")
     try:
         return torch.as_tensor(values, device="cpu")

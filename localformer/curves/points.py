@@ -73,7 +73,9 @@ def _sorted(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
         cells, grid = _cells(points[rows], low[:, own], scale[own]), grid_of_cloud[own]
         for number in grid.bincount().nonzero()[:, 0].tolist():  # clouds with one grid are served together
             members = (grid == number).nonzero()[:, 0]
-            keys[rows][members] = _keys(curve, [x.index_select(0, members) for x in cells], grids[:, number].tolist())
+            keys[rows][members] = _keys(
+                curve, [x.index_select(0, members) for x in cells], grids[:, number].tolist()
+            )
     order = _argsort(keys, int(bits.sum(0).max()))
     return order[_argsort(cloud[order], clouds.bit_length())]
 
@@ -92,7 +94,7 @@ def _converted(points: Tensor) -> Tensor:
         return points.to(torch.promote_types(points.dtype, torch.float32))
     points = points if points.dtype == torch.int32 else points.long()
     least, greatest = points.aminmax()
-    return points.int() if -(2**30) <= least and greatest < 2**30 else points.long()
+    return points.int() if least >= -(2**30) and greatest < 2**30 else points.long()
 
 
 def _numbered(batch: Tensor) -> tuple[Tensor, int]:

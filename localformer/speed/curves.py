@@ -130,7 +130,9 @@ def compare_flattening(rounds: int, calls: int = 20) -> Block:
             "bare": partial(rows_first.index_select, 1, index),
             "ours": partial(flatten, x, "hilbert", dims),
         }
-        found = interleaved({name: partial(_milliseconds, work, calls) for name, work in works.items()}, rounds)
+        found = interleaved(
+            {name: partial(_milliseconds, work, calls) for name, work in works.items()}, rounds
+        )
         cells = spread(found["ours"], 3), spread(found["bare"], 3), ratio(found["ours"], found["bare"])
         rows.append([f"{list(shape)}, dims={dims}", *cells])
     return Block("Flattening float32, in ms", ["Tensor"], ["flatten", "index_select", "ratio"], rows)
@@ -141,19 +143,30 @@ def time_peers(python: str, side: int, count: int, rounds: int) -> tuple[Block, 
     rows, notes = list[Row](), []
     for name, peer in PEERS.items():
         program = PEER_PROGRAM.format(
-            name=name, peer=peer, order_bits=side.bit_length() - 1, point_bits=POINT_BITS, count=count, rounds=rounds
+            name=name,
+            peer=peer,
+            order_bits=side.bit_length() - 1,
+            point_bits=POINT_BITS,
+            count=count,
+            rounds=rounds,
         )
         try:
             done = subprocess.run([python, "-c", program], capture_output=True, text=True)
         except OSError as error:
-            raise UserError(f"Cannot run {python}: {error.strerror}. Give --peers a Python program.") from None
+            raise UserError(
+                f"Cannot run {python}: {error.strerror}. Give --peers a Python program."
+            ) from None
         if done.returncode != 0:
             reason = done.stderr.strip().rpartition("\n")[2]
             notes.append(f"Not measured: {name} ({reason}). Give --peers a Python that has it.")
             continue
         version, *times = json.loads(done.stdout.splitlines()[-1])
-        rows.append([f"{name} {version}", *(spread([1000 * peer.divisor * x for x in each]) for each in times)])
+        rows.append(
+            [f"{name} {version}", *(spread([1000 * peer.divisor * x for x in each]) for each in times)]
+        )
         if peer.divisor > 1:
-            notes.append(f"{name} did 1/{peer.divisor} of the work, and its times are multiplied by {peer.divisor}.")
+            notes.append(
+                f"{name} did 1/{peer.divisor} of the work, and its times are multiplied by {peer.divisor}."
+            )
     columns = [f"{side}x{side} order", f"{count:,} points of {POINT_BITS} bits, with NumPy's argsort"]
     return Block("Other packages' Hilbert curves, in ms", ["Package"], columns, rows), notes

@@ -10,17 +10,17 @@ from localformer.errors import UserError
 from localformer.measures import degrid, dilation, drift, dtw_distance
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(18))
 def test_degrid_and_dilation_equal_their_definitions_on_any_order(seed):
     rng = np.random.default_rng(seed)
-    size = rng.integers(2, 12, 2).tolist()
-    visit = rng.permutation(math.prod(size)) if seed % 2 else order("hilbert", *size).numpy()[::-1]
-    cells = [divmod(int(index), size[1]) for index in visit]
+    size = (rng.integers(2, 12, 2) if seed < 12 else rng.integers(1, 7, 3)).tolist()
+    indices = rng.permutation(math.prod(size)) if seed % 2 else order("hilbert", *size).numpy()[::-1]
+    cells = [np.unravel_index(index, size) for index in indices]
     pairs = itertools.combinations(range(len(cells)), 2)
-    assert dilation(visit, size) == pytest.approx(
+    assert dilation(indices, size) == pytest.approx(
         max(math.dist(cells[i], cells[j]) ** 2 / (j - i) for i, j in pairs)
     )
-    found = degrid(visit.tolist(), size)
+    found = degrid(indices.tolist(), size)
     for i, cell in enumerate(cells):
         near = cells[max(i - 2, 0) : i] + cells[i + 1 : i + 3]
         assert found[cell] == pytest.approx(np.mean([math.dist(cell, x) for x in near]) / (max(size) - 1))
@@ -29,6 +29,16 @@ def test_degrid_and_dilation_equal_their_definitions_on_any_order(seed):
 def test_hilbert_keeps_its_bounds():
     assert all(dilation(order("hilbert", 2**n, 2**n), (2**n, 2**n)) < 6 for n in range(1, 8))
     assert drift(order("hilbert", 14, 14), (14, 14), order("hilbert", 24, 24), (24, 24)) <= 0.09
+
+
+def test_drift_in_a_box():
+    small, large = (2, 2, 2), (2, 2, 4)
+    # Reversed raster order puts each cell opposite its place: half a side away on all three axes.
+    assert drift(order("zigzag", *small), small, order("zigzag_reversed", *small), small) == pytest.approx(
+        0.75**0.5
+    )
+    with pytest.raises(UserError, match="depth of 1"):
+        drift(order("zigzag", 2, 2), (2, 2), order("zigzag", *large), large)
 
 
 def test_dtw_is_the_root_of_the_least_summed_squares():

@@ -2,6 +2,8 @@ from itertools import product
 
 import pytest
 
+from localformer.errors import UserError
+from localformer.tables import curve_study
 from tests.support import command, table
 
 
@@ -34,3 +36,23 @@ def test_in_table3_hilbert_and_morton_always_beat_zigzag():
     assert len(cases) == 18
     for (shape, pair), curve in product(cases, ("hilbert", "morton")):
         assert found[f"{shape}, {curve}, ours", pair] < found[f"{shape}, zigzag, ours", pair]
+
+
+def test_extra_curves_add_rows_and_change_no_other():
+    plain, more = (curve_study.table1(extra).blocks[0].rows for extra in ((), ["column", "hilbert"]))
+    assert list(dict.fromkeys(row[0] for row in plain)) == ["zigzag", "hilbert", "morton", "snake", "random"]
+    assert more == [*plain, ["column", *plain[0][1:]]]  # zigzag's values, by symmetry
+    dilations = {
+        row[0]: row[2:] for row in curve_study.table2(["column"]).blocks[0].rows if row[1] == "measured"
+    }
+    assert dilations["column"] == dilations["zigzag"]
+
+
+def test_table3_takes_extra_curves(monkeypatch):
+    monkeypatch.setattr(
+        curve_study, "dtw_distance", lambda first, second: float(first[: len(first) // 3].sum())
+    )
+    rows = {tuple(row[:3]): row[3:] for row in curve_study.table3(["spiral"]).blocks[0].rows}
+    assert rows["circle", "spiral", "ours"] != rows["circle", "zigzag", "ours"]
+    with pytest.raises(UserError, match="Did you mean spiral"):
+        curve_study.table3(["spirl"])
