@@ -15,8 +15,8 @@ def main() -> None:
     parser = options(__doc__, "figure3")
     parser.add_argument("--extra", nargs="+", default=[], help="curves to draw after the five of the study")
     given = parser.parse_args()
-    width = 7 + 1.25 * len(given.extra)
-    with drawing(given) as stem, figure(stem, size=(width, 2)) as page:
+    size = (7 + 1.25 * len(given.extra), 2.3 if given.extra else 2)  # long names take several lines
+    with drawing(given) as stem, figure(stem, size=size) as page:
         orders = {curve: order(curve, SIDE, SIDE) for curve in studied(given.extra)}
         values = {curve: degrid(indices, (SIDE, SIDE)) for curve, indices in orders.items()}
         panels, most = page.subplots(1, len(orders)), max(float(each.max()) for each in values.values())

@@ -43,7 +43,8 @@ def main() -> None:
         table = [locality(curve) for curve in curves]
         rows = len(curves) // COLUMNS + 1  # with room for the box
         with figure(stem, size=(7.5, 1.65 * rows + 1.5)) as page:
-            top, bottom = page.subfigures(2, 1, height_ratios=[1.65 * rows, 1.5])
+            halves = page.add_gridspec(2, 1, height_ratios=[1.65 * rows, 1.5])
+            top, bottom = page.add_subfigure(halves[0]), page.add_subfigure(halves[1])
             for number, curve in enumerate(curves, start=1):
                 side = 9 if curve == "peano" else SIDE  # its natural sides are powers of three
                 draw(top.add_subplot(rows, COLUMNS, number), curve, side, curve)

@@ -63,10 +63,13 @@ def order(bits={order_bits}):
 
 points = np.random.default_rng(0).integers(2**{point_bits}, size=(max({count} // {peer.divisor}, 2), 3))
 
-def sort(bits={point_bits}):
-    return np.argsort({peer.points})
+def keys(bits={point_bits}):
+    return {peer.points}
 
-times = [timeit.repeat(work, number=1, repeat={rounds} + 1)[1:] for work in (order, sort)]
+def sort():
+    return np.argsort(keys())
+
+times = [timeit.repeat(work, number=1, repeat={rounds} + 1)[1:] for work in (order, keys, sort)]
 print(json.dumps([version("{name}"), *times]))
 """
 
@@ -81,7 +84,7 @@ def _milliseconds(work: Work, calls: int = 1) -> float:
 def _against_argsort(title: str, count: int, ours: Mapping[str, Work], rounds: int) -> Block:
     keys = torch.randint(2**62, (count,), generator=torch.Generator().manual_seed(0))
     bare = "argsort of as many random int64 keys"
-    works = {bare: keys.argsort, **ours}
+    works: dict[str, Work] = {bare: keys.argsort, **ours}
     found = interleaved({name: partial(_milliseconds, work) for name, work in works.items()}, rounds)
     rows: list[Row] = [
         [name, spread(times), NOTHING if name == bare else ratio(times, found[bare])]
@@ -140,7 +143,7 @@ def compare_flattening(rounds: int, calls: int = 20) -> Block:
 
 def time_peers(python: str, side: int, count: int, rounds: int) -> tuple[Block, list[str]]:
     """The packages that `python` can import, and a note on each that was scaled or left out."""
-    rows, notes = list[Row](), []
+    rows, notes = list[Row](), list[str]()
     for name, peer in PEERS.items():
         program = PEER_PROGRAM.format(
             name=name,
@@ -168,5 +171,5 @@ def time_peers(python: str, side: int, count: int, rounds: int) -> tuple[Block, 
             notes.append(
                 f"{name} did 1/{peer.divisor} of the work, and its times are multiplied by {peer.divisor}."
             )
-    columns = [f"{side}x{side} order", f"{count:,} points of {POINT_BITS} bits, with NumPy's argsort"]
+    columns = [f"{side}x{side} order", f"keys of {count:,} 3-D points", "keys and NumPy's argsort"]
     return Block("Other packages' Hilbert curves, in ms", ["Package"], columns, rows), notes

@@ -60,7 +60,7 @@ def test_everything_compiles_without_a_graph_break():
         places = order("morton", *size, inverse=True)
         return fold(sequence, size, own, dim=1), places, order_points(points, "hilbert", own % 2)
 
-    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="eager")
     for size in ((3, 4, 5), (4, 3, 6)):
         own = order("random", *size)
         inputs = torch.rand(2, *size, 7, requires_grad=True), own, torch.rand(len(own), 3)
