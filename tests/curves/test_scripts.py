@@ -7,7 +7,8 @@ from localformer.speed import curves as speed
 from tests.support import REPO, script
 
 
-def test_the_gallery_computes_the_table_in_the_docs():
+def test_the_gallery_computes_the_table_in_the_docs(monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, path, **__: path.touch())  # slow
     script("analysis/gallery.py", "--out=.", "--extra", "snake_rot90")
     _, *rows, extra = csv.reader(Path("gallery.csv").read_text().splitlines())
     lines = re.findall(r"^\| `\w+` \| \d.*", (REPO / "docs/curves.md").read_text(), re.MULTILINE)
