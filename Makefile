@@ -30,7 +30,7 @@ DRAW = $(SPLIT) $(call quoted,CHECKPOINTS) $(call quoted,ARGS) --
 LOOK = --images=$(call quoted,IMAGES) $(FIGURES)
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark tables status figures $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark tables status figures gallery $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -79,11 +79,13 @@ table5 tables: $(SEG)
 $(addprefix table,1 2 3 4 5 6 7 8) tables status: $(BASE)
 	@$(TABLES) $@
 
-figures: figure2 figure3 figure4 figure11 ## the four figures of the curve study
+figures: figure2 figure3 figure4 figure11 gallery ## the figures of the curve study
+gallery: $(BASE) ## every curve, and a table of their locality
+	@$(SPLIT) $(call quoted,ARGS) -- analysis/gallery.py $(FIGURES)
 figure2: $(BASE) ## two points, folded at several scales
 	@$(PYTHON) analysis/folding.py $(FIGURES)
 figure3: $(BASE) ## DeGrid on an 8x8 grid
-	@$(PYTHON) analysis/degrid.py $(FIGURES)
+	@$(SPLIT) $(call quoted,ARGS) -- analysis/degrid.py $(FIGURES)
 figure4: $(BASE) ## the toy shapes
 	@$(PYTHON) analysis/toy_shapes.py $(FIGURES)
 figure11: $(BASE) ## the Hilbert curve on other grids

@@ -76,7 +76,8 @@ def data_finding(config: RunConfig, summary: dict[str, Any]) -> Finding:
     place = f" in {dataset.root}" if dataset.root else ""
     if dataset.name == "imagenet":
         place += f", as {layout(Path(str(dataset.root)))}"
-    fact = f"{dataset.name}{place}: {counts[0]:,} training and {counts[1]:,} validation images, {summary['classes']} classes"
+    fact = f"{dataset.name}{place}: {counts[0]:,} training and {counts[1]:,} validation images"
+    fact += f", {summary['classes']} classes"
     is_a_part = getattr(dataset, "subset_classes", None) or getattr(dataset, "holdout", 0)
     expected = counts if is_a_part else DATASET_SIZES.get(dataset.name, counts)
     fix = f"The whole set has {expected[0]:,} and {expected[1]:,}. Complete the copy, or scores will not be comparable."

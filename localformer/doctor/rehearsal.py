@@ -114,11 +114,8 @@ def _all_reduce(ranks: Ranks) -> Finding:
 def _setup_findings(config: RunConfig, trainer: Trainer, folder: RunFolder) -> Iterator[Finding]:
     ranks, workers = trainer.ranks, trainer.ranks.workers(config.train.workers)
     passes = len(trainer.plan.sampler.slices)
-    yield Finding(
-        OK,
-        "steps",
-        f"{trainer.learner.precision.name}; {passes} pass(es) of {trainer.largest_pass} images, {workers} worker(s) a rank",
-    )
+    fact = f"{passes} pass(es) of {trainer.largest_pass} images and {workers} worker(s) in each rank"
+    yield Finding(OK, "steps", f"in {trainer.learner.precision.name}; {fact}")
     # Each worker prepares two passes ahead, with up to four bytes a pixel.
     pixels = trainer.largest_pass * math.prod(image_shape(config.dataset.image_size))
     yield shared_memory_finding(ranks.on_this_node * workers * 2 * pixels * 4)
@@ -165,7 +162,8 @@ def _speed_findings(
     )
     fact = f"{peak / GIB:.1f} of {total / GIB:.1f} GiB at the peak, in one rank"
     yield judged(peak < 0.95 * total, "memory", fact, "Little is to spare. Halve train.micro_batch_size.")
-    fact = f"{plan.sampler.batch_size / timings.step:,.1f} images a second; {timings.data_wait:.0%} of the time waits for data"
+    rate = plan.sampler.batch_size / timings.step
+    fact = f"{rate:,.1f} images a second; {timings.data_wait:.0%} of the time waits for data"
     fix = "Raise cpus in site.yaml or train.workers, or copy the data to a local disk."
     yield judged(timings.data_wait < 0.1 or ranks.device.type == "cpu", "speed", fact, fix)
     evaluations = math.ceil(plan.total / (config.train.eval_every or plan.sampler.steps_per_epoch))

@@ -9,7 +9,12 @@ from scipy import stats
 import localformer
 import localformer.models
 from localformer.classification import extrapolation
+from localformer.classification.evaluation import classify
+from localformer.data.datasets import read_digits
+from localformer.data.loader import BatchLoader
 from localformer.measures import drift
+from localformer.training.ranks import Ranks
+from localformer.training.stopping import StopFlag, Stopped
 from tests.support import DIGITS, command, image_folder, refusal, result, rows, train
 
 
@@ -85,3 +90,20 @@ def test_a_vit_is_scored_under_any_curve_from_val_alone():
 )
 def test_what_cannot_be_scored_is_refused(trained, words, fix):
     assert fix in refusal(evaluate, f"checkpoint={trained}", *words)
+
+
+def test_ranks_agree_on_a_stop_before_they_sum_their_counts(trained):
+    """This rank has had no signal, and has no image left. Another has had one."""
+    met = []
+
+    class OneOfTwo(Ranks):
+        def max(self, value):
+            met.append(value)
+            return signal.SIGTERM
+
+    loader = BatchLoader(
+        read_digits().val.select(slice(1)), localformer.load(trained).preprocess, torch.device("cpu")
+    )
+    with pytest.raises(Stopped):
+        classify(localformer.load(trained), loader, 8, OneOfTwo(torch.device("cpu"), 0, 2), StopFlag())
+    assert met == [0]

@@ -1,3 +1,11 @@
+import struct
+import sys
+import cv2
+from localformer.data.decoding import ImageReader
+from localformer.errors import UserError
+from localformer.data.preprocessing import Preprocessing
+from localformer.data.views import RandomView
+from localformer.config.schema import AugmentConfig
 from pathlib import Path
 
 import numpy as np
@@ -46,3 +54,67 @@ def test_check_folder_lists_every_unreadable_file(capsys):
     assert [line.split(":")[0] for line in faults] == ["Cannot read images/blue/empty.png", "Cannot read images/red/cut.jpg"]
     assert Path("bad.txt").read_text() == "blue/empty.png\nred/cut.jpg\n"
     assert total == "2 of 14 images cannot be read."
+
+
+RAMP = np.linspace(0, 1, 64).reshape(8, 8)
+DEEP = {
+    "float.tif": (RAMP.astype(np.float32), 1),
+    "32 bits.tif": ((RAMP * 255).round().astype(np.int32), 255),
+    "bytes in 16 bits.png": ((RAMP * 255).round().astype(np.uint16), 255),
+    "12 bits.png": ((RAMP * 4095).round().astype(np.uint16), 4095),
+    "12 bits in colour.png": ((np.dstack([RAMP, RAMP / 2, 0 * RAMP]) * 4095).round().astype(np.uint16), 4095),
+    "12 bits in colour.tif": ((np.dstack([RAMP, RAMP / 2, 0 * RAMP]) * 4095).round().astype(np.uint16), 4095),
+}
+
+
+@pytest.mark.parametrize("name", DEEP)
+def test_a_range_is_never_guessed_and_a_stated_one_is_used(name):
+    values, white = DEEP[name]
+    cv2.imwrite(name, values[..., ::-1]) if values.ndim == 3 else Image.fromarray(values).save(name)
+    with pytest.raises(UserError, match=f"{name} holds .*pixel_range"):
+        read_image(Path(name))
+    expected = np.broadcast_to(np.atleast_3d(values), (8, 8, 3)) * 255.0 / white
+    np.testing.assert_allclose(ImageReader([0, white]).read(Path(name)), expected, atol=0.51)
+
+
+def turned_photo(name, image, more=b""):
+    """With orientation 6. `more` is a further 12-byte EXIF field."""
+    fields = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + more
+    image.save(name, exif=b"Exif\0\0MM\0*\0\0\0\x08" + struct.pack(">H", len(fields) // 12) + fields + bytes(4))
+
+
+@pytest.mark.parametrize("field", [struct.pack(">HHI4s", 0x0128, 2, 2, b"2"), struct.pack(">HHIf", 0x0131, 11, 1, 1.5)])
+def test_an_oddly_typed_exif_field_does_not_hide_the_orientation(field):
+    turned_photo("photo.jpg", Image.new("RGB", (8, 4)), field)
+    assert read_image(Path("photo.jpg")).size == (4, 8)
+    assert ImageReader(upright=False).read(Path("photo.jpg")).size == (8, 4)
+
+
+def test_preprocess_sees_what_the_commands_see():
+    noise = np.random.default_rng(0).integers(256, size=(8, 12, 4), dtype=np.uint8)
+    Image.fromarray(noise).save("transparent.png")
+    Image.fromarray(noise[..., 0] * np.uint16(257)).save("16 bits.png")
+    cv2.imwrite("16 bits in colour.png", noise[..., :3] * np.uint16(16))
+    for name in ("turned.jpg", "turned.png", "turned.tif"):
+        turned_photo(name, Image.fromarray(noise[..., :3]))
+    preprocess = Preprocessing(8, 1, (0, 0, 0), (1, 1, 1), squash=True, pixel_range=[0, 4095])
+    for path in Path().iterdir():
+        image, opened = preprocess.reader.read(path), Image.open(path)
+        assert image.size == ((8, 12) if path.stem == "turned" else (12, 8)), path
+        expected = preprocess.view(image).transpose(2, 0, 1) / 255
+        for given in (opened, opened, image):
+            np.testing.assert_allclose(preprocess(given), expected, atol=1e-6, err_msg=str(path))
+
+
+def test_a_large_colour_profile_and_an_iphones_format_are_read():
+    Image.new("RGB", (64, 64), ORANGE).save("profile.png", icc_profile=bytes(1_500_000))
+    Image.new("RGB", (64, 64), ORANGE).save("IMG_1.HEIC")
+    for name in ("profile.png", "IMG_1.HEIC"):
+        np.testing.assert_allclose(read_image(Path(name)), np.full((64, 64, 3), ORANGE), atol=6)
+
+
+def test_an_opencv_that_needs_libgl_is_named_with_the_fix(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cv2", None)
+    monkeypatch.delitem(sys.modules, "localformer.data.rand_augment", raising=False)
+    with pytest.raises(UserError, match="opencv-python-headless"):
+        RandomView(AugmentConfig(rand_augment="rand-m9"), Preprocessing(8, 1, (0, 0, 0), (1, 1, 1)))

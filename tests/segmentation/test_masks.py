@@ -7,8 +7,9 @@ from PIL import Image
 from scipy.spatial.distance import pdist
 
 from localformer.cli.settings import compose
+from localformer.data.decoding import ImageReader
 from localformer.data.masks import PALETTE, Labelling
-from localformer.data.pairs import open_pairs
+from localformer.data.pairs import FilePairs, check_class_shares, open_pairs
 from tests.segmentation.data import SETTINGS, pair_folder, train_seg
 from tests.support import refusal, script
 
@@ -70,3 +71,42 @@ def test_ade20k_is_prepared_by_the_command_that_its_absence_names():
 
 def test_the_first_twenty_classes_can_be_told_apart_by_colour():
     assert pdist(PALETTE[:20]).min() > 60
+
+
+def test_masks_of_0_and_255_are_refused_until_their_values_are_stated():
+    for path in pair_folder(Path("root")).glob("annotations/*/*"):
+        Image.fromarray(np.uint8(255) * (np.asarray(Image.open(path)) > 0)).save(path)
+    two = (*SETTINGS, "dataset.root=root", "dataset.num_classes=2")
+    assert "dataset.mask_values=[0,255]" in refusal(train_seg, *two)
+    pairs = open_pairs(compose("train_seg", [*two, "dataset.mask_values=[0,255]"]).dataset).val
+    mask = np.asarray(Image.open("root/annotations/validation/0.png"))
+    np.testing.assert_array_equal(pairs.pair(0)[1], mask // 255)
+    np.testing.assert_array_equal(pairs.labelling.as_mask(mask // 255), mask)
+
+
+def test_a_class_without_pixels_and_mostly_ignored_masks_are_said(caplog):
+    check_class_shares(*[np.bincount([0, 1, 255, 255, 255], minlength=256)] * 2, Labelling(3, 255, False))
+    assert "no validation mask has a pixel of the class value(s) 2" in caplog.text
+    assert "60% of the masks' pixels are ignored" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("width", "drawn", "setting"),
+    [(6, "stored", None), (6, "upright", None), (4, "stored", "stored"), (4, "upright", "upright")],
+)
+def test_the_mask_of_a_turned_photo_lies_on_its_pixels(width, drawn, setting):
+    stored, exif = np.uint8(np.arange(4 * width).reshape(4, width) % 3), Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(stored * 100).save("a.png", exif=exif)
+    Path("masks").mkdir()
+    Image.fromarray(stored if drawn == "stored" else np.rot90(stored, -1)).save("masks/a.png")
+
+    def pair(orientation):
+        labelling = Labelling(3, 255, False, mask_orientation=orientation)
+        return FilePairs.of([Path("a.png")], Path(), Path("masks"), labelling, ImageReader()).pair(0)
+
+    pixels, labels = pair(setting)
+    np.testing.assert_array_equal(pixels[..., 0], labels * 100)
+    if setting:
+        with pytest.raises(ValueError, match=r"dataset\.mask_orientation"):
+            pair(None)

@@ -2,12 +2,17 @@
 
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 from sklearn.metrics import jaccard_score
 
+from localformer.cli.settings import compose
+from localformer.data.sampling import evaluation_batches
+from localformer.data.workers import in_workers
+from localformer.runs.paths import run_path
 from localformer.segmentation.task import Segmentation
 from tests.segmentation.data import SETTINGS, pair_folder, train_seg
 from tests.support import (
@@ -125,3 +130,31 @@ def test_s14_from_dinov2_trains_and_evaluates_on_ade20k(tmp_path):
     labelled = sum(np.count_nonzero(Image.open(path)) for path in (root / "annotations/validation").iterdir())
     assert (result("run")["num_images"], result("run")["num_pixels"]) == (3, labelled)
     assert checkpoint("run")["model"]["backbone.vit.aggregator.norm.weight"].any()  # it starts at zero
+
+
+def test_the_pass_names_a_run_and_a_new_test_mode_only_scores_it_again(capsys):
+    words = (
+        *SETTINGS,
+        f"dataset.root={pair_folder(Path('data'))}",
+        "train.max_steps=2",
+        "dataset.image_size=[16,24]",
+        "model.window=8",
+    )
+    assert run_path(compose("train_seg", words)) != run_path(
+        compose("train_seg", [*words, "train.micro_batch_size=2"])
+    )
+    train_seg(*words)
+    (run,) = Path("runs/seg_folder").iterdir()
+    whole, weights = result(run), (run / "last.pt").read_bytes()
+    train_seg(*words, "test.mode=slide")
+    assert (result(run)["config"]["test"]["mode"], result(run)["norm_batches"]) == ("slide", [4])
+    assert result(run)["class_iou"] != whole["class_iou"]
+    assert (run / "last.pt").read_bytes() == weights
+    capsys.readouterr()
+    train_seg(*words)
+    assert f"already done: mIoU {whole['miou']:.2f}" in capsys.readouterr().out
+
+
+def test_loader_workers_have_no_opencv_threads():
+    found = in_workers(lambda _: cv2.getNumThreads(), evaluation_batches(1, 1), 1, torch.device("cpu"))
+    assert [threads for _, threads in found] == [1]

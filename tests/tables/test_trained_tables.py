@@ -195,3 +195,14 @@ def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, cap
         for folder in (Path(), filled)
     )
     assert mine == pytest.approx(recorded + 5)
+
+
+def test_args_leave_the_fine_tuning_recipe_alone_and_the_table_says_so(capsys):
+    command("tables", "table6", "--scale=smoke", "--seeds=0", "--args=optimizer.lr=0.01")
+    said = capsys.readouterr().out
+    trainings = [line for line in said.splitlines() if "python train_cls.py" in line]
+    assert {(" init=" in line, "optimizer.lr=0.01" in line) for line in trainings} == {
+        (True, False),
+        (False, True),
+    }
+    assert "Fine-tuning keeps its own recipe, without optimizer.lr=0.01" in said

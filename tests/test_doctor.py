@@ -1,0 +1,65 @@
+from pathlib import Path
+
+import pytest
+import torch
+
+from tests.support import DIGITS, TINY, command, image_folder, train
+
+
+def report(capsys, *words):
+    """The status and the text of each topic, and the exit status."""
+    code = 0
+    try:
+        command("doctor", *words, "--seconds=0.1")
+    except SystemExit as ended:
+        code = ended.code
+    text = capsys.readouterr().out.replace("\n" + " " * 20, " ")
+    lines = [line for line in text.splitlines() if line.startswith(("ok ", "warn ", "FAIL "))]
+    return {line[6:20].strip(): (line[:6].strip(), line[20:]) for line in lines}, code
+
+
+@pytest.mark.parametrize(
+    ("words", "steps"),
+    [
+        ((*DIGITS, *TINY), "440 steps and 20 evaluations"),
+        pytest.param(
+            ("model=vit_nano", "dataset=digit_scenes"), "300 steps and 2 evaluations", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_a_sound_run_of_either_task_passes_and_leaves_nothing(capsys, words, steps):
+    found, code = report(capsys, *words)
+    assert (code, {status for status, _ in found.values()}) == (0, {"ok"})
+    assert {"versions", "cores", "shared memory", "disk", "locks", "ranks", "data", "memory", "speed"} <= set(
+        found
+    )
+    assert steps in found["projection"][1]
+    assert not list(Path("runs").iterdir())
+
+
+def test_missing_data_and_unusable_gpus_are_named(capsys, monkeypatch):
+    found, code = report(capsys, "experiment=localformer_b16")
+    assert (code, found["rehearsal"][0]) == (1, "FAIL")
+    assert "prepare_imagenet.py" in found["rehearsal"][1]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0,1")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    found, code = report(capsys, *DIGITS)
+    assert code == 1
+    assert "torch cannot use them" in found["rehearsal"][1]
+
+
+def test_a_part_of_imagenet_and_a_folder_of_another_run_are_found(capsys):
+    train(*DIGITS, *TINY, "train.max_steps=1", "run_dir=taken")
+    image_folder("root/train")
+    image_folder("root/val")
+    found, code = report(
+        capsys,
+        DIGITS[0],
+        *TINY,
+        "dataset.root=root",
+        "dataset.image_size=8",
+        "train.max_steps=1",
+        "run_dir=taken",
+    )
+    assert (code, found["data"][0], found["run"][0], found["projection"][0]) == (1, "warn", "FAIL", "ok")
+    assert "1,281,167 and 50,000" in found["data"][1]
