@@ -22,7 +22,7 @@ from localformer.speed.window_arms import (
     patch_features,
 )
 from localformer.speed.window_measures import cost, fidelity
-from localformer.window_plan import key_count, plan, window_edges
+from localformer.window_plan import all_runs, key_count, plan, window_edges
 from localformer.windows import check_settings
 
 LADYBIRD = Path("/usr/share/backgrounds/mate/nature/LadyBird.jpg")
@@ -42,11 +42,8 @@ def run_lengths(side: int, window: int, keys: int) -> tuple[Tensor, Tensor]:
     tokens = side**2
     sizes = torch.tensor([end - start for start, end in pairwise(window_edges(tokens, window, False))])
     count = key_count(tokens, window, 0, keys)
-    places, lengths = plan("hilbert", side, side, window, count, False, torch.device("cpu"))[
-        :, len(sizes) // 3
-    ]
-    levels = [tokens >> level for level in range(tokens.bit_length())]
-    starts = torch.cat([torch.arange(runs) << level for level, runs in enumerate(levels)])[places]
+    places = plan("hilbert", side, side, window, count, False, torch.device("cpu"))[len(sizes) // 3]
+    starts, lengths = all_runs(tokens)[places].unbind(1)
     lengths = lengths[starts.argsort()]
     sequences = torch.arange(len(sizes)).repeat_interleave(sizes), lengths.repeat_interleave(lengths)
     return fold(sequences[0], (side, side), "hilbert"), fold(sequences[1], (side, side), "hilbert")
@@ -58,7 +55,7 @@ def main() -> None:
     parser.add_argument("--source", default="hf:facebook/dinov2-small", help="a ViT that takes any size")
     parser.add_argument("--size", type=int, default=1120, help="the side in pixels")
     parser.add_argument("--window", type=int, default=256, help="the tokens in a window")
-    parser.add_argument("--keys", type=int, default=896, help="the keys of a window")
+    parser.add_argument("--keys", type=int, default=768, help="the keys of a window")
     given, device = parser.parse_args(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with drawing(given) as stem:
         check_settings(given.window, 0, given.keys)

@@ -27,18 +27,22 @@ def key_count(tokens: int, window: int, pool: int, keys: int | None) -> int:
     return min(tokens, max(wanted, window + 3 * tokens.bit_length()))
 
 
-def run_means(x: Tensor) -> list[Tensor]:
-    """[B, N, ...] -> the means of all runs of 1, 2, 4, ... tokens: [B, N, ...], [B, N // 2, ...], ..."""
-    levels = [x]
-    while (pairs := levels[-1].shape[1] // 2) > 0:
-        levels.append(levels[-1][:, : 2 * pairs].unflatten(1, (pairs, 2)).mean(2))
-    return levels
+def run_halves(x: Tensor) -> Tensor:
+    """[B, n, ...] -> [B, n // 2, 2, ...]: runs of one length, as halves of the next. An odd one is left out."""
+    pairs = x.shape[1] // 2
+    return x[:, : 2 * pairs].unflatten(1, (pairs, 2))
+
+
+def all_runs(tokens: int) -> Tensor:
+    """int64 [about 2 N, 2]: the first token and the length of the run at each of `plan`'s places."""
+    lengths = [2**level for level in range(tokens.bit_length())]
+    return torch.tensor([(i * length, length) for length in lengths for i in range(tokens // length)])
 
 
 def plan(
     curve: str, height: int, width: int, window: int, keys: int, shift: bool, device: torch.device
 ) -> Tensor:
-    """int64 [2, windows, keys]: each key's place among the concatenated `run_means`, and its run's length."""
+    """int64 [windows, keys]: each key's place in the list of all runs of 1 token, then of 2, of 4, and so on."""
     arguments = curve, height, width, window, keys, shift, device
     if torch.compiler.is_exporting():
         # An exported graph needs the plan as a constant. Tracing is local to a thread, so another computes it.
@@ -60,7 +64,7 @@ def _(
     curve: str, height: int, width: int, window: int, keys: int, shift: bool, device: torch.device
 ) -> Tensor:
     windows = len(window_edges(height * width, window, shift)) - 1
-    return torch.empty(2, windows, keys, dtype=torch.int64, device=device)
+    return torch.empty(windows, keys, dtype=torch.int64, device=device)
 
 
 @lru_cache(maxsize=32)
@@ -72,14 +76,14 @@ def _cached_plan(
         cells = torch.stack([order // width, order % width], dim=1).double()
         edges = window_edges(len(cells), window, shift)
         runs = [_choose_runs(_nearness(cells, start, end), keys) for start, end in pairwise(edges)]
-        return torch.stack(runs, dim=1).to(device)
+        return torch.stack(runs).to(device)
 
 
 def _nearness(cells: Tensor, start: int, end: int) -> Tensor:
-    """[N, 2] -> [N]: 1 / (1 + distance)^2, from the box around the window. Infinite in the window itself."""
+    """[N, 2] -> [N]: 1 / (1 + distance)^1.5, from the box around the window. Infinite in the window itself."""
     low, high = cells[start:end].aminmax(dim=0)
     distance = (cells - cells.clamp(low, high)).square().sum(1).sqrt()
-    nearness = 1 / (1 + distance).square()
+    nearness = 1 / ((1 + distance) * (1 + distance).sqrt())  # unlike a power, it rounds alike on all machines
     nearness[start:end] = torch.inf
     return nearness
 
@@ -89,17 +93,15 @@ def _choose_runs(nearness: Tensor, keys: int) -> Tensor:
 
     A run's total is greater than that of its halves, so one sort gives all the runs that are ever halved.
     """
-    levels = [means[0] for means in run_means(nearness[None])]
-    sizes, tokens = [len(means) for means in levels], len(nearness)
-    lengths = (2 ** torch.arange(len(levels))).repeat_interleave(torch.tensor(sizes))
-    totals = torch.cat(levels) * lengths
-    halvings = (
-        keys - tokens.bit_count()
-    )  # the longest runs are the binary digits of N, and each halving adds one
+    levels, tokens = [nearness], len(nearness)
+    while len(levels[-1]) > 1:
+        levels.append(run_halves(levels[-1][None])[0].sum(1))
+    sizes, totals = [len(level) for level in levels], torch.cat(levels)
+    # The longest runs are the binary digits of N, and each halving adds one run.
+    halvings = keys - tokens.bit_count()
     halved = torch.zeros_like(totals, dtype=torch.bool)
     halved[tokens + totals[tokens:].argsort(descending=True, stable=True)[:halvings]] = True
     reached = []
     for size, parents in zip(sizes, [*halved.split(sizes)[1:], halved[:0]], strict=True):
         reached += [parents.repeat_interleave(2), halved.new_ones(size % 2)]  # an odd run out has no parent
-    places = (torch.cat(reached) & ~halved).nonzero()[:, 0]
-    return torch.stack([places, lengths[places]])
+    return (torch.cat(reached) & ~halved).nonzero()[:, 0]

@@ -1,12 +1,17 @@
 """Attention in windows along a curve, whose cost grows almost linearly with the image.
 
 Any slice of a Hilbert order is a compact region, so a window is a slice and pooling is a mean over a run of
-consecutive tokens. A token attends exactly to its window, and to the rest of the image through the mean key and
-value of each run. The log of the run's length is added to its logit, so that it counts as all of its tokens.
+consecutive tokens. A token attends exactly to its window, and to the rest of the image through one pooled key
+and value for each run. `window_plan.py` chooses the runs.
+
+A run's mean is weighted by the attention that the image's mean query pays to its tokens, and the entropy of those
+weights is added to its logit. For that query the result is exact. With equal weights it is the plain mean, and
+the entropy is the log of the run's length.
 """
 
 import operator
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -14,7 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from localformer.errors import UserError
-from localformer.window_plan import key_count, plan, run_means, window_edges
+from localformer.window_plan import key_count, plan, run_halves, window_edges
 
 __all__ = ["windowed_attention"]
 
@@ -55,9 +60,8 @@ def windowed_attention(
             f"{tokens}, not {shapes}."
         )
 
-    def attend(q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None = None) -> Tensor:
-        return F.scaled_dot_product_attention(q, k, v, bias, dropout_p, scale=scale)
-
+    scale = query.shape[3] ** -0.5 if scale is None else scale
+    attend = partial(F.scaled_dot_product_attention, dropout_p=dropout_p, scale=scale)
     pooled = pool > 0 or keys is not None
     count = key_count(tokens, window, pool, keys) if pooled else window
     if count >= tokens:
@@ -65,35 +69,60 @@ def windowed_attention(
 
     batch, prefix = query.shape[0], query.shape[2] - tokens
     outputs = [attend(query[:, :, :prefix], key, value).transpose(1, 2)] if prefix else []
-    q, k, v = (
-        x.transpose(1, 2) for x in (query, key, value)
-    )  # [B, N, heads, C]: a token is one row to gather
-    if pooled:
-        k, v = (torch.cat([x[:, :prefix], *run_means(x[:, prefix:])], dim=1) for x in (k, v))
-        places, lengths = plan(curve, height, width, window, count, shift, q.device)  # each [windows, count]
-        log_lengths = F.pad(lengths.double().log().to(q.dtype), (prefix, 0))
+    q, k, v = (x.transpose(1, 2) for x in (query, key, value))  # [B, N, heads, C]: a token is a row to gather
+    tables = _with_runs(q, k, v, prefix, scale) if pooled else (k, v)
+    places = (
+        plan(curve, height, width, window, count, shift, q.device) if pooled else None
+    )  # [windows, count]
 
     # Windows of one length share a call, but only so many that their keys are no more than the tokens.
     groups = list(_groups(window_edges(tokens, window, shift), most=tokens // count))
     queries = q[:, prefix:].split([(last - first) * length for first, last, _, length in groups], dim=1)
     for (first, last, start, length), own in zip(groups, queries, strict=True):
         windows = last - first
-        if pooled:
-            rows = places[first:last]
-            bias = log_lengths[first:last].repeat(batch, 1)[
-                :, None, None
-            ]  # [B * windows, 1, 1, prefix + count]
+        if places is None:
+            rows = torch.arange(start, start + windows * length, device=q.device).view(windows, length)
         else:
-            rows, bias = (
-                torch.arange(start, start + windows * length, device=q.device).view(windows, length),
-                None,
-            )
+            rows = places[first:last]
         rows = torch.cat([torch.arange(prefix, device=q.device).expand(windows, -1), prefix + rows], dim=1)
-        gathered = (own, k.index_select(1, rows.flatten()), v.index_select(1, rows.flatten()))
-        own, near_k, near_v = (x.unflatten(1, (windows, -1)).flatten(0, 1).transpose(1, 2) for x in gathered)
-        mixed = attend(own, near_k, near_v, bias)  # [B * windows, heads, length, C]
+        gathered = (own, *(table.index_select(1, rows.flatten()) for table in tables))
+        batches = [x.unflatten(1, (windows, -1)).flatten(0, 1).transpose(1, 2) for x in gathered]
+        mixed = (_attend_with_bias if pooled else attend)(*batches, dropout_p=dropout_p, scale=scale)
         outputs.append(mixed.transpose(1, 2).unflatten(0, (batch, windows)).flatten(1, 2))
     return torch.cat(outputs, dim=1).transpose(1, 2)
+
+
+def _with_runs(q: Tensor, k: Tensor, v: Tensor, prefix: int, scale: float) -> tuple[Tensor, ...]:
+    """[B, N, heads, C] -> keys, values and entropies, [B, about 2 N, heads, C or 1]: tokens, runs of 2, of 4, ..."""
+    mean_query = scale * q[:, prefix:].mean(
+        1, keepdim=True, dtype=torch.promote_types(q.dtype, torch.float32)
+    )
+    logits = (k * mean_query).sum(3, keepdim=True)
+    keys, values, entropies = [k], [v], [torch.zeros_like(logits)]
+    k, v, entropy, logits = (x[:, prefix:] for x in (k, v, entropies[0], logits))
+    while logits.shape[1] > 1:  # a run is the mean of its two halves, each weighted by its total attention
+        logits, log_shares = run_halves(logits).logsumexp(2), run_halves(logits).log_softmax(2)
+        shares = log_shares.exp()
+        k, v = (torch.lerp(*run_halves(x).unbind(2), shares[:, :, 1].to(x.dtype)) for x in (k, v))
+        entropy = (shares * (run_halves(entropy) - log_shares)).sum(2)
+        keys, values, entropies = [*keys, k], [*values, v], [*entropies, entropy]
+    return torch.cat(keys, dim=1), torch.cat(values, dim=1), torch.cat(entropies, dim=1).to(q.dtype)
+
+
+def _attend_with_bias(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_p: float, scale: float
+) -> Tensor:
+    """Attention in which `bias`, [B, heads, keys, 1], is added to the logits of each key."""
+    if not bias.requires_grad:
+        mask = bias[..., 0].contiguous()[:, :, None]
+        return F.scaled_dot_product_attention(q, k, v, mask, dropout_p, scale=scale)
+    # The gradient of a mask is queries x keys, and the CPU's fused kernel has none. So the bias becomes a channel
+    # of the key, which meets a 1 in the query. The fused kernels want a multiple of 8 channels in all three.
+    spare = 8 - q.shape[3] % 8
+    q, k = F.pad(q * scale, (0, spare), value=1.0), torch.cat([k, F.pad(bias, (0, spare - 1))], dim=3)
+    return F.scaled_dot_product_attention(q, k, F.pad(v, (0, spare)), None, dropout_p, scale=1.0)[
+        ..., :-spare
+    ]
 
 
 def _groups(edges: list[int], most: int) -> Iterator[tuple[int, int, int, int]]:

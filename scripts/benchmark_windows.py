@@ -55,7 +55,7 @@ def options() -> argparse.ArgumentParser:
     add("--counts", nargs="+", type=positive, default=[2, 10, 1], help="the most images, for each size")
     add("--source", default="hf:facebook/dinov2-small", help="the ViT of the passes and of the probe")
     add("--window", type=positive, default=256, help="the tokens in a window")
-    add("--keys", type=positive, default=896, help="the fixed budget of a window")
+    add("--keys", type=positive, default=768, help="the fixed budget of a window")
     add("--step-model", default="localformer_s14", help="the model of the training step")
     add("--step-size", type=positive, default=1120, help="its image size")
     add("--rounds", type=positive, default=1, help="of the training step")

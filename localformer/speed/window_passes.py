@@ -11,8 +11,8 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-import localformer.models  # noqa: F401 (registers the models with timm)
 from localformer.errors import UserError
+from localformer.models.registry import MODELS
 from localformer.speed.window_arms import (
     FULL,
     Arm,
@@ -49,18 +49,16 @@ def large_images(places: Sequence[Path], side: int, count: int) -> list[Path]:
 def arms_for(side: int, width: int, window: int, keys: int) -> list[Arm]:
     """Windows and their controls, on a grid of `side` x `side` tokens of `width` channels.
 
-    The two shrunk images and the two tilings are sized to lie around the windows' time.
+    The two shrunk images lie around the windows' time. A tile has at least twice a window's keys, or is a quarter.
     """
     # In multiply-adds, a token costs 12 width^2 in the linear layers, and 2 width for each of its keys.
     work = side**2 * (6 * width + keys)
-    sides = (round((math.sqrt(9 * width**2 + share * work) - 3 * width) ** 0.5) for share in (1.0, 1.4))
-    tiles = int(side / math.sqrt(keys))
+    sides = (round((math.sqrt(9 * width**2 + share * work) - 3 * width) ** 0.5) for share in (1.05, 1.45))
     return [
         *(Arm(curve, window, keys=keys) for curve in ("hilbert", "zigzag", "random")),
         Arm("hilbert", 256, pool=16),
-        Arm("hilbert", window, pool=0),
         *(Arm("shrunk", size=size) for size in dict.fromkeys(sides) if size < side),
-        *(Arm("tiles", size=count) for count in (tiles, tiles + 1) if count > 1),
+        Arm("tiles", size=max(2, int(side / math.sqrt(2 * keys)))),
     ]
 
 
@@ -103,6 +101,8 @@ def compare_steps(
     records: Records, name: str, size: int, arms: Sequence[Arm], rounds: int, device: torch.device
 ) -> Iterator[Row]:
     """Forward, backward and AdamW of the model `name`, in fp32 on one image."""
+    if name not in MODELS or not name.startswith(("vit_", "localformer_")):
+        raise UserError(f"--step-model must be one of this package's ViTs, such as vit_s14, not {name}.")
 
     def measure(arm: Arm) -> Row:
         model = timm.create_model(name, img_size=size, **arm.settings()).to(device)

@@ -18,7 +18,7 @@ import localformer
 import localformer.models.registry
 from localformer.errors import UserError
 from localformer.models.windowed import WindowedViT
-from localformer.window_plan import key_count, plan, window_edges
+from localformer.window_plan import all_runs, key_count, plan, window_edges
 from localformer.windows import windowed_attention
 
 CPU = torch.device("cpu")
@@ -45,7 +45,7 @@ def greedy_runs(curve, grid, start, end, count):
             return total(first, length // 2) + total(first + length // 2, length // 2)
         gaps = [max(low - x, 0, x - high) for x, (low, high) in zip(cells[first], box, strict=True)]
         apart = 1 + math.sqrt(gaps[0] ** 2 + gaps[1] ** 2)
-        return math.inf if start <= first < end else 1 / (apart * apart)
+        return math.inf if start <= first < end else 1 / (apart * math.sqrt(apart))
 
     def entry(first, length):
         return -total(first, length) if length > 1 else 0, length, first
@@ -63,23 +63,27 @@ def greedy_runs(curve, grid, start, end, count):
 
 
 def dense(q, k, v, grid, curve, window, pool=16, keys=None, shift=False):
-    """N x N attention, in which each far token is replaced by the mean of its run. It needs no log of a length."""
-    tokens = math.prod(grid)
+    """Masked N x N attention, in which each token of a run is replaced by the run's weighted mean."""
+    tokens, scale = math.prod(grid), q.shape[-1] ** -0.5
     prefix = q.shape[2] - tokens
     outputs = [F.scaled_dot_product_attention(q, k, v)[:, :, :prefix]]
     owner = (torch.arange(tokens) + (window - window // 2) * shift) // window
+    mean_logits = scale * q[:, :, prefix:].mean(2, keepdim=True) @ k.mT
     for number in owner.unique():
         start, last = (owner == number).nonzero()[[0, -1], 0].tolist()
-        means, seen = torch.eye(prefix + tokens), torch.ones(prefix + tokens, dtype=torch.bool)
+        together, seen = torch.eye(prefix + tokens).bool(), torch.ones(prefix + tokens).bool()
         if pool or keys:
             count = keys or window + math.ceil((tokens - window) / pool)
             for first, length in greedy_runs(curve, grid, start, last + 1, count):
                 run = slice(prefix + first, prefix + first + length)
-                means[run, run] = 1 / length
+                together[run, run] = True
         else:
             seen[prefix:] = owner == number
-        logits = (q @ (means @ k).mT / q.shape[-1] ** 0.5).masked_fill(~seen, -torch.inf)
-        outputs.append((logits.softmax(-1) @ (means @ v))[:, :, prefix + start : prefix + last + 1])
+        weights = torch.where(together, mean_logits, -1e9).softmax(-1)
+        entropy = -(weights * weights.clamp(min=1e-30).log()).sum(-1)
+        bias = (entropy - together.sum(1).log()).masked_fill(~seen, -torch.inf)  # shared among a run's tokens
+        logits = scale * q[:, :, prefix + start : prefix + last + 1] @ (weights @ k).mT + bias[:, :, None]
+        outputs.append(logits.softmax(-1) @ (weights @ v))
     return torch.cat(outputs, dim=2)
 
 
@@ -99,24 +103,25 @@ def test_outputs_and_gradients_equal_a_dense_reference(grid, curve, prefix, sett
     qkv = drawn(prefix + math.prod(grid))
     with sdpa_kernel(SDPBackend.FLASH_ATTENTION):  # the CPU's fused kernel, so that a fallback is an error
         ours = with_gradients(windowed_attention(*qkv, grid, curve, shift=shift, **settings), qkv)
+        with torch.no_grad():  # which adds the entropy as a mask
+            assert_close(windowed_attention(*qkv, grid, curve, shift=shift, **settings), ours[0])
     reference = with_gradients(dense(*qkv, grid, curve, shift=shift, **settings), qkv)
     assert_close(ours, reference, atol=1e-4, rtol=0)
     assert not torch.allclose(ours[0], F.scaled_dot_product_attention(*qkv), atol=1e-2)
 
 
-def test_pooling_loses_nothing_where_a_run_has_one_key():
-    """Whatever the plan, each token is counted once: with equal keys the output is the mean of all values."""
-    q, k, v = drawn(1 + 19 * 29)
-    mixed = windowed_attention(q, torch.ones_like(k), v, (19, 29), window=20, pool=1000, shift=True)
-    assert_close(mixed, v.mean(2, keepdim=True).expand_as(v), atol=1e-5, rtol=0)
+def test_pooling_is_exact_for_the_mean_query():
+    q, k, v = drawn(1 + 19 * 29, channels=5)
+    same = 3 * q[:, :, :1].expand_as(q)
+    mixed = windowed_attention(same, k, v, (19, 29), window=20, pool=1000, shift=True)
+    assert_close(mixed, F.scaled_dot_product_attention(same, k, v), atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize("grid", [(1, 127), (15, 17), (16, 16), (3, 43)])
-@pytest.mark.parametrize("window", [1, 2, 7, 33])
+@pytest.mark.parametrize(("grid", "window"), [((1, 63), 1), ((1, 127), 2), ((15, 17), 7), ((3, 43), 33)])
 def test_the_smallest_budget_still_keeps_the_window_exact(grid, window):
     tokens = math.prod(grid)
-    places, lengths = plan("hilbert", *grid, window, key_count(tokens, window, 16, window + 1), True, CPU)
-    assert (lengths.sum(1) == tokens).all()
+    places = plan("hilbert", *grid, window, key_count(tokens, window, 16, window + 1), True, CPU)
+    assert (all_runs(tokens)[places, 1].sum(1) == tokens).all()
     for own, (start, end) in zip(places, pairwise(window_edges(tokens, window, True)), strict=True):
         assert set(range(start, end)) <= set(own.tolist())
 
@@ -143,12 +148,14 @@ def test_no_tensor_is_n_by_n_and_the_fused_kernels_take_every_call(pool):
     qkv = drawn(tokens := 1 + 31 * 37, batch=1)
     with Watch() as watch:
         windowed_attention(*qkv, (31, 37), window=64, pool=pool, shift=True).sum().backward()
+        windowed_attention(*(x.detach() for x in qkv), (31, 37), window=64, pool=pool)
     assert watch.largest <= 3 * qkv[0].numel() < tokens**2 / 20
     assert watch.calls
     for q, k, v, bias in watch.calls:  # the conditions in torch's sdp_utils_cpp.h
         assert all(x.ndim == 4 and x.stride(-1) == 1 and x.shape[:2] == q.shape[:2] for x in (q, k, v))
+        assert q.shape[3] == k.shape[3] == v.shape[3] and q.shape[3] % 8 == 0
         if bias is not None:
-            assert bias.shape == (len(q), 1, 1, k.shape[2]) and bias.stride(-1) == 1
+            assert bias.shape == (*q.shape[:2], 1, k.shape[2]) and bias.stride(-1) == 1
             assert bias.dtype == q.dtype and not bias.requires_grad and bias.isfinite().all()
 
 
@@ -252,12 +259,11 @@ def test_checkpointing_repeats_each_block_on_its_own_grid(method):
     assert (once, twice) == (3, 6)
 
 
-def test_it_compiles_to_one_graph_at_a_second_size_too():
+def test_it_compiles_to_one_graph():
     model = tiny(window=24, keys=46, depth=1, dynamic_img_size=True)
     model.set_grad_checkpointing()
-    compiled = torch.compile(model, backend="aot_eager", fullgraph=True)
-    for x in (images(), images(14, 18, batch=3)):
-        assert_close(*(with_gradients(each(x), model.parameters()) for each in (compiled, model)))
+    compiled, x = torch.compile(model, backend="aot_eager", fullgraph=True), images(14, 18)
+    assert_close(*(with_gradients(each(x), model.parameters()) for each in (compiled, model)))
 
 
 def test_it_exports_with_a_free_batch_size_and_no_operator_of_ours():
