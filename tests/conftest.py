@@ -1,5 +1,8 @@
+import gc
 import os
 import signal
+from contextlib import contextmanager
+from unittest import mock
 
 import pytest
 
@@ -22,11 +25,32 @@ def pytest_configure(config):
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
 
 
+@pytest.fixture(scope="session", autouse=True)
+def run_plots():
+    """A tiny run spends half its time on its plots. So this process draws them only within `run_plots()`."""
+    names = ("localformer.training.progress.plot_run", "localformer.classification.per_class._plot_confusion")
+    patches = [mock.patch(name) for name in names]
+
+    @contextmanager
+    def drawing():
+        for patch in patches:
+            patch.stop()
+        yield
+        for patch in patches:
+            patch.start()
+
+    for patch in patches:
+        patch.start()
+    gc.freeze()  # or every full collection would walk through all of torch
+    return drawing
+
+
 @pytest.fixture(scope="session")
-def trained(tmp_path_factory):
+def trained(tmp_path_factory, run_plots):
     """The folder of a finished Localformer run on digits."""
     folder = tmp_path_factory.mktemp("trained") / "run"
-    support.train("model=localformer_nano", "dataset=digits", "train.epochs=6", f"run_dir={folder}")
+    with run_plots():
+        support.train("model=localformer_nano", "dataset=digits", "train.epochs=6", f"run_dir={folder}")
     return folder
 
 

@@ -23,7 +23,7 @@ from tests.support import (
 
 
 def test_a_run_leaves_its_record(trained):
-    assert {"config.yaml", "train.log", "metrics.jsonl", "last.pt", "curves.png"} <= {
+    assert {"config.yaml", "train.log", "metrics.jsonl", "last.pt", "curves.png", "confusion.png"} <= {
         p.name for p in trained.iterdir()
     }
     assert {"format_version", "top5", "config", "commit", "versions", "hardware", "wall_seconds"} <= set(

@@ -55,7 +55,7 @@ def test_only_a_plain_vit_says_that_the_order_does_not_matter():
 
 
 def test_a_vit_is_scored_anew_under_each_curve_once_it_has_windows():
-    train("model=vit_nano", "dataset=digits", "train.epochs=3", "run_dir=vit")
+    train("model=vit_nano", "dataset=digits", "train.epochs=3", "+model.extra.depth=1", "run_dir=vit")
     command(
         "eval_extrapolation",
         "checkpoint=vit",

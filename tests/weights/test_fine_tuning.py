@@ -138,7 +138,6 @@ def test_per_class_counts_are_those_of_the_predictions_and_chance_is_said(capsys
     guesses = model(torch.stack([model.preprocess(val.image(i)) for i in range(len(val))])).argmax(1).numpy()
     expected = [((val.labels == c).sum(), ((val.labels == c) & (guesses == c)).sum()) for c in range(10)]
     assert [(int(row["images"]), int(row["correct"])) for row in rows("run/per_class.csv")] == expected
-    assert Path("run/confusion.png").exists()
 
 
 def test_a_stated_range_is_stored_and_used_by_predictions():
