@@ -29,8 +29,12 @@ FIGURES = --out=$(call quoted,OUT)/figures
 DRAW = $(SPLIT) $(call quoted,CHECKPOINTS) $(call quoted,ARGS) --
 LOOK = --images=$(call quoted,IMAGES) $(FIGURES)
 
+QUICK_TESTS = tests/config tests/measures tests/test_layers.py tests/curves/test_curves.py \
+	$(addprefix tests/data/test_,datasets.py image_files.py own_folders.py sampling.py) \
+	$(addprefix tests/models/test_,localformer.py readings.py symmetry.py) tests/training/test_optimizer.py
+
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark tables status figures gallery $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark study tables status claims figures gallery $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -73,10 +77,11 @@ table5: ## semantic segmentation
 table6: ## resolution extrapolation
 table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
+study: ## other readings of the aggregator and of FPN-MLP: screened, then confirmed
 tables: ## all tables
 status: ## the tables' runs: done, running, failed or missing
 table5 tables: $(SEG)
-$(addprefix table,1 2 3 4 5 6 7 8) tables status: $(BASE)
+$(addprefix table,1 2 3 4 5 6 7 8) study tables status: $(BASE)
 	@$(TABLES) $@
 
 figures: figure2 figure3 figure4 figure11 gallery ## the figures of the curve study
@@ -90,6 +95,8 @@ figure4: $(BASE) ## the toy shapes
 	@$(PYTHON) analysis/toy_shapes.py $(FIGURES)
 figure11: $(BASE) ## the Hilbert curve on other grids
 	@$(PYTHON) analysis/any_size.py $(FIGURES)
+claims: $(BASE) ## every verdict's interval beside the paper's value
+	@$(PYTHON) analysis/claims.py $(FIGURES)
 figure1: $(BASE) ## token similarity
 	@$(DRAW) analysis/token_similarity.py $(LOOK)
 figure7: $(SEG) ## segmentations, side by side
@@ -108,7 +115,7 @@ test-gpu: $(FULL) ## run the tests that need CUDA
 	$(PYTHON) -m pytest -m gpu
 
 test-fast: $(FULL) ## run the quick tests
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile -m 'not gpu and not slow'
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile $(QUICK_TESTS)
 
 test: $(FULL) ## run the tests
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile

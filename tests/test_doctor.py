@@ -22,9 +22,7 @@ def report(capsys, *words):
     ("words", "steps"),
     [
         ((*DIGITS, *TINY), "440 steps and 20 evaluations"),
-        pytest.param(
-            ("model=vit_nano", "dataset=digit_scenes"), "300 steps and 2 evaluations", marks=pytest.mark.slow
-        ),
+        (("model=vit_nano", "dataset=digit_scenes"), "300 steps and 2 evaluations"),
     ],
 )
 def test_a_sound_run_of_either_task_passes_and_leaves_nothing(capsys, words, steps):

@@ -56,7 +56,6 @@ def test_timm_opens_a_hub_export_with_its_classes_and_preprocessing(run):
     assert_matches(timm.create_model("local-dir:by timm", pretrained=True).eval(), run)
 
 
-@pytest.mark.slow
 def test_onnxruntime_runs_an_export_at_any_batch_size(run):
     onnxruntime = pytest.importorskip("onnxruntime")
     command("export", f"checkpoint={run}", "out=model.onnx", "format=onnx")

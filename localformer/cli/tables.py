@@ -1,4 +1,4 @@
-"""`make tableN`, `make tables` and `make status`."""
+"""`make tableN`, `make study`, `make tables` and `make status`."""
 
 from collections.abc import Callable, Sequence
 from copy import deepcopy
@@ -11,6 +11,7 @@ import hydra
 from localformer.cli.array import submit
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import composing, settled, structured
+from localformer.cli.study import run_study
 from localformer.cli.table_options import Options, listed, read_options
 from localformer.errors import UserError, reporting_errors
 from localformer.files import check_writable
@@ -31,8 +32,8 @@ TABLES = ["table1", "table2", "table3", *LAYOUTS]
 
 def main() -> None:
     with reporting_errors():
-        options = read_options([*TABLES, "tables", "status"])
-        names = [options.target] if options.target in TABLES else TABLES
+        options = read_options([*TABLES, "study", "tables", "status"])
+        names = TABLES if options.target in ("tables", "status") else [options.target]
         plan, jobs = _plan(options, names)
         if options.target == "status":
             states = survey([job.config for job in jobs])
@@ -43,7 +44,11 @@ def main() -> None:
         start = partial(submit, options.overrides) if options.run == "slurm" else run_locally
         failed = complete(jobs, start) if options.run and jobs else []
         for name in names:
-            sheet = _sheet(name, options, plan)
+            if name == "study":
+                sheet, failed = run_study(options, plan, start)
+                _annotate(sheet, name, options)
+            else:
+                sheet = _sheet(name, options, plan)
             write_sheet(sheet, folder / name)
             print(f"{as_text(sheet)}\nWrote {folder / name}.md, .tex and .csv\n", flush=True)
         if failed:
@@ -89,13 +94,17 @@ def _sheet(name: str, options: Options, plan: Plan) -> Sheet:
         return getattr(curve_study, name)(options.curves)
     layout = LAYOUTS[name](options.scale)
     sheet = fill(layout, plan, None if options.scale == "paper" else LAYOUTS[name]("paper"))
-    sheet.title += f" ({options.scale} scale)"
     if name == "table5":
         add_sizes(sheet, layout, plan)
-    if options.scale == "smoke":
-        sheet.caution = f"Seconds of training: this tests the code, and no claim. {sheet.caution}".strip()
     if kept := plan.withheld(layout.arms()):
         sheet.caution = f"Fine-tuning keeps its own recipe, without {' '.join(kept)}. {sheet.caution}".strip()
+    return _annotate(sheet, name, options)
+
+
+def _annotate(sheet: Sheet, name: str, options: Options) -> Sheet:
+    sheet.title += f" ({options.scale} scale)"
+    if options.scale == "smoke":
+        sheet.caution = f"Seconds of training: this tests the code, and no claim. {sheet.caution}".strip()
     if departures := options.departures("segmentation" if name == "table5" else "classification"):
         sheet.caution = f"Changed from this scale's recipe: {' '.join(departures)}. {sheet.caution}".strip()
     if sheet.commands:

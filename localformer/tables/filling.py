@@ -17,7 +17,7 @@ COMPARED = ("top1", "miou")
 Results = dict[Arm, dict[int, dict[str, Any]]]  # by seed
 
 
-def fill(layout: Layout, plan: Plan, papers: Layout | None) -> Sheet:
+def fill(layout: Layout, plan: Plan, papers: Layout | None, with_papers: bool = True) -> Sheet:
     """`papers` is the same table at paper scale, if `layout` is at another. Its figures then stand apart."""
     results: Results = {arm: {} for arm in layout.arms()}
     found, notes, borrowed = {}, [], 0
@@ -32,7 +32,11 @@ def fill(layout: Layout, plan: Plan, papers: Layout | None) -> Sheet:
         by_seed.update(
             {seed: done for seed in plan.seeds(arm) if (done := found.get(plan.job(arm, seed).path))}
         )
-    blocks = [block for section in layout.sections for block in _ours(section, results, papers is None)]
+    blocks = [
+        block
+        for section in layout.sections
+        for block in _ours(section, results, with_papers and papers is None)
+    ]
     if papers is None:
         blocks += layout.quoted
     else:
@@ -87,6 +91,8 @@ def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Blo
         rows.append([*row.labels, *(cell for both in cells for cell in both[kept])])
     yield Block(section.title, section.labels, names(section.columns), rows)
 
+    if not section.pairs:
+        return
     compared = [i for i, score in enumerate(section.rows[0].scores) if score and score.key in COMPARED]
     rows = []
     for first, second in ((section.rows[i], section.rows[j]) for i, j in section.pairs):

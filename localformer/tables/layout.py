@@ -13,9 +13,10 @@ class Training:
     """One setting, which is run once for each seed."""
 
     overrides: tuple[str, ...]
-    seeds: int  # how many, from 0, unless the user names some
+    seeds: int  # how many, unless the user names some
     init: "Training | None" = None  # it starts from this one's run of the same seed
     command: str = "train_cls"
+    first_seed: int = 0
     protected: tuple[str, ...] = ()  # the settings of its fine-tuning recipe, which ARGS does not change
 
 
@@ -30,6 +31,10 @@ class Evaluation:
     @property
     def seeds(self) -> int:
         return self.of.seeds
+
+    @property
+    def first_seed(self) -> int:
+        return self.of.first_seed
 
 
 Arm = Training | Evaluation

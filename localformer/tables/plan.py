@@ -24,7 +24,7 @@ class Plan:
         self._planned: dict[tuple[Arm, int], tuple[Job, list[str]]] = {}
 
     def seeds(self, arm: Arm) -> Sequence[int]:
-        return self.chosen_seeds or range(arm.seeds)
+        return self.chosen_seeds or range(arm.first_seed, arm.first_seed + arm.seeds)
 
     def job(self, arm: Arm, seed: int) -> Any:
         if (arm, seed) not in self._planned:

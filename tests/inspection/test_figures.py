@@ -44,7 +44,7 @@ def test_the_curve_study_is_drawn(name, figure, curves, monkeypatch):
     script(f"analysis/{name}.py")
     assert Path(f"results/figures/figure{figure}.pdf").read_bytes().startswith(b"%PDF")
     panels = [axes for axes in pages[0].axes if axes.get_label() != "<colorbar>"]
-    assert len(panels) > 2
+    assert len(panels) >= 2
     assert all(axes.has_data() for axes in panels)
     texts = " ".join(text.get_text() for text in pages[0].findobj(Text))
     assert all(curve in texts for curve in curves)

@@ -89,7 +89,6 @@ def test_one_of_timms_models_trains_loads_is_scored_and_starts_another():
     assert "only at the size" in refusal(command, "eval_extrapolation", "checkpoint=run", "sizes=16")
 
 
-@pytest.mark.slow
 def test_a_users_module_reaches_spawned_ranks_and_a_checkpoint_never_imports_it():
     shutil.copy(REPO / "examples/my_ideas.py", "my_ideas.py")
     own = ("model=timm", "model.name=scan_gru", "flatten=outwards_reversed", "dataset=digits")

@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. The files in `format1/` are never written again."""
+"""What a release stored must open in every later one. The files in `formatN/` are never written again."""
 
 import json
 import shutil
@@ -18,9 +18,9 @@ SEGMENTER = (
 )
 
 
-@pytest.fixture(autouse=True)
-def stored(isolated):
-    shutil.copytree(Path(__file__).parent / "format1", ".", dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=["format1", "format2"])
+def stored(isolated, request):
+    shutil.copytree(Path(__file__).parent / request.param, ".", dirs_exist_ok=True)
 
 
 def outputs(run):

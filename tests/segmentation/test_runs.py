@@ -30,7 +30,15 @@ from tests.support import (
     wait_until,
 )
 
-RUN = ("model=localformer_nano", "dataset=digit_scenes", "train.batch_size=4", "train.max_steps=16")
+RUN = (
+    "model=localformer_nano",
+    "dataset=digit_scenes",
+    "train.batch_size=4",
+    "train.max_steps=16",
+    "head.channels=8",
+    "head.auxiliary_channels=8",
+    "+model.extra.embed_dim=16",
+)
 RANDOM = ("augment.flip=true", "augment.photometric=true", "augment.ratio=[0.7,1.5]", "model.drop_path=0.1")
 
 

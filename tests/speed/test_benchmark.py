@@ -28,7 +28,9 @@ def test_a_part_without_its_data_is_refused():
 @pytest.mark.parametrize("area", ["null", "[0.5,1]"])
 def test_small_images_are_not_decoded_again_each_epoch(monkeypatch, area):
     image, reads = FileImages.image, []
-    monkeypatch.setattr(FileImages, "image", lambda *arguments: reads.append(1) or image(*arguments))
+    monkeypatch.setattr(
+        FileImages, "image", lambda *given, **named: reads.append(1) or image(*given, **named)
+    )
     words = ("model=vit_nano", "dataset=folder", f"dataset.root={image_folder('images')}")
     for epochs in (1, 3):
         train(*words, f"augment.crop_area={area}", f"train.epochs={epochs}")

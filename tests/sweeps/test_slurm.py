@@ -42,10 +42,12 @@ def jobs(fields):
 
 def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     Path("site.yaml").write_text(
-        "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\n"
-        "setup: echo in ${SLURM_JOB_NAME} $SRUN_CPUS_PER_TASK >> ran; export CUDA_VISIBLE_DEVICES=\n"
+        "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\nsetup: echo in ${SLURM_JOB_NAME} >> ran\n"
     )
-    sweep = (*SWEEP, "flatten=zigzag,hilbert", "seed=0,1", "train.max_steps=3")
+    Path("on_the_cpu.py").write_text(
+        "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''"
+    )  # the GPUs are placeholders
+    sweep = (*SWEEP, "imports=[on_the_cpu]", "flatten=zigzag,hilbert", "seed=0,1", "train.max_steps=3")
     with started(*sweep) as process:
         assert any("Submitted 4 job(s)" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
@@ -61,7 +63,7 @@ def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     request = ask("scontrol", "show", "job", f"{array}_0")
     assert "ArrayTaskThrottle=2" in request
     assert "gpu:4" in request
-    assert Path("ran").read_text().count("in localformer-") == Path("ran").read_text().count(" 1\n") == 4
+    assert Path("ran").read_text().count("in localformer-") == 4
 
 
 def test_slurm_time_limit_and_requeue_end_with_the_weights_of_an_uninterrupted_run(slurm):
@@ -115,11 +117,13 @@ def test_slurm_request_that_cannot_work_trains_nothing(slurm, words, said):
 
 
 def test_doctor_in_a_job_with_the_users_module(slurm):
-    own = f"imports=[{REPO}/examples/my_ideas.py] model=timm model.name=scan_gru flatten=outwards"
+    Path("step.py").write_text("import os; os.system('scontrol show step $SLURM_JOB_ID.0 > step.txt')")
+    own = f"slurm.cpus=2 imports=[step,{REPO}/examples/my_ideas.py] model=timm model.name=scan_gru flatten=outwards"
     done = make("doctor", "RUN=slurm", f"ARGS={own} dataset=digits --seconds=0")
     assert done.returncode == 0, done.stdout + done.stderr
-    for part in ("1 were asked for", "resumed at step 3", "job(s) of 24:00:00", "The run should work"):
+    for part in ("2 were asked for", "resumed at step 3", "job(s) of 24:00:00", "The run should work"):
         assert part in done.stdout
+    assert " CPUs=2 " in Path("step.txt").read_text()
     assert not [path for path in Path("runs").rglob("*") if path.is_file()]
 
 

@@ -46,8 +46,15 @@ def test_the_docs_quote_the_tables_intervals():
 
 
 def test_a_verdict_follows_from_its_interval():
-    judged = re.findall(r"\[(\S+), (\S+)\] \| ([a-z ]+) \|", (REPO / "docs/verdicts.md").read_text())
+    judged = re.findall(r"\[(\S+), (\S+)\] \| ([a-z, ]+) \|", (REPO / "docs/verdicts.md").read_text())
     assert judged
     for low, high, verdict in judged:
         side = (float(low) > 0) - (float(high) < 0)
-        assert verdict == {1: "holds at small scale", 0: "no effect detected", -1: "contradicted"}[side]
+        assert (
+            verdict
+            == {
+                1: "holds at small scale",
+                0: "no effect detected",
+                -1: "reversed at small scale, under this reading",
+            }[side]
+        )

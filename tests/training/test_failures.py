@@ -68,7 +68,6 @@ def whole(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -92,7 +91,6 @@ def test_a_full_gpu_comes_with_the_fix():
     assert "Halve train.micro_batch_size" in explain(torch.OutOfMemoryError("CUDA out of memory."))
 
 
-@pytest.mark.slow
 def test_killing_a_sweep_ends_its_training():
     words = [
         "-m",
