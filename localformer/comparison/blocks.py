@@ -79,7 +79,7 @@ def _sort_key(value: Any) -> tuple[float, str]:
 
 def read_baseline(text: str | None, panels: Sequence[Panel]) -> dict[str, Any]:
     """The settings that mark a baseline, from VALUE or KEY=VALUE, or several of them with commas."""
-    marks = {}
+    marks: dict[str, Any] = {}
     for part in [] if text is None else [text] if "[" in text else text.split(","):
         name, _, value = part.strip().rpartition("=")
         found = {

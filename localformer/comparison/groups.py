@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from localformer.config.identity import defaults, identity, scoring_settings
+from localformer.config.identity import defaults, identity, role, scoring_settings
 from localformer.errors import UserError
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
@@ -121,7 +121,11 @@ def _settings(run: Run) -> dict[str, Any]:
     """With the defaults written out, so that a row can show them."""
     config = run.result["config"]
     found = identity(config)
-    settings = {key: value for key, value in defaults(config).items() if key not in ("dataset.root", "seed")}
+    settings = {
+        key: value
+        for key, value in defaults(config).items()
+        if key != "seed" and role(config["task"], key) != "runtime"
+    }
     settings |= {key: value for key, value in found.items() if key != "seed"} | scoring_settings(config)
     if _starts_from_own_seed(run):
         # Runs that each go on from their own seed of one experiment are one experiment too.

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from operator import attrgetter
 from typing import Any
 
-from localformer.config.config_files import model_traits
+from localformer.config.config_files import choices, model_traits
 from localformer.config.curve_names import BUILT_IN, split_name
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import (
@@ -141,9 +141,9 @@ def _check_extrapolation(config: ExtrapolationConfig) -> None:
 
 def _check_run(config: RunConfig) -> None:
     check_ranges(config, RANGES)
-    for key, choices in CHOICES.items():
+    for key, known in CHOICES.items():
         if (value := attrgetter(key)(config)) is not None:
-            check_choice(key, value, choices)
+            check_choice(key, value, known)
     require(
         config.dataset.root or config.dataset.name not in OWN_DATA,
         f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your images.",
@@ -179,7 +179,7 @@ def check_prediction(config: PredictConfig) -> None:
 def check_curve_name(name: str, imports: Collection[str]) -> None:
     """A curve from the user's modules cannot be checked here, because importing them loads torch."""
     require(
-        imports or split_name(name)[0] in BUILT_IN,
+        imports or split_name(name)[0] in (*BUILT_IN, *choices("flatten")),
         f"There is no flatten={name}.{suggest(name, BUILT_IN)} Choose from {', '.join(sorted(BUILT_IN))}. "
         "For a curve of your own, add imports=[MODULE].",
     )

@@ -44,7 +44,10 @@ def read_site() -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error}\nSave it as UTF-8, like site.example.yaml.") from error
     if not isinstance(site, dict):
         raise UserError(f"{path} needs lines of `key: value`, as in site.example.yaml.")
-    keys, known = [name.value.lower() for name, _ in tree.value] if site else [], asdict(SlurmConfig())
+    keys, known = (
+        [name.value.lower() for name, _ in tree.value] if site and tree else [],
+        asdict(SlurmConfig()),
+    )
     for key in keys:
         if key not in known:
             raise UserError(f"{path} has no setting {key}.{suggest(key, known)} It takes {', '.join(known)}.")
@@ -68,7 +71,7 @@ def _checked(site: dict[str, Any], path: Path) -> dict[str, Any]:
         if key != "sbatch" and len(value.split()) > 1:
             raise UserError(f"{path}: SLURM takes no spaces in the {key}, `{value}`.")
     try:
-        typed = OmegaConf.merge(SlurmConfig, site)
+        typed: Any = OmegaConf.merge(SlurmConfig, site)
     except ValidationError as error:  # the other settings are text, so only a number can fail
         raise UserError(f"{path}: {error.key} needs a whole number.") from error
     minutes(typed.time, f"{path}: time")

@@ -41,7 +41,7 @@ def erasing_boxes(index_batch: BatchIndices, image_size: Size, probability: floa
     area = shape.prod() * (0.02 + chance[:, 3:13] * (1 / 3 - 0.02))
     aspect = np.exp(math.log(0.3) * (1 - 2 * chance[:, 13:]))
     tries = np.rint(np.sqrt([area * aspect, area / aspect])).transpose(1, 2, 0)  # [B, 10, 2]
-    fits = (tries < shape).all(2)
+    fits = (tries[..., 0] < shape[0]) & (tries[..., 1] < shape[1])
     size = (
         tries[np.arange(len(tries)), fits.argmax(1)] * (fits.any(1) & (chance[:, 0] < probability))[:, None]
     )

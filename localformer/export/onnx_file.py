@@ -71,6 +71,7 @@ def _as_constant(operator: Any) -> Callable[..., Any]:
     from onnxscript import ir, opset18
 
     def translated(*arguments: Any, **named: Any) -> Any:
-        return opset18.Constant(value=ir.tensor(operator(*arguments, **named).numpy()))
+        indices: Any = ir.tensor(operator(*arguments, **named).numpy())
+        return opset18.Constant(value=indices)
 
     return translated

@@ -1,6 +1,6 @@
 """What a model can do. The module says so in attributes, and one that says nothing gets the safe answer."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from torch import nn
 
@@ -18,7 +18,7 @@ class Abilities:
 
 
 def abilities(model: nn.Module) -> Abilities:
-    return Abilities(**{field.name: getattr(model, field.name, field.default) for field in fields(Abilities)})
+    return Abilities(**{name: getattr(model, name, safe) for name, safe in vars(Abilities()).items()})
 
 
 def classifier_names(model: nn.Module) -> list[str]:

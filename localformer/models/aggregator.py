@@ -30,7 +30,8 @@ class TokenAggregator(nn.Module):
         curve: str = "hilbert",
     ) -> None:
         super().__init__()
-        self.depthwise: Any = neighbour_conv(width, taps, kernel, curve)
+        depthwise: Any = neighbour_conv(width, taps, kernel, curve)
+        self.depthwise = depthwise
         self.pointwise = nn.Linear(width, width) if pointwise else nn.Identity()
         self.norm = nn.LayerNorm(width, eps=1e-6)
         self.residual = residual
@@ -38,8 +39,8 @@ class TokenAggregator(nn.Module):
             nn.init.zeros_(self.norm.weight)
         if identity_start:
             with torch.no_grad():
-                self.depthwise.weight.zero_()[:, 0, *self.depthwise.centre] = 1
-                self.depthwise.bias.zero_()
+                depthwise.weight.zero_()[:, 0, *depthwise.centre] = 1
+                depthwise.bias.zero_()
 
     def forward(self, tokens: Tensor, grid: Grid | None = None) -> Tensor:
         mixed = self.norm(self.pointwise(self.depthwise(tokens, grid)))

@@ -80,11 +80,12 @@ class Architecture:
     def structure(self) -> str:
         """A digest of what the code builds from these arguments. It changes when a size is edited in the code."""
         facts: list[Any] = [(name, list(weight.shape)) for name, weight in self.skeleton.named_parameters()]
-        facts += [
-            (name, part.num_heads)
-            for name, part in self.skeleton.named_modules()
-            if hasattr(part, "num_heads")
-        ]
+        # As a set, since which of timm's modules keep this number may change from release to release.
+        facts += {
+            part.num_heads
+            for part in self.skeleton.modules()
+            if isinstance(getattr(part, "num_heads", None), int)
+        }
         if split_name(self.curve)[0] not in BUILT_IN:
             facts.append(curves.order(self.curve, 8, 8).tolist())
         return hashlib.sha256(repr(sorted(facts, key=repr)).encode()).hexdigest()[:16]
