@@ -51,7 +51,7 @@ class Architecture:
             return timm.create_model(self.name, **arguments), arguments
         except (TypeError, AssertionError, RuntimeError) as error:
             for key in OFFERED:
-                if key in arguments and f"unexpected keyword argument '{key}'" in str(error):
+                if key in arguments and "unexpected keyword" in str(error) and f"'{key}'" in str(error):
                     return self._create({other: value for other, value in arguments.items() if other != key})
             raise UserError(f"Cannot build {self.name} from {self.arguments}: {error}") from error
 

@@ -144,3 +144,9 @@ def test_any_argument_of_a_model_names_its_run():
         )
         == 2
     )
+
+
+@pytest.mark.parametrize("name", ["resnet18", "ese_vovnet19b_slim", "test_vit"])
+def test_timms_models_go_without_the_arguments_that_they_do_not_take(name):
+    offered = {"flatten": "zigzag", "img_size": 32, "num_classes": 7}
+    assert Architecture(name, offered).build().eval()(torch.zeros(1, 3, 32, 32)).shape == (1, 7)

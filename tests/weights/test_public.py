@@ -13,7 +13,9 @@ from localformer.cli.settings import compose
 from localformer.data.decoding import read_image
 from localformer.data.image_files import images_at
 from localformer.loading import rebuild
+from localformer.runs.inputs import weights_digest
 from localformer.weights.sources import read_saved
+from localformer.weights.transfer import read_init
 from tests.support import DIGITS, command, on_hub, refusal, rows, train
 
 VIT, DINO, RESNET = "google/vit-base-patch16-224", "facebook/dinov2-small", "resnet18.a1_in1k"
@@ -93,3 +95,25 @@ def test_unknown_sources_are_named():
     Path("bert").mkdir()
     Path("bert/config.json").write_text('{"model_type": "bert"}')
     assert "of type bert" in refusal(train, *DIGITS, "init=hf:bert")
+
+
+def test_one_of_timms_vits_starts_from_its_own_weights_at_another_size():
+    from timm.models._hub import save_for_hf
+
+    theirs = timm.create_model("test_vit", img_size=32, depth=1, num_classes=3)
+    save_for_hf(theirs, "vit", safe_serialization=True)
+    words = ["model=timm", "model.name=test_vit", "init=timm:local-dir:vit", "dataset.image_size=48"]
+    config = compose("train_cls", words)
+    model, _ = first_model(config, ["a", "b"], read_init(config.init, config.model, 48))
+    assert model(torch.zeros(1, 3, 48, 48)).shape == (1, 2)
+    assert torch.equal(model.blocks[0].attn.qkv.weight, theirs.blocks[0].attn.qkv.weight)
+
+
+def test_a_resnet_starts_from_its_pretrained_weights():
+    on_hub(f"timm/{RESNET}")
+    config = compose("train_cls", ["model=timm", "model.name=resnet18", f"init=timm:{RESNET}"])
+    source = read_init(config.init, config.model, 224)
+    model, _ = first_model(config, ["a", "b"], source)
+    assert torch.equal(model.conv1.weight, source.weights["conv1.weight"])
+    assert model.fc.out_features == 2
+    assert weights_digest(config.init) is not None

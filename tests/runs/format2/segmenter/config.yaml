@@ -1,0 +1,155 @@
+format_version: 2
+first_format: 2
+task: segmentation
+data_dir: /tmp/stored/data
+runs_dir: /tmp/stored/runs
+run_dir: /tmp/stored/segmenter
+imports: []
+launcher: local
+slurm:
+  partition: null
+  account: null
+  qos: null
+  constraint: null
+  time: '24:00:00'
+  nodes: 1
+  gpus: 4
+  cpus: 32
+  memory_gb: null
+  throttle: 16
+  setup: []
+  sbatch: {}
+experiment: null
+paper: {}
+seed: 0
+init: null
+model:
+  window: null
+  pool: null
+  keys: null
+  name: localformer_nano
+  aggregator: null
+  pointwise: false
+  residual: null
+  identity_start: false
+  every_block: false
+  taps: sequence
+  kernel: 3
+  merge: curve
+  layer_scale: false
+  pooling: null
+  patch_size: null
+  tokens: patches
+  resize: grid
+  drop_path: 0.0
+  extra:
+    embed_dim: 8
+flatten:
+  name: hilbert
+dataset:
+  name: digit_scenes
+  root: null
+  image_size: 32
+  eval_crop: 1.0
+  mean:
+  - 0.15
+  - 0.15
+  - 0.15
+  std:
+  - 0.3
+  - 0.3
+  - 0.3
+  own_normalization: false
+  pixel_range: null
+  num_classes: 11
+  ignore_index: 255
+  reduce_zero_label: false
+  mask_values: []
+  mask_orientation: null
+  classes:
+  - ground
+  - zero
+  - one
+  - two
+  - three
+  - four
+  - five
+  - six
+  - seven
+  - eight
+  - nine
+  scale:
+  - 48
+  - 32
+optimizer:
+  name: adamw
+  lr: 0.002
+  warmup_lr: 0.0
+  min_lr: 0.0
+  decay: cosine
+  weight_decay: 0.01
+  betas:
+  - 0.9
+  - 0.999
+  momentum: 0.9
+  clip_norm: null
+  layer_decay: 1.0
+  groups:
+    no_decay:
+      match:
+      - '*pos_embed'
+      - '*cls_token'
+      - '*relative_position_bias_table'
+      max_dims: 1
+      lr_scale: 1.0
+      weight_decay: 0.0
+    head:
+      match:
+      - head.*
+      - '*_head.*'
+      max_dims: null
+      lr_scale: 1.0
+      weight_decay: null
+    aggregator:
+      match:
+      - '*aggregator.*'
+      max_dims: null
+      lr_scale: 1.0
+      weight_decay: null
+train:
+  epochs: null
+  max_steps: 2
+  warmup_epochs: 0.0
+  warmup_steps: 20
+  batch_size: 8
+  freeze: []
+  fit_head: false
+  micro_batch_size: 256
+  devices: null
+  workers: null
+  precision: auto
+  compile: false
+  activation_checkpointing: false
+  checkpoint_every: 1000
+  eval_every: 150
+  log_every: 50
+wandb:
+  mode: disabled
+  project: localformer
+  entity: null
+  group: null
+augment:
+  ratio:
+  - 1.0
+  - 1.0
+  max_class_share: 1.0
+  flip: false
+  photometric: false
+head:
+  channels: 4
+  auxiliary_channels: 4
+  auxiliary_weight: 0.4
+  blocks: []
+test:
+  mode: null
+  stride: null
