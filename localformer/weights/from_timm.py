@@ -29,11 +29,7 @@ def read_timm(name: str, keep_layer_scale: bool = False, as_timms: Size | None =
     """
     model = _create(name)
     config = model.pretrained_cfg
-    if (
-        as_timms is not None
-        and config.get("fixed_input_size")
-        and as_setting(config["input_size"][1:]) != as_timms
-    ):
+    if as_timms is not None and as_setting(get_model_args(model).get("img_size", as_timms)) != as_timms:
         model = _create(name, img_size=as_timms)
     classes = config.get("label_names") or [str(i) for i in range(model.num_classes)]
     wnids: list[str] = []
