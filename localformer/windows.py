@@ -71,9 +71,7 @@ def windowed_attention(
     outputs = [attend(query[:, :, :prefix], key, value).transpose(1, 2)] if prefix else []
     q, k, v = (x.transpose(1, 2) for x in (query, key, value))  # [B, N, heads, C]: a token is a row to gather
     tables = _with_runs(q, k, v, prefix, scale) if pooled else (k, v)
-    places = (
-        plan(curve, height, width, window, count, shift, q.device) if pooled else None
-    )  # [windows, count]
+    places = plan(curve, height, width, window, count, shift, q.device) if pooled else None
 
     # Windows of one length share a call, but only so many that their keys are no more than the tokens.
     groups = list(_groups(window_edges(tokens, window, shift), most=tokens // count))
@@ -83,7 +81,7 @@ def windowed_attention(
         if places is None:
             rows = torch.arange(start, start + windows * length, device=q.device).view(windows, length)
         else:
-            rows = places[first:last]
+            rows = places[first:last]  # [windows, count]
         rows = torch.cat([torch.arange(prefix, device=q.device).expand(windows, -1), prefix + rows], dim=1)
         gathered = (own, *(table.index_select(1, rows.flatten()) for table in tables))
         batches = [x.unflatten(1, (windows, -1)).flatten(0, 1).transpose(1, 2) for x in gathered]
@@ -94,9 +92,8 @@ def windowed_attention(
 
 def _with_runs(q: Tensor, k: Tensor, v: Tensor, prefix: int, scale: float) -> tuple[Tensor, ...]:
     """[B, N, heads, C] -> keys, values and entropies, [B, about 2 N, heads, C or 1]: tokens, runs of 2, of 4, ..."""
-    mean_query = scale * q[:, prefix:].mean(
-        1, keepdim=True, dtype=torch.promote_types(q.dtype, torch.float32)
-    )
+    precise = torch.promote_types(q.dtype, torch.float32)
+    mean_query = scale * q[:, prefix:].mean(1, keepdim=True, dtype=precise)
     logits = (k * mean_query).sum(3, keepdim=True)
     keys, values, entropies = [k], [v], [torch.zeros_like(logits)]
     k, v, entropy, logits = (x[:, prefix:] for x in (k, v, entropies[0], logits))
@@ -120,9 +117,8 @@ def _attend_with_bias(
     # of the key, which meets a 1 in the query. The fused kernels want a multiple of 8 channels in all three.
     spare = 8 - q.shape[3] % 8
     q, k = F.pad(q * scale, (0, spare), value=1.0), torch.cat([k, F.pad(bias, (0, spare - 1))], dim=3)
-    return F.scaled_dot_product_attention(q, k, F.pad(v, (0, spare)), None, dropout_p, scale=1.0)[
-        ..., :-spare
-    ]
+    mixed = F.scaled_dot_product_attention(q, k, F.pad(v, (0, spare)), None, dropout_p, scale=1.0)
+    return mixed[..., :-spare]
 
 
 def _groups(edges: list[int], most: int) -> Iterator[tuple[int, int, int, int]]:

@@ -30,8 +30,10 @@ class Arm(NamedTuple):
     def training(self, scale: str, *more: str, seeds: int = 1, first_seed: int = 0) -> Training:
         paper = {"vit": "vit_t2", "localformer": "localformer_t2", "fpn_mlp": "fpn_mlp"}[self.family]
         base = (
-            (f"experiment={paper}",) if scale == "paper" else (f"model={self.family}_nano", *SETTINGS[scale])
+            [f"experiment={paper}"] if scale == "paper" else [f"model={self.family}_nano", *SETTINGS[scale]]
         )
+        if scale == "small":
+            base.append("train.precision=bf16")  # twice as fast as fp32 on a CPU that has it
         return Training((*base, f"flatten={self.curve}", *self.switches, *more), seeds, first_seed=first_seed)
 
 
@@ -59,6 +61,7 @@ FPN_MLP = (  # the second is the released one
     Arm("FPN-MLP", "fpn_mlp", "hilbert"),
     Arm("taps by direction", "fpn_mlp", "hilbert", ("model.taps=direction",)),
     Arm("raster merge", "fpn_mlp", "hilbert", ("model.merge=raster",)),
+    Arm("both", "fpn_mlp", "hilbert", ("model.taps=direction", "model.merge=raster")),
     Arm("9 taps", "fpn_mlp", "hilbert", ("model.kernel=9",)),
 )
 
