@@ -3,7 +3,6 @@
 from pathlib import Path
 
 import numpy as np
-from localformer.data.decoding import read_image
 from matplotlib.axes import Axes
 from PIL import ImageOps
 
@@ -12,6 +11,7 @@ from localformer.cli.analysis import drawing, options
 from localformer.config.checks import require
 from localformer.config.curve_names import split_name
 from localformer.curves.orders import CURVES
+from localformer.data.decoding import read_image
 from localformer.figures.curves import draw_path
 from localformer.figures.style import figure
 

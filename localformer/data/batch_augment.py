@@ -3,7 +3,6 @@
 Parameters are drawn on the host, so nothing here waits for the GPU.
 """
 
-from localformer.config.sizes import Size, image_shape
 import math
 
 import numpy as np
@@ -12,6 +11,7 @@ import torch.nn.functional as F
 from timm.data.mixup import cutmix_bbox_and_lam
 from torch import Tensor
 
+from localformer.config.sizes import Size, image_shape
 from localformer.data.sampling import BatchIndices, Stream, generator, seed_libraries
 
 
@@ -56,7 +56,9 @@ def erase(images: Tensor, index_batch: BatchIndices, probability: float) -> Tens
     seed = int(generator(index_batch.seed, Stream.ERASE, index_batch.step, 1).integers(2**63))
     source = torch.Generator(images.device).manual_seed(seed)
     field = torch.randn(3, 2 * rows, 2 * columns, generator=source, device=images.device)
-    for i, (top, left, height, width) in enumerate(erasing_boxes(index_batch, (rows, columns), probability).tolist()):
+    for i, (top, left, height, width) in enumerate(
+        erasing_boxes(index_batch, (rows, columns), probability).tolist()
+    ):
         if height:
             row, column = divmod((index_batch.first + i) % (rows * columns), columns)
             noise = field[:, row + top : row + top + height, column + left : column + left + width]

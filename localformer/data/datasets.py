@@ -16,7 +16,16 @@ from localformer.data.decoding import ImageReader
 from localformer.data.folders import read_classes, read_own_folder, read_split_folders
 from localformer.data.image_files import refuse_unreadable
 from localformer.data.images import ArrayImages, Images
-from localformer.data.selection import find_skipped, hold_out, in_label_order, keep_subset, of_classes, read_skipped, relabel, skip_images
+from localformer.data.selection import (
+    find_skipped,
+    hold_out,
+    in_label_order,
+    keep_subset,
+    of_classes,
+    read_skipped,
+    relabel,
+    skip_images,
+)
 from localformer.data.split_folders import TRAIN_NAMES, find_own_splits, find_split
 from localformer.data.splits import Splits
 from localformer.errors import UserError
@@ -91,7 +100,9 @@ def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]
     return Splits(train[0], relabel(*val, train[1]), train[1])
 
 
-def open_validation(config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str) -> Images:
+def open_validation(
+    config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str
+) -> Images:
     """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the data's classes are.
 
     Without a name, the root holds a validation split in any layout, or is itself a folder of classes.

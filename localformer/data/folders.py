@@ -24,7 +24,7 @@ HELD_OUT = 5  # without a validation folder, one image in this many is held out
 
 def read_classes(folder: Path, hint: str = "", skipped: Collection[Path] = ()) -> Labelled:
     """The images in `folder`/CLASS/, and their classes. `skipped` files are listed even if they are gone."""
-    if (annotated := read_tiny_imagenet_val(folder)) is not None:
+    if (annotated := read_tiny_imagenet_val(folder, skipped)) is not None:
         return annotated
     found = _class_folders(folder, hint, skipped)
     paths, names = zip(*(found[key] for key in sorted(found)), strict=True)
@@ -54,7 +54,9 @@ def _class_folders(folder: Path, hint: str, skipped: Collection[Path]) -> dict[s
         content = f"{len(loose):,} images but no class folders" if loose else "no images"
         raise UserError(f"{folder} holds {content}. Images belong in {folder}/CLASS/. {hint}".strip())
     if loose:
-        log.warning(f"Left out, since they are in no class folder of {folder}: {len(loose)}, such as {loose[0]}")
+        log.warning(
+            f"Left out, since they are in no class folder of {folder}: {len(loose)}, such as {loose[0]}"
+        )
     return found
 
 
@@ -63,7 +65,9 @@ def read_split_folders(root: Path, hint: str, skipped: Collection[Path] = ()) ->
     return _read_splits(root, find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES), hint, skipped)
 
 
-def _read_splits(root: Path, train: Path | None, val: Path | None, hint: str, skipped: Collection[Path]) -> Splits:
+def _read_splits(
+    root: Path, train: Path | None, val: Path | None, hint: str, skipped: Collection[Path]
+) -> Splits:
     validation = read_classes(val, hint, skipped) if val else None  # first, since train/ takes long to list
     if train is None or validation is None:
         raise UserError(f"{root} has no {'val' if train else 'train'} folder. {hint}")

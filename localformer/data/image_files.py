@@ -16,7 +16,7 @@ SUFFIXES = (
     *(".avif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
 )
 _DEBRIS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-_RUN_FILES = {"config.yaml", "train.log"}  # a folder with both is a run's, and its plots are no data
+RUN_FILES = {"config.yaml", "train.log"}  # a folder with both is a run's, and its plots are no data
 
 
 def is_stray(name: str) -> bool:
@@ -74,7 +74,7 @@ def find_images(folder: Path, root: Path | None = None) -> list[str]:
 
 def _walk(folder: Path, prefix: str, root: Path, above: set[Path]) -> Iterator[str]:
     found = entries(folder)
-    if sum(entry.name in _RUN_FILES for entry in found) == len(_RUN_FILES):
+    if sum(entry.name in RUN_FILES for entry in found) == len(RUN_FILES):
         return
     for entry in found:
         if not is_folder(entry):
@@ -120,4 +120,6 @@ def refuse_unreadable(read: Callable[[int], object], count: int) -> None:
 def report_left_out(faults: Sequence[object], total: int) -> None:
     """End a prediction that has written what it could, if some images were left out."""
     if faults:
-        raise UserError(f"{len(faults):,} of {total:,} images were left out:\n  " + first_few(faults, 1000, "\n  "))
+        raise UserError(
+            f"{len(faults):,} of {total:,} images were left out:\n  " + first_few(faults, 1000, "\n  ")
+        )

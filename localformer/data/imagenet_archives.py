@@ -1,10 +1,7 @@
 """The official ILSVRC2012 archives: unpacking them into train/WNID/ and val/WNID/, or listing their images."""
 
-import os
-import numpy as np
-from localformer.data.images import Labelled
-from localformer.data.shards import TarImages
 import io
+import os
 import shutil
 import tarfile
 from collections.abc import Iterator
@@ -12,9 +9,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Literal
 
+import numpy as np
 from scipy.io import loadmat
 from tqdm import tqdm
 
+from localformer.data.images import Labelled
+from localformer.data.shards import TarImages
 from localformer.errors import UserError
 
 ARCHIVES = {
@@ -40,7 +40,9 @@ def list_archives(archives: Path) -> dict[str, Labelled]:
     if val and devkit:
         classes = _val_classes(devkit)
         with _opened(val, "r:") as archive:
-            members = [(_val_class(m.name, classes), m.name, m.offset_data, m.size) for m in archive if m.isfile()]
+            members = [
+                (_val_class(m.name, classes), m.name, m.offset_data, m.size) for m in archive if m.isfile()
+            ]
             if len(members) != len(classes):
                 raise EOFError(f"it holds {len(members)} of {len(classes)} images")
         splits["validation"] = _in_place(val, members)
@@ -51,7 +53,9 @@ def list_archives(archives: Path) -> dict[str, Labelled]:
                 if outer.name.endswith(".tar") and outer.isfile():
                     with tarfile.open(fileobj=archive.extractfile(outer), mode="r:") as inner:
                         wnid, start = Path(outer.name).stem, outer.offset_data
-                        members += [(wnid, m.name, start + m.offset_data, m.size) for m in inner if m.isfile()]
+                        members += [
+                            (wnid, m.name, start + m.offset_data, m.size) for m in inner if m.isfile()
+                        ]
         splits["train"] = _in_place(train, members)
     return splits
 

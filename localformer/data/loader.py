@@ -1,6 +1,5 @@
 """Loading batches: from indices to normalised, augmented batches on its device."""
 
-from localformer.data.decoding import ImageReader
 from collections.abc import Generator, Iterable
 from contextlib import closing
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from torch import Tensor
 
 from localformer.config.schema import AugmentConfig
 from localformer.data.batch_augment import erase, mix, shift_and_flip, to_device
+from localformer.data.decoding import ImageReader
 from localformer.data.images import Images
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, generator
@@ -70,7 +70,9 @@ class BatchLoader:
                     images, weight = mix(images, index_batch, augment.mixup, augment.cutmix)
                 yield Batch(images, to_device(self.images.labels[index_batch.indices], self.device), weight)
 
-    def pixels(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[BatchIndices, Tensor], None, None]:
+    def pixels(
+        self, index_batches: Iterable[BatchIndices]
+    ) -> Generator[tuple[BatchIndices, Tensor], None, None]:
         """uint8 [B, H, W, 3] on the device."""
         if self.resident is not None:
             for index_batch in index_batches:
@@ -88,7 +90,9 @@ class BatchLoader:
                 continue
             if i == 0 or index != index_batch.indices[i - 1]:  # one decoding serves an image's repeats
                 pixels = self.decoded[index] if self.decoded else np.array(self.images.image(index, reader))
-            views[i] = self.random_view(pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i))
+            views[i] = self.random_view(
+                pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i)
+            )
         return torch.from_numpy(views)
 
 

@@ -1,6 +1,5 @@
 """Mask files: finding each image's, and turning their values into labels and back."""
 
-from localformer.config.schema import SegmentationData
 import colorsys
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,6 +10,7 @@ import numpy as np
 from PIL import Image
 
 from localformer.config.lists import canonical
+from localformer.config.schema import SegmentationData
 from localformer.data.decoding import orientation
 from localformer.data.image_files import images_at
 from localformer.errors import UserError, first_few
@@ -59,7 +59,11 @@ class Labelling:
             values = values * 255
         labels = self._label_of_value()[values.astype(np.int64).clip(-1, 2**16)]
         if (wrong := labels < 0).any():
-            known = first_few(self.values, 12, ", ") if self.mask_values else f"{self.values[0]} to {self.values[-1]}"
+            known = (
+                first_few(self.values, 12, ", ")
+                if self.mask_values
+                else f"{self.values[0]} to {self.values[-1]}"
+            )
             raise UserError(
                 f"{path} has the label {int(values[wrong].max())}, but the classes are {known}, and "
                 f"{self.ignore_index} is ignored. Correct the mask, or set dataset.num_classes, "

@@ -15,10 +15,10 @@ from PIL import Image
 
 from localformer.config.schema import SegmentationData
 from localformer.data.datasets import existing_root, read_digits
-from localformer.data.split_folders import TRAIN_NAMES, VAL_NAMES, find_split
 from localformer.data.decoding import ImageReader, orientation
-from localformer.data.masks import IGNORED, Labelling, pair_with_masks
 from localformer.data.image_files import images_at
+from localformer.data.masks import IGNORED, Labelling, pair_with_masks
+from localformer.data.split_folders import TRAIN_NAMES, VAL_NAMES, find_split
 from localformer.errors import UserError, first_few
 from localformer.runs.provenance import cores
 
@@ -63,7 +63,9 @@ class FilePairs:
             )
         return pixels, labels
 
-    def _is_as_stored(self, labels: np.ndarray, pixels: np.ndarray, turn: Image.Transpose, image: Path, mask: Path) -> bool:
+    def _is_as_stored(
+        self, labels: np.ndarray, pixels: np.ndarray, turn: Image.Transpose, image: Path, mask: Path
+    ) -> bool:
         """Whether the mask of a turned photo was drawn on its stored pixels, by a tool that ignores EXIF."""
         turned = Image.new("1", labels.shape[::-1]).transpose(turn).size[::-1]
         if turned != labels.shape or labels.shape != pixels.shape[:2]:  # the sizes tell
@@ -141,7 +143,9 @@ def _read_split(root: Path, names: Sequence[str], config: SegmentationData, hint
             split = "training" if names == TRAIN_NAMES else "validation"
             raise UserError(f"{root} has no folder {kinds[0]}/{split}. {hint}")
         folders.append(folder)
-    return FilePairs.of(images_at(folders[0]), folders[0], folders[1], Labelling.of(config), ImageReader(config.pixel_range))
+    return FilePairs.of(
+        images_at(folders[0]), folders[0], folders[1], Labelling.of(config), ImageReader(config.pixel_range)
+    )
 
 
 def check_pairs(*sets: Pairs) -> tuple[dict[str, str], list[np.ndarray]]:
@@ -159,7 +163,9 @@ def check_pairs(*sets: Pairs) -> tuple[dict[str, str], list[np.ndarray]]:
         return *hashes, np.bincount(labels.ravel(), minlength=256)
 
     with ThreadPoolExecutor(cores()) as pool:
-        found: list[list[Any]] = [list(pool.map(inspect, [pairs] * len(pairs), range(len(pairs)))) for pairs in sets]
+        found: list[list[Any]] = [
+            list(pool.map(inspect, [pairs] * len(pairs), range(len(pairs)))) for pairs in sets
+        ]
     everything = [each for part in found for each in part]
     if faults := [each for each in everything if isinstance(each, UserError)]:
         raise UserError(first_few(faults, 5, "\n"))
@@ -179,12 +185,16 @@ def check_class_shares(train: np.ndarray, val: np.ndarray, labelling: Labelling)
         "dataset.mask_values=[0,255] for two classes."
     )
     if np.count_nonzero((train + val)[: len(values)]) < 2:
-        raise UserError(f"The masks hold fewer than two classes, and {ignored:.0%} of their pixels are ignored. {advice}")
+        raise UserError(
+            f"The masks hold fewer than two classes, and {ignored:.0%} of their pixels are ignored. {advice}"
+        )
     if ignored > 0.5:
         log.warning(f"Warning: {ignored:.0%} of the masks' pixels are ignored. {advice}")
     for split, pixels in (("training", train), ("validation", val)):
         if absent := values[pixels[: len(values)] == 0].tolist():
-            log.warning(f"Warning: no {split} mask has a pixel of the class value(s) {first_few(absent, 10, ', ')}.")
+            log.warning(
+                f"Warning: no {split} mask has a pixel of the class value(s) {first_few(absent, 10, ', ')}."
+            )
 
 
 def digit_scenes(digits: Any, count: int) -> ArrayPairs:

@@ -1,8 +1,6 @@
 """How an image becomes a model's input outside training. It is stored with the weights."""
 
 from collections.abc import Sequence
-from localformer.config.sizes import Size, image_shape
-from localformer.data.decoding import ImageReader
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -10,6 +8,9 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+
+from localformer.config.sizes import Size, image_shape
+from localformer.data.decoding import ImageReader
 
 
 @dataclass(frozen=True)

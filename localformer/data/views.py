@@ -1,7 +1,5 @@
 """The augmentation that works on one image at a time: random resized crop, flip and RandAugment."""
 
-from localformer.errors import HEADLESS_OPENCV, UserError
-from localformer.config.sizes import Size, image_shape
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -9,8 +7,10 @@ from PIL import Image
 from timm.data import RandomResizedCropAndInterpolation
 
 from localformer.config.schema import AugmentConfig
+from localformer.config.sizes import Size, image_shape
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import seed_libraries
+from localformer.errors import HEADLESS_OPENCV, UserError
 
 
 class RandomView:
@@ -23,7 +23,9 @@ class RandomView:
             try:
                 from localformer.data.rand_augment import rand_augment
             except ImportError as error:
-                raise UserError(f"RandAugment cannot import OpenCV ({error}). Run: {HEADLESS_OPENCV}") from error
+                raise UserError(
+                    f"RandAugment cannot import OpenCV ({error}). Run: {HEADLESS_OPENCV}"
+                ) from error
 
             fill = tuple(round(255 * channel) for channel in preprocessing.mean)
             self.distort = rand_augment(augment.rand_augment, fill)

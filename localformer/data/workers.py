@@ -63,7 +63,10 @@ def ahead_on_device(
 
 
 def in_workers(
-    make: Callable[[BatchIndices], Batch], index_batches: Iterable[BatchIndices], workers: int, device: torch.device
+    make: Callable[[BatchIndices], Batch],
+    index_batches: Iterable[BatchIndices],
+    workers: int,
+    device: torch.device,
 ) -> Generator[tuple[BatchIndices, Batch], None, None]:
     """Yield `(index_batch, make(index_batch))` for each one. With no workers, this process makes them."""
     loader = DataLoader(

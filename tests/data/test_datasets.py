@@ -81,13 +81,9 @@ def write_tar(path, files, mode="w"):
 def imagenet_archives():
     """The three archives in the official formats. ILSVRC's class numbers are not in WNID order."""
     wnids = {"n03": "red", "n01": "green", "n02": "blue"}
-    images = {
-        wnid: (image_folder("source") / name / "0.png").read_bytes() for wnid, name in wnids.items()
-    }
+    images = {wnid: (image_folder("source") / name / "0.png").read_bytes() for wnid, name in wnids.items()}
     Path("archives").mkdir()
-    classes = {
-        f"{w}.tar": write_tar("one.tar", {f"{w}_{i}.JPEG": images[w] for i in (1, 2)}) for w in wnids
-    }
+    classes = {f"{w}.tar": write_tar("one.tar", {f"{w}_{i}.JPEG": images[w] for i in (1, 2)}) for w in wnids}
     write_tar("archives/ILSVRC2012_img_train.tar", classes)
     val = {f"ILSVRC2012_val_{i:08}.JPEG": images[w] for i, w in [(3, "n01"), (1, "n02"), (2, "n03")]}
     write_tar("archives/ILSVRC2012_img_val.tar", val)

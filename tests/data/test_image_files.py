@@ -1,18 +1,17 @@
 import struct
 import sys
-import cv2
-from localformer.data.decoding import ImageReader
-from localformer.errors import UserError
-from localformer.data.preprocessing import Preprocessing
-from localformer.data.views import RandomView
-from localformer.config.schema import AugmentConfig
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
-from localformer.data.decoding import read_image
+from localformer.config.schema import AugmentConfig
+from localformer.data.decoding import ImageReader, read_image
+from localformer.data.preprocessing import Preprocessing
+from localformer.data.views import RandomView
+from localformer.errors import UserError
 from tests.support import image_folder, script
 
 ORANGE = (250, 120, 10)
@@ -51,7 +50,10 @@ def test_check_folder_lists_every_unreadable_file(capsys):
     with pytest.raises(SystemExit, match="1"):
         script("scripts/check_folder.py", root, "--out=bad.txt")
     *faults, total = capsys.readouterr().out.splitlines()
-    assert [line.split(":")[0] for line in faults] == ["Cannot read images/blue/empty.png", "Cannot read images/red/cut.jpg"]
+    assert [line.split(":")[0] for line in faults] == [
+        "Cannot read images/blue/empty.png",
+        "Cannot read images/red/cut.jpg",
+    ]
     assert Path("bad.txt").read_text() == "blue/empty.png\nred/cut.jpg\n"
     assert total == "2 of 14 images cannot be read."
 
@@ -80,10 +82,14 @@ def test_a_range_is_never_guessed_and_a_stated_one_is_used(name):
 def turned_photo(name, image, more=b""):
     """With orientation 6. `more` is a further 12-byte EXIF field."""
     fields = struct.pack(">HHIHH", 0x0112, 3, 1, 6, 0) + more
-    image.save(name, exif=b"Exif\0\0MM\0*\0\0\0\x08" + struct.pack(">H", len(fields) // 12) + fields + bytes(4))
+    image.save(
+        name, exif=b"Exif\0\0MM\0*\0\0\0\x08" + struct.pack(">H", len(fields) // 12) + fields + bytes(4)
+    )
 
 
-@pytest.mark.parametrize("field", [struct.pack(">HHI4s", 0x0128, 2, 2, b"2"), struct.pack(">HHIf", 0x0131, 11, 1, 1.5)])
+@pytest.mark.parametrize(
+    "field", [struct.pack(">HHI4s", 0x0128, 2, 2, b"2"), struct.pack(">HHIf", 0x0131, 11, 1, 1.5)]
+)
 def test_an_oddly_typed_exif_field_does_not_hide_the_orientation(field):
     turned_photo("photo.jpg", Image.new("RGB", (8, 4)), field)
     assert read_image(Path("photo.jpg")).size == (4, 8)

@@ -3,11 +3,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from localformer.data.decoding import ImageReader
 from PIL import Image
 from scipy.spatial.distance import pdist
 
 from localformer.cli.settings import compose
+from localformer.data.decoding import ImageReader
 from localformer.data.masks import PALETTE, Labelling
 from localformer.data.pairs import FilePairs, check_class_shares, open_pairs
 from tests.segmentation.data import SETTINGS, pair_folder, train_seg

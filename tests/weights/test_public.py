@@ -4,13 +4,13 @@ from pathlib import Path
 import pytest
 import timm
 import torch
-from localformer.data.decoding import read_image
 from safetensors.torch import save_file
 from timm.data import create_transform, resolve_model_data_config
 
 import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
+from localformer.data.decoding import read_image
 from localformer.data.image_files import images_at
 from localformer.loading import rebuild
 from localformer.runs.inputs import weights_digest

@@ -1,0 +1,132 @@
+"""The one way in which an image is read: upright, as 8-bit RGB, and over white where it is transparent."""
+
+import io
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin
+from pillow_heif import register_heif_opener
+
+from localformer.errors import UserError
+
+register_heif_opener()
+# Pillow's limit of 1 MiB also covers colour profiles, and a printer's profile is larger.
+PngImagePlugin.MAX_TEXT_CHUNK = max(PngImagePlugin.MAX_TEXT_CHUNK, 2**25)
+
+TURNS = {  # what makes an image of each EXIF orientation upright
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
+
+
+class UnreadableImage(UserError):
+    """A file that is missing or damaged, so that no setting would make it readable."""
+
+
+@dataclass(frozen=True)
+class ImageReader:
+    pixel_range: Sequence[float] | None = None  # black and white, in images of more than 8 bits
+    upright: bool = True  # whether the EXIF orientation is applied
+
+    def read(self, path: Path, content: bytes | None = None) -> Image.Image:
+        """The bytes decide the format, whatever the name. With `content`, `path` only names it in errors."""
+        try:
+            with Image.open(path if content is None else io.BytesIO(content)) as image:
+                return self.convert(image, str(path))
+        except UserError:
+            raise
+        except Image.UnidentifiedImageError as error:
+            raise UnreadableImage(f"Cannot read {path}: it is no image of a known format.") from error
+        except _DAMAGE as error:
+            raise UnreadableImage(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+
+    def convert(self, image: Image.Image, name: str = "The image") -> Image.Image:
+        """From an image as `Image.open` gives it. Converting the result again changes nothing."""
+        if (deep := _deep_colour(image)) is not None:
+            values, turn = deep
+            converted = self._to_8_bits(values, name)
+        else:
+            image.load()  # before the orientation is read, since Pillow turns a TIFF as it loads it
+            turn, converted = orientation(image), image
+            if image.mode.startswith(("I", "F")):
+                is_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
+                converted = self._to_8_bits(np.asarray(image, np.uint16 if is_16_bits else None), name)
+        converted = _to_rgb(converted)
+        if turn is not None and self.upright:
+            converted = converted.transpose(turn)
+            converted.info.clear()
+        return converted
+
+    def _to_8_bits(self, values: np.ndarray, name: str) -> Image.Image:
+        """From [H, W], [H, W, 3], or [H, W, 4] with 16 bits of opacity last."""
+        has_alpha = values.ndim == 3 and values.shape[2] == 4
+        colours = values[..., :3] if has_alpha else values
+        if not np.isfinite(colours).all():
+            raise UnreadableImage(f"{name} holds values that are NaN or infinite.")
+        if self.pixel_range is not None:
+            black, white = self.pixel_range
+            scaled = np.rint((colours.astype(np.float64) - black) * (255 / (white - black))).clip(0, 255)
+        elif values.dtype == np.uint16 and not 0 < colours.max() < 4096:
+            scaled = colours >> 8
+        else:
+            raise UserError(
+                f"{name} holds {values.dtype} values from {colours.min():g} to {colours.max():g}, and does not "
+                "say which is white. State the range of all your images, as in dataset.pixel_range=[0,4095], "
+                "or pixel_range=[0,4095] when predicting."
+            )
+        if has_alpha:
+            scaled = np.dstack([scaled, values[..., 3] >> 8])
+        return Image.fromarray(scaled.astype(np.uint8))
+
+
+def read_image(path: Path) -> Image.Image:
+    return ImageReader().read(path)
+
+
+def orientation(image: Image.Image) -> Image.Transpose | None:
+    """Only this field is read. Pillow's `exif_transpose` writes all others back, and fails on odd ones."""
+    try:
+        return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    except (SyntaxError, ValueError, TypeError, struct.error):  # viewers, too, ignore broken metadata
+        return None
+
+
+def _deep_colour(image: Image.Image) -> tuple[np.ndarray, Image.Transpose | None] | None:
+    """The values and the turn of a colour image of 16 bits, of which Pillow would keep only the high bytes."""
+    if not isinstance(image, ImageFile.ImageFile) or image.format not in ("PNG", "TIFF"):
+        return None
+    if image.fp is None or not image.mode.startswith("RGB"):
+        return None
+    if not any(";16" in str(tile.args) for tile in image.tile):
+        return None
+    import cv2  # slow to import, and few images need it
+
+    image.fp.seek(0)
+    content = image.fp.read()
+    values = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_UNCHANGED)
+    if values is None:
+        raise OSError("its pixels are damaged")
+    with Image.open(io.BytesIO(content)) as copy:  # reading a PNG's metadata would load the original
+        turn = orientation(copy) if image.format == "PNG" else None  # OpenCV has turned a TIFF
+    return values[..., [2, 1, 0, 3][: values.shape[2]]], turn
+
+
+def _to_rgb(image: Image.Image) -> Image.Image:
+    if image.mode == "CMYK" and (profile := image.info.get("icc_profile")):
+        try:
+            screen = ImageCms.createProfile("sRGB")
+            return ImageCms.profileToProfile(image, io.BytesIO(profile), screen, outputMode="RGB") or image
+        except ImageCms.PyCMSError:  # viewers, too, ignore a profile that does not fit
+            pass
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image if image.mode == "RGB" else image.convert("RGB")

@@ -1,0 +1,57 @@
+"""Validation images that lie in one flat folder, with their classes in a table: Kaggle's and Tiny ImageNet's."""
+
+import csv
+import os
+from collections.abc import Collection, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from localformer.config.lists import read_lines
+from localformer.data.image_files import entries, is_image_name
+from localformer.data.images import FileImages, Labelled
+from localformer.errors import UserError, first_few
+
+
+def image_names(folder: Path) -> list[str]:
+    return [entry.name for entry in entries(folder) if is_image_name(entry.name)]
+
+
+def read_kaggle_val(folder: Path, table: Path, skipped: Collection[Path] = ()) -> Labelled:
+    """A row is an image's name without its ending, then its boxes, each of which starts with the WNID."""
+    try:
+        rows = csv.DictReader(read_lines("labels", table))
+        classes = {row["ImageId"].strip(): row["PredictionString"].split()[0] for row in rows}
+    except (KeyError, IndexError, AttributeError, csv.Error) as error:
+        raise UserError(
+            f"{table} is not whole rows of ImageId and PredictionString. Download it again."
+        ) from error
+    return _labelled(folder, table, classes, skipped)
+
+
+def read_tiny_imagenet_val(val: Path, skipped: Collection[Path] = ()) -> Labelled | None:
+    """None if `val` is not laid out as Tiny ImageNet's. A row is a file's name, its WNID and its box."""
+    table, folder = val / "val_annotations.txt", val / "images"
+    if not (table.is_file() and folder.is_dir() and image_names(folder)):
+        return None
+    rows = [line.split() for line in read_lines("labels", table)]
+    return _labelled(folder, table, {Path(row[0]).stem: row[1] for row in rows if len(row) > 1}, skipped)
+
+
+def _labelled(folder: Path, table: Path, classes: Mapping[str, str], skipped: Collection[Path]) -> Labelled:
+    """`classes` maps each file's name, without its ending, to its class."""
+    names = {*image_names(folder), *(path.name for path in skipped if path.parent == folder)}
+    stems = {name: name.rpartition(".")[0] for name in names}
+    if unlisted := sorted(name for name in names if stems[name] not in classes):
+        raise UserError(
+            f"{table} has no class for {first_few(unlisted, 3, ', ')} in {folder}. Restore the table."
+        )
+    if missing := sorted(classes.keys() - set(stems.values())):
+        raise UserError(
+            f"{folder} lacks {first_few(missing, 3, ', ')}, which {table} lists. Restore the images, or list "
+            "their paths in a file and add dataset.skip=FILE."
+        )
+    members = sorted((classes[stems[name]], name) for name in names)
+    own, labels = np.unique([wnid for wnid, _ in members], return_inverse=True)
+    paths = np.array([os.fsencode(f"{wnid}/{name}") for wnid, name in members])
+    return FileImages(folder, paths, labels, flat=True), own.tolist()

@@ -1,0 +1,136 @@
+"""Choosing among labelled images: some of the classes, a held-out share, or all but the unreadable ones."""
+
+import logging
+import os
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from localformer.config.lists import canonical, read_lines
+from localformer.data.images import ArrayImages, FileImages, Images
+from localformer.data.splits import Splits
+from localformer.errors import UserError, first_few, suggest
+
+log = logging.getLogger(__name__)
+Kind = TypeVar("Kind", bound=Images)
+
+
+def relabel(images: Kind, own: Sequence[str], classes: Sequence[str]) -> Kind:
+    """From labels that index `own` to labels that index `classes`, matched by name."""
+    label_of = {canonical(name): label for label, name in enumerate(classes)}
+    labels = np.array([label_of.get(canonical(name), -1) for name in own])[images.labels]
+    if (labels < 0).any():
+        first = int(labels.argmin())
+        name = own[images.labels[first]]
+        where = f"{images.path(first)} is of" if isinstance(images, FileImages) else "The dataset has"
+        raise UserError(
+            f"{where} the class {name}, which the model is not trained on.{suggest(name, label_of)} "
+            "Rename or remove that class, or list the classes to keep in dataset.subset=FILE."
+        )
+    return replace(images, labels=labels)  # type: ignore[type-var]
+
+
+def in_label_order(images: Images) -> Images:
+    return images.select(np.argsort(images.labels, kind="stable"))
+
+
+def of_classes(images: Images, own: Sequence[str], wanted: Sequence[str]) -> Images:
+    """The images of the `wanted` classes, with their labels unchanged."""
+    keys = set(map(canonical, wanted))
+    kept = images.select(np.array([canonical(name) in keys for name in own])[images.labels])
+    if not len(kept):
+        raise UserError(
+            f"A split has no image of the classes of dataset.subset. It has {first_few(own, 5, ', ')}."
+        )
+    return kept
+
+
+def keep_subset(splits: Splits, wanted: Sequence[str]) -> Splits:
+    """The classes keep their order, whatever the order of `wanted`, and are numbered from 0."""
+    known, keys = [canonical(name) for name in splits.classes], set(map(canonical, wanted))
+    if unknown := sorted(keys - set(known)):
+        raise UserError(
+            f"dataset.subset lists {first_few(unknown, 5, ', ')}, which the data lacks."
+            f"{suggest(unknown[0], known)} Write one class a line, such as {splits.classes[0]}."
+        )
+    classes = [name for name in splits.classes if canonical(name) in keys]
+    train, val = (
+        relabel(of_classes(images, splits.classes, classes), splits.classes, classes)
+        for images in (splits.train, splits.val)
+    )
+    return Splits(train, val, classes)
+
+
+def hold_out(splits: Splits, share: float) -> Splits:
+    """Validates on `share` of each class's training images, which are the same for every seed."""
+    labels = splits.train.labels
+    held_out = np.zeros(len(labels), bool)
+    shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy never changes this generator
+    for members in np.split(shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels).cumsum()):
+        held_out[members[: min(round(share * len(members)), len(members) - 1)]] = True
+    if not held_out.any():
+        raise UserError(f"dataset.holdout={share} of {len(labels):,} images holds out none. Raise it.")
+    return Splits(splits.train.select(~held_out), splits.train.select(held_out), splits.classes)
+
+
+def read_skipped(file: str | None, root: str | None) -> frozenset[Path]:
+    """The paths that `file` lists, spelt as below `root`. A line is absolute, or counts from the root or here."""
+    if file is None:
+        return frozenset()
+    if root is None:
+        raise UserError("dataset.skip lists image files, and this dataset has none. Drop it.")
+    paths = set()
+    for line in map(Path, read_lines("dataset.skip", file)):
+        if not line.is_absolute() and Path(root, *line.parts[:1]).exists():
+            paths.add(root / line)
+            continue
+        # Folders in the data may be links to elsewhere, so links are followed only as far as the root.
+        absolute = line.absolute()
+        top = next((p for p in absolute.parents if os.path.realpath(p) == os.path.realpath(root)), None)
+        if top is None:
+            raise UserError(f"dataset.skip={file} lists {line}, which is not in {root}. Correct that line.")
+        paths.add(root / absolute.relative_to(top))
+    return frozenset(paths)
+
+
+def find_skipped(images: Images, skipped: Collection[Path]) -> np.ndarray:
+    """bool [N]."""
+    found = np.zeros(len(images), bool)
+    if skipped and not isinstance(images, ArrayImages):
+        stems = {os.fsencode(path.stem) for path in skipped}  # a path for each of a million images is slow
+        for index, name in enumerate(images.names):
+            if name.rpartition(b"/")[2].rpartition(b".")[0] in stems:
+                found[index] = images.path(index) in skipped
+    return found
+
+
+def skip_images(splits: Splits, skipped: Collection[Path], root: Path) -> Splits:
+    """A training image gives its place to the next of its class, so that all others keep their steps."""
+    train, val = splits.train, splits.val
+    bad_train, bad_val = find_skipped(train, skipped), find_skipped(val, skipped)
+    places = np.arange(len(train))
+    for index in np.flatnonzero(bad_train):
+        good = np.flatnonzero((train.labels == train.labels[index]) & ~bad_train)
+        if not len(good):
+            raise UserError(
+                f"dataset.skip leaves no training image of {splits.classes[train.labels[index]]}."
+            )
+        places[index] = good[good.searchsorted(index) % len(good)]
+    if bad_val.all():
+        raise UserError("dataset.skip leaves no validation image.")
+    paths = {
+        images.path(index)
+        for images, bad in ((train, bad_train), (val, bad_val))
+        if isinstance(images, FileImages)
+        for index in np.flatnonzero(bad).tolist()
+    }
+    if unused := sorted(set(skipped) - paths):
+        log.warning(
+            f"Warning: dataset.skip lists what is not among this run's images: {first_few(unused, 3)}"
+        )
+    log.info(f"Skipping {len(paths):,} image(s)")
+    names = tuple(sorted(str(path.relative_to(root)) for path in paths))
+    return Splits(train.select(places), val.select(~bad_val), splits.classes, names, splits)

@@ -1,0 +1,79 @@
+"""A dataset's training and validation images, and the digests by which a run recognises them."""
+
+import hashlib
+import math
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from localformer.data.images import FileImages, Images
+from localformer.errors import UserError
+from localformer.runs.provenance import cores
+
+# Every start of a run pays for the digest of the content, so a larger split is read less thoroughly.
+READ_IN_FULL = 20_000
+SIZED_IN_FULL = 200_000
+SAMPLE = 2_000
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Images
+    val: Images
+    classes: list[str]
+    skipped: tuple[str, ...] = ()  # the paths below the root that `dataset.skip` took out
+    unskipped: "Splits | None" = None  # the same splits with those images
+
+    def summary(self) -> dict[str, Any]:
+        """What a run records of its data, to notice later that it is given other data.
+
+        The counts and `digest` include the skipped images, so that a run can resume without them.
+        """
+        listed = self.unskipped or self
+        return {
+            "train": len(listed.train),
+            "val": len(listed.val),
+            "classes": len(self.classes),
+            "digest": _listing_digest(listed.train, listed.val),
+            "content": _content_digest(self.train, self.val),
+            **({"skipped": list(self.skipped)} if self.skipped else {}),
+        }
+
+
+def digests(images: Images) -> dict[str, str]:
+    return {"digest": _listing_digest(images), "content": _content_digest(images)}
+
+
+def _listing_digest(*sets: Images) -> str:
+    """Changes when images are added, removed, renamed or relabelled, but not when their folder moves."""
+    total = hashlib.sha256()
+    for images in sets:
+        total.update(images.labels.tobytes())
+        total.update((images.names if isinstance(images, FileImages) else images.pixels).tobytes())
+    return total.hexdigest()[:16]
+
+
+def _content_digest(*sets: Images) -> str:
+    """Changes when files are edited under their old names. The other digest has the pixels of arrays."""
+    total = hashlib.sha256()
+    with ThreadPoolExecutor(cores()) as pool:
+        for images in sets:
+            if isinstance(images, FileImages):
+                count = len(images)
+                step = 1 if count <= READ_IN_FULL else math.ceil(count / SAMPLE)
+                indices = range(0, count, 1 if count <= SIZED_IN_FULL else step)
+                chunks = [indices[start : start + 256] for start in range(0, len(indices), 256)]
+                total.update(b"".join(pool.map(partial(_hash_files, images, step), chunks)))
+    return total.hexdigest()[:16]
+
+
+def _hash_files(images: FileImages, step: int, indices: range) -> bytes:
+    """Of the content of each `step`-th file, and of the sizes of the others."""
+    total = hashlib.sha256()
+    for index in indices:
+        try:
+            total.update(b"%d," % images.file_size(index) if index % step else images.content(index))
+        except (OSError, UserError):  # it is reported, with the way on, when it is decoded
+            total.update(b"unreadable")
+    return total.digest()
