@@ -34,7 +34,7 @@ QUICK_TESTS = tests/config tests/measures tests/test_layers.py tests/curves/test
 	$(addprefix tests/models/test_,localformer.py readings.py symmetry.py) tests/training/test_optimizer.py
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark study tables status claims figures gallery $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark study tables status claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -95,6 +95,8 @@ figure4: $(BASE) ## the toy shapes
 	@$(PYTHON) analysis/toy_shapes.py $(FIGURES)
 figure11: $(BASE) ## the Hilbert curve on other grids
 	@$(PYTHON) analysis/any_size.py $(FIGURES)
+windows: $(BASE) ## a large image, its windows, and its features under three kinds of attention
+	@$(SPLIT) $(call quoted,ARGS) -- analysis/window_features.py $(FIGURES)
 claims: $(BASE) ## every verdict's interval beside the paper's value
 	@$(PYTHON) analysis/claims.py $(FIGURES)
 figure1: $(BASE) ## token similarity

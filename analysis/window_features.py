@@ -9,6 +9,7 @@ from torch import Tensor
 
 from localformer import fold
 from localformer.cli.analysis import drawing, options
+from localformer.data.decoding import read_image
 from localformer.errors import UserError
 from localformer.figures.style import figure
 from localformer.speed.window_arms import (
@@ -18,7 +19,6 @@ from localformer.speed.window_arms import (
     as_input,
     centre,
     model_for,
-    open_image,
     patch_features,
 )
 from localformer.speed.window_measures import cost, fidelity
@@ -59,7 +59,7 @@ def main() -> None:
     given, device = parser.parse_args(), torch.device("cuda" if torch.cuda.is_available() else "cpu")
     with drawing(given) as stem:
         check_settings(given.window, 0, given.keys)
-        image, full = open_image(given.image), any_size_model(given.source, device)
+        image, full = read_image(given.image), any_size_model(given.source, device)
         side, rest = divmod(given.size, patch := full.patch_embed.patch_size[0])
         if rest or side < 2:
             raise UserError(
@@ -77,15 +77,15 @@ def main() -> None:
             top, bottom = page.subplots(2, 3, subplot_kw={"xticks": [], "yticks": [], "frame_on": False})
             top[0].imshow(image, interpolation="antialiased")
             top[0].set_title(f"{given.size}x{given.size} pixels, {side**2:,} tokens")
-            top[1].imshow(owners % 20, cmap="tab20", vmin=0, vmax=19)
+            top[1].imshow(owners.numpy() % 20, cmap="tab20", vmin=0, vmax=19)
             top[1].set_title(f"Hilbert windows of {given.window} tokens")
-            shown = top[2].imshow(lengths.log2(), cmap="magma_r")
+            shown = top[2].imshow(lengths.log2().numpy(), cmap="magma_r")
             top[2].set_title(f"The {given.keys} keys of one window")
             levels = range(int(lengths.max()).bit_length())
             bar = page.colorbar(shown, top[2].inset_axes((1.03, 0, 0.05, 1)), label="Tokens in a key's run")
             bar.set_ticks(levels, labels=[str(2**level) for level in levels])
             for axes, arm, (features, numbers) in zip(bottom, arms, passes, strict=True):
-                axes.imshow(colours(features, passes[0][0]))
+                axes.imshow(colours(features, passes[0][0]).numpy())
                 axes.set_title(f"{arm.method.capitalize()} attention: {numbers['seconds']:.3g} s")
                 if arm != FULL:
                     axes.set_xlabel(

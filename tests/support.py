@@ -19,6 +19,7 @@ import pytest
 import torch
 from PIL import Image
 
+from localformer.classification.task import Classification
 from localformer.config.schema import ClassificationData
 from localformer.data import datasets
 
@@ -73,6 +74,21 @@ def command(name, *arguments):
 
 def train(*arguments):
     command("train_cls", *arguments)
+
+
+def stop_at(step, *words):
+    """Train, and send the stop signal during that step."""
+    loss, calls = Classification.loss, []
+
+    def counted(*arguments):
+        calls.append(None)
+        if len(calls) == step:
+            os.kill(os.getpid(), signal.SIGTERM)
+        return loss(*arguments)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Classification, "loss", counted)
+        train(*words)
 
 
 def script(path, *arguments):

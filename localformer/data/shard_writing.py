@@ -23,7 +23,7 @@ FEWEST_IMAGES = 200  # in a shard, so that a small copy gets few of them
 def write_shards(splits: Mapping[str, Labelled], root: Path) -> None:
     """A split's shards appear in `root` only once all of them are whole. None is ever replaced."""
     wnids = imagenet_wnids()
-    for split, (images, classes) in splits.items():
+    for images, classes in splits.values():
         if unknown := sorted(set(classes) - set(wnids)):
             raise UserError(
                 f"Shards hold ImageNet's classes, such as {wnids[0]}, and {unknown[0]} is not one."

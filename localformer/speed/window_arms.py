@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -63,14 +62,6 @@ def any_size_model(source: str, device: torch.device) -> Any:
             f"{source} is not a ViT that takes images of any size, as hf:facebook/dinov2-small is."
         )
     return model
-
-
-def open_image(path: Path) -> Image.Image:
-    try:
-        with Image.open(path) as image:
-            return ImageOps.exif_transpose(image).convert("RGB")
-    except (OSError, Image.DecompressionBombError) as error:
-        raise UserError(f"Cannot read the image {path}: {error}") from error
 
 
 def centre(image: Image.Image, side: int) -> Image.Image:

@@ -11,8 +11,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from localformer.data.decoding import read_image
 from localformer.errors import UserError
-from localformer.models.registry import MODELS
+from localformer.models.windowed import WindowedViT
 from localformer.speed.window_arms import (
     FULL,
     Arm,
@@ -20,7 +21,6 @@ from localformer.speed.window_arms import (
     as_input,
     centre,
     model_for,
-    open_image,
     patch_features,
 )
 from localformer.speed.window_measures import cost, fidelity
@@ -87,11 +87,10 @@ def compare_passes(
             features.cpu(), records.kept(name, partial(patch_features, FULL, full, images))
         )
 
-    patch_features(
-        FULL, full, torch.zeros(1, 3, *full.patch_embed.patch_size, device=device)
-    )  # starts the libraries
+    one_patch = torch.zeros(1, 3, *full.patch_embed.patch_size, device=device)
+    patch_features(FULL, full, one_patch)  # so that no measurement includes the libraries' start
     for number, path in enumerate(paths):
-        images, name = as_input(centre(open_image(path), size), full), f"{path.name}-{size}"
+        images, name = as_input(centre(read_image(path), size), full), f"{path.name}-{size}"
         for arm in [FULL, *(arms[::-1] if number % 2 else arms)]:
             measure = partial(first_pass if arm == FULL else partial(other_pass, arm), images, name)
             yield records.row(measure, part="pass", size=size, tokens=side**2, image=path.name, arm=str(arm))
@@ -101,7 +100,9 @@ def compare_steps(
     records: Records, name: str, size: int, arms: Sequence[Arm], rounds: int, device: torch.device
 ) -> Iterator[Row]:
     """Forward, backward and AdamW of the model `name`, in fp32 on one image."""
-    if name not in MODELS or not name.startswith(("vit_", "localformer_")):
+    with torch.device("meta"):
+        takes_windows = timm.is_model(name) and isinstance(timm.create_model(name), WindowedViT)
+    if not takes_windows:
         raise UserError(f"--step-model must be one of this package's ViTs, such as vit_s14, not {name}.")
 
     def measure(arm: Arm) -> Row:

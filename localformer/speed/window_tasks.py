@@ -13,6 +13,7 @@ from sklearn.linear_model import LogisticRegression
 from timm.data import ImageNetInfo
 from torch import Tensor
 
+from localformer.data.decoding import read_image
 from localformer.errors import UserError
 from localformer.speed.window_arms import (
     FULL,
@@ -20,7 +21,6 @@ from localformer.speed.window_arms import (
     any_size_model,
     as_input,
     model_for,
-    open_image,
     patch_features,
 )
 from localformer.speed.window_records import Records, Row
@@ -47,7 +47,7 @@ def classify(records: Records, source: str, folder: Path, count: int, device: to
     @torch.no_grad()
     def measure(arm: Arm, path: Path) -> Row:
         model = model_for(arm, source, device)
-        logits = model(model.preprocess(open_image(path))[None].to(device))[0]
+        logits = model(model.preprocess(read_image(path))[None].to(device))[0]
         predicted = int(logits.argmax())
         return {"predicted": predicted, "accuracy": float(predicted == labels[path.parent.name])}
 
@@ -70,7 +70,7 @@ def probe(records: Records, source: str, folder: Path, count: int, device: torch
 
     def features(arm: Arm, path: Path) -> Tensor:
         def make() -> Tensor:
-            model, image = model_for(arm, source, device), open_image(path)
+            model, image = model_for(arm, source, device), read_image(path)
             width, height = (round(side / patch) * patch for side in image.size)
             return patch_features(arm, model, as_input(image.resize((width, height)), model))
 

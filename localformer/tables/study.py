@@ -6,6 +6,7 @@ confirmed on the test set with seeds that the screening did not use.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 from localformer.tables.arms import SETTINGS
@@ -35,6 +36,11 @@ class Arm(NamedTuple):
         if scale == "small":
             base.append("train.precision=bf16")  # twice as fast as fp32 on a CPU that has it
         return Training((*base, f"flatten={self.curve}", *self.switches, *more), seeds, first_seed=first_seed)
+
+
+class Choice(NamedTuple):
+    top1: float  # on the held-out images
+    rate: str
 
 
 VIT = Arm("ViT", "vit", "zigzag")
@@ -93,50 +99,48 @@ def screening(scale: str) -> Layout:
             [(1, 0), (1, 2)],
         ),
     ]
-    notes = ["The confirmations appear when the screening is complete."]
+    notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
     return Layout("Study: why Hilbert loses", sections, notes)
 
 
 def with_confirmations(scale: str, top1: Callable[[Training], float | None]) -> Layout:
     """`top1` gives a screening run's score, or None if it has not run."""
-    scores = {
-        (arm, rate): top1(_screened(arm, scale, rate))
-        for arm in (VIT, *READINGS, *CONTROLS, *FPN_MLP)
-        for rate in RATES[scale]
-    }
-    if None in scores.values():
-        return screening(scale)
 
-    def best_rate(arm: Arm) -> str:
-        return max(RATES[scale], key=lambda rate: scores[arm, rate] or 0)
+    def best(arms: Sequence[Arm]) -> dict[Arm, Choice]:
+        """Each arm's best rate. Empty until all of these arms are screened."""
+        choices: dict[Arm, list[Choice]] = {arm: [] for arm in arms}
+        for arm, rate in product(arms, RATES[scale]):
+            if (score := top1(_screened(arm, scale, rate))) is None:
+                return {}
+            choices[arm].append(Choice(score, rate))
+        return {arm: max(each, key=lambda choice: choice.top1) for arm, each in choices.items()}
+
+    readings, fpn_mlps = best((VIT, *READINGS)), best(FPN_MLP)
 
     def fresh(arms: Sequence[Arm], seeds: int, *more: str) -> list[tuple[Arm, Training]]:
+        rates = {arm: f"optimizer.lr={choice.rate}" for arm, choice in (readings | fpn_mlps).items()}
         return [
-            (
-                arm,
-                arm.training(
-                    scale, f"optimizer.lr={best_rate(arm)}", *more, seeds=seeds, first_seed=FRESH_SEEDS
-                ),
-            )
-            for arm in arms
+            (arm, arm.training(scale, rates[arm], *more, seeds=seeds, first_seed=FRESH_SEEDS)) for arm in arms
         ]
 
-    chosen = max(READINGS, key=lambda arm: scores[arm, best_rate(arm)] or 0)
-    arms = list(dict.fromkeys([VIT, chosen, READINGS[0]]))
-    sections = [
-        _confirmed("The aggregator", fresh(arms, 5), [(1, 0), *([(2, 0), (1, 2)] if len(arms) > 2 else [])]),
-        _confirmed("FPN-MLP", fresh(FPN_MLP, 5), [(1, 0), *((row, 1) for row in range(2, len(FPN_MLP)))]),
-    ]
-    if scale in LONGER:
-        sections.append(_confirmed(f"With {LONGER[scale]}", fresh(arms[:2], 3, LONGER[scale]), [(1, 0)]))
-    choice = f"The screening chose the reading '{chosen.label}' at rate {best_rate(chosen)}"
-    choice += f", and {best_rate(VIT)} for the ViT."
     layout = screening(scale)
-    return replace(
-        layout,
-        sections=[*layout.sections, *sections],
-        notes=[f"{choice} Every confirmed arm has its own best rate."],
-    )
+    sections, notes = list(layout.sections), list(layout.notes)
+    if readings:
+        chosen = max(READINGS, key=lambda arm: readings[arm].top1)
+        arms = list(dict.fromkeys([VIT, chosen, READINGS[0]]))
+        pairs = [(1, 0), (2, 0), (1, 2)] if len(arms) > 2 else [(1, 0)]
+        sections.append(_confirmed("The aggregator", fresh(arms, 5), pairs))
+        if scale in LONGER:
+            sections.append(_confirmed(f"With {LONGER[scale]}", fresh(arms[:2], 3, LONGER[scale]), [(1, 0)]))
+        notes.append(
+            f"The screening chose the reading '{chosen.label}' at rate {readings[chosen].rate}, and "
+            f"{readings[VIT].rate} for the ViT."
+        )
+    if fpn_mlps:
+        changed = range(2, len(FPN_MLP))
+        pairs = [(1, 0), *((row, 1) for row in changed), *((row, 0) for row in changed)]
+        sections.append(_confirmed("FPN-MLP", fresh(FPN_MLP, 5), pairs))
+    return replace(layout, sections=sections, notes=notes)
 
 
 def _screened(arm: Arm, scale: str, rate: str) -> Training:

@@ -3,7 +3,6 @@
 import errno
 import os
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -11,7 +10,6 @@ from pathlib import Path
 import pytest
 import torch
 
-from localformer.classification.task import Classification
 from localformer.cli.settings import compose
 from localformer.runs.failures import explain
 from localformer.runs.folder import RunFolder
@@ -27,6 +25,7 @@ from tests.support import (
     metrics,
     refusal,
     result,
+    stop_at,
     train,
     wait_until,
 )
@@ -41,20 +40,6 @@ OWN = (
     "train.batch_size=4",
     "train.max_steps=6",
 )
-
-
-def stop_at(step, *words):
-    loss, calls = Classification.loss, []
-
-    def counted(*arguments):
-        calls.append(None)
-        if len(calls) == step:
-            os.kill(os.getpid(), signal.SIGTERM)
-        return loss(*arguments)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Classification, "loss", counted)
-        train(*words)
 
 
 def state(*words):

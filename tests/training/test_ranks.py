@@ -39,6 +39,13 @@ def test_two_ranks_give_the_weights_of_one(two_ranks, micro_batch):
     assert metrics("one")[-1] == metrics(two_ranks)[-1]
 
 
+def test_two_ranks_with_windows_give_the_weights_of_one():
+    windows = (*RUN, "train.max_steps=5", "model.patch_size=1", "model.window=8", "model.pool=4")
+    train(*windows, "train.devices=2", "train.activation_checkpointing=true", "run_dir=two")
+    train(*windows, "run_dir=one")
+    assert_same_weights("one", "two", atol=1e-5)
+
+
 def test_two_torchrun_nodes_give_the_weights_of_two_local_ranks(two_ranks, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     on_two_nodes(*RUN, "run_dir=run")
