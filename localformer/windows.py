@@ -85,7 +85,7 @@ def windowed_attention(
         rows = torch.cat([torch.arange(prefix, device=q.device).expand(windows, -1), prefix + rows], dim=1)
         gathered = (own, *(table.index_select(1, rows.flatten()) for table in tables))
         batches = [x.unflatten(1, (windows, -1)).flatten(0, 1).transpose(1, 2) for x in gathered]
-        mixed = (_attend_with_bias if pooled else attend)(*batches, dropout_p=dropout_p, scale=scale)
+        mixed = _attend_with_bias(batches, dropout_p, scale) if pooled else attend(*batches)
         outputs.append(mixed.transpose(1, 2).unflatten(0, (batch, windows)).flatten(1, 2))
     return torch.cat(outputs, dim=1).transpose(1, 2)
 
@@ -100,16 +100,16 @@ def _with_runs(q: Tensor, k: Tensor, v: Tensor, prefix: int, scale: float) -> tu
     while logits.shape[1] > 1:  # a run is the mean of its two halves, each weighted by its total attention
         logits, log_shares = run_halves(logits).logsumexp(2), run_halves(logits).log_softmax(2)
         shares = log_shares.exp()
-        k, v = (torch.lerp(*run_halves(x).unbind(2), shares[:, :, 1].to(x.dtype)) for x in (k, v))
+        halves = (run_halves(x).unbind(2) for x in (k, v))
+        k, v = (first.lerp(second, shares[:, :, 1].to(first.dtype)) for first, second in halves)
         entropy = (shares * (run_halves(entropy) - log_shares)).sum(2)
         keys, values, entropies = [*keys, k], [*values, v], [*entropies, entropy]
     return torch.cat(keys, dim=1), torch.cat(values, dim=1), torch.cat(entropies, dim=1).to(q.dtype)
 
 
-def _attend_with_bias(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor, dropout_p: float, scale: float
-) -> Tensor:
-    """Attention in which `bias`, [B, heads, keys, 1], is added to the logits of each key."""
+def _attend_with_bias(inputs: Sequence[Tensor], dropout_p: float, scale: float) -> Tensor:
+    """Attention in which the fourth input, [B, heads, keys, 1], is added to the logits of each key."""
+    q, k, v, bias = inputs
     if not bias.requires_grad:
         mask = bias[..., 0].contiguous()[:, :, None]
         return F.scaled_dot_product_attention(q, k, v, mask, dropout_p, scale=scale)

@@ -30,7 +30,7 @@ def relabel(images: Kind, own: Sequence[str], classes: Sequence[str]) -> Kind:
             f"{where} the class {name}, which the model is not trained on.{suggest(name, label_of)} "
             "Rename or remove that class, or list the classes to keep in dataset.subset=FILE."
         )
-    return replace(images, labels=labels)  # type: ignore[type-var]
+    return replace(images, labels=labels)
 
 
 def in_label_order(images: Images) -> Images:

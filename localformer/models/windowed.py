@@ -46,8 +46,11 @@ class WindowedAttention(Attention):
 
 
 class WindowedBlock(Block):
+    attn: WindowedAttention
+
     def __init__(self, depth: int = 0, **block: Any) -> None:
-        super().__init__(depth=depth, **block | {"attn_layer": WindowedAttention})
+        block["attn_layer"] = WindowedAttention
+        super().__init__(depth=depth, **block)
         self.attn.shift = depth % 2 == 1
 
     def forward(self, x: Tensor, attn_mask: Any = None, is_causal: bool = False) -> Tensor:
