@@ -117,9 +117,11 @@ def main(argv: list[str] | None = None) -> None:
         stem = given.out.expanduser() / f"benchmark-windows-{device.type}"
         check_writable(stem)
         gpu = f", {torch.cuda.get_device_name()}" if device.type == "cuda" else ""
+        allocator = sorted(f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_"))
         setup = {
             "hardware": f"{cpu_name()}, cores {cores()}, threads {torch.get_num_threads()}{gpu}",
             "software": ", ".join(f"{name} {software()['versions'][name]}" for name in ("torch", "timm")),
+            "allocator": " ".join(allocator) or "the default settings",
             "source": given.source,
             "classifier": given.classifier,
         }

@@ -56,7 +56,7 @@ def arms_for(side: int, width: int, window: int, keys: int) -> list[Arm]:
     sides = (round((math.sqrt(9 * width**2 + share * work) - 3 * width) ** 0.5) for share in (1.05, 1.45))
     return [
         *(Arm(curve, window, keys=keys) for curve in ("hilbert", "zigzag", "random")),
-        Arm("hilbert", 256, pool=16),
+        *(Arm("hilbert", 256, pool=pool) for pool in (16, 8)),
         *(Arm("shrunk", size=size) for size in dict.fromkeys(sides) if size < side),
         Arm("tiles", size=max(2, int(side / math.sqrt(2 * keys)))),
     ]

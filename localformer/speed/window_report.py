@@ -6,6 +6,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
+from matplotlib.ticker import LogLocator
+
 from localformer.figures.style import PALETTE, curve_colour, figure
 from localformer.intervals import paired_difference
 from localformer.speed.timing import ratio, spread
@@ -115,7 +117,7 @@ def _style(arm: str) -> dict[str, Any]:
         return {"label": "shrunk image", "color": PALETTE[2], "marker": "D"}
     if arm == str(FULL):
         return {"label": arm, "color": "black", "marker": "*"}
-    marker = "o" if "keys" in arm else "x" if arm.endswith("pool=0") else "^"
+    marker = "o" if "keys" in arm else "v" if arm.endswith("pool=8") else "^"
     return {"label": arm, "color": curve_colour(method), "marker": marker}
 
 
@@ -131,6 +133,9 @@ def draw(passes: Sequence[Row], stem: Path) -> None:
             tokens = sorted(set(column(passes, "tokens")))
             axes.set_xticks(tokens, [f"{count:,}" for count in tokens])
             axes.set_xticks([], minor=True)
+            axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.set_yticks([], minor=True)
             axes.set(xlabel="Tokens", ylabel=label)
         for pair, (size, own) in zip(panels[:, 1:].T, sizes.items(), strict=True):
             arms = grouped(own, "arm")
