@@ -134,7 +134,10 @@ def _cautions(records: Sequence[dict[str, Any]]) -> Iterator[str]:
     versions: dict[str, set[tuple[int, int, str]]] = {}
     for record in records:
         if "train" in (data := record["data"]):
-            name = record["config"]["dataset"]["name"]
+            dataset = record["config"]["dataset"]
+            name = dataset["name"]
+            if share := dataset.get("holdout"):  # its counts differ on purpose
+                name += f" with {share:g} held out"
             versions.setdefault(name, set()).add((data["train"], data["val"], data["digest"]))
     if skipped := {name for record in records for name in record["data"].get("skipped", ())}:
         yield f"Some runs skipped unreadable images, {len(skipped)} in all."
