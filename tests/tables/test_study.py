@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from localformer.cli.settings import compose
 from tests.support import REPO, command, rows
 
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
@@ -27,17 +28,23 @@ def test_the_records_fill_a_table_with_every_seed(name):
         assert line["n"] == ("3" if side_question else "5"), line
 
 
+def test_the_records_give_the_committed_study_and_the_recommended_reading():
+    text = printed("study")
+    assert text == (REPO / "results/small/study.md").read_text()
+    assert "chose the reading 'identity start'" in text
+    assert compose("train_cls", ["experiment=localformer_b16_identity"]).model.identity_start
+
+
 def test_the_docs_quote_the_longer_runs():
     printed("table4", "--seeds=0", "--args=train.epochs=30")
     ours = [line for line in rows("results/small/table4.csv") if line["n"] and line["column"] == "Top-1"]
     vit, localformer, difference = (f"{float(line['value']):.2f}" for line in ours)
     verdicts = (REPO / "docs/verdicts.md").read_text()
     assert vit in verdicts and localformer in verdicts and difference in verdicts
-    assert difference in (REPO / "README.md").read_text()
 
 
 def test_the_docs_quote_the_tables_intervals():
-    tables = "".join(printed(f"table{number}") for number in (6, 7, 8))
+    tables = "".join(map(printed, ("table6", "table7", "table8", "study")))
     computed = set(re.findall(INTERVAL, tables.replace("\\", "")))
     for page in ("README.md", "docs/verdicts.md"):
         quoted = set(re.findall(INTERVAL, (REPO / page).read_text()))

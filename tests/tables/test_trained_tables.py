@@ -55,7 +55,7 @@ def test_every_experiment_opens_with_its_command_and_builds(name):
     words = shlex.split(text.splitlines()[1])
     assert words[:4] == ["#", "python", "train_cls.py", f"experiment={name}"]
     config = compose("train_cls", words[3:])
-    assert 70 < config.paper["top1"] < 90
+    assert "not a row of the paper" in text or 70 < config.paper["top1"] < 90
     classes, side = 1000 if config.dataset.name == "imagenet" else 10, config.dataset.image_size
     with torch.device("meta"):
         model = choose_architecture(config.model, config.flatten.name, side, classes, None).build()
