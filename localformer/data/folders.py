@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from localformer.config.lists import canonical
-from localformer.data.image_files import entries, find_images, is_image_name, repeats_images, subfolders
+from localformer.data.image_files import find_images, image_names, repeats_images, subfolders
 from localformer.data.images import FileImages, Labelled
 from localformer.data.label_tables import read_tiny_imagenet_val
 from localformer.data.selection import relabel
@@ -49,7 +49,7 @@ def _class_folders(folder: Path, hint: str, skipped: Collection[Path]) -> dict[s
             raise UserError(f"{found[key][0]} and {path} seem to be one class. Merge them, or rename one.")
         else:
             found[key] = path, np.array([os.fsencode(f"{path.name}/{name}") for name in names])
-    loose = [entry.name for entry in entries(folder) if is_image_name(entry.name)]
+    loose = image_names(folder)
     if not found:
         content = f"{len(loose):,} images but no class folders" if loose else "no images"
         raise UserError(f"{folder} holds {content}. Images belong in {folder}/CLASS/. {hint}".strip())

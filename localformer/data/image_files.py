@@ -43,6 +43,10 @@ def entries(folder: Path | str) -> list[os.DirEntry[str]]:
     return found
 
 
+def image_names(folder: Path) -> list[str]:
+    return [entry.name for entry in entries(folder) if is_image_name(entry.name)]
+
+
 def is_folder(entry: os.DirEntry[str]) -> bool:
     try:
         return entry.is_dir()
@@ -74,7 +78,7 @@ def find_images(folder: Path, root: Path | None = None) -> list[str]:
 
 def _walk(folder: Path, prefix: str, root: Path, above: set[Path]) -> Iterator[str]:
     found = entries(folder)
-    if sum(entry.name in RUN_FILES for entry in found) == len(RUN_FILES):
+    if RUN_FILES.issubset(entry.name for entry in found):
         return
     for entry in found:
         if not is_folder(entry):

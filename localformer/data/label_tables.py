@@ -8,13 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from localformer.config.lists import read_lines
-from localformer.data.image_files import entries, is_image_name
+from localformer.data.image_files import image_names
 from localformer.data.images import FileImages, Labelled
 from localformer.errors import UserError, first_few
-
-
-def image_names(folder: Path) -> list[str]:
-    return [entry.name for entry in entries(folder) if is_image_name(entry.name)]
 
 
 def read_kaggle_val(folder: Path, table: Path, skipped: Collection[Path] = ()) -> Labelled:

@@ -10,10 +10,10 @@ import torch
 import torch.nn.functional as F
 from PIL import Image
 from sklearn.linear_model import LogisticRegression
-from timm.data import ImageNetInfo
 from torch import Tensor
 
 from localformer.data.decoding import read_image
+from localformer.data.shards import imagenet_wnids
 from localformer.errors import UserError
 from localformer.speed.window_arms import (
     FULL,
@@ -39,7 +39,7 @@ def sample(paths: Iterable[Path], count: int) -> list[Path]:
 
 def classify(records: Records, source: str, folder: Path, count: int, device: torch.device) -> Iterator[Row]:
     """`folder` holds ImageNet's classes as WNID/IMAGE."""
-    labels = {wnid: label for label, wnid in enumerate(ImageNetInfo().label_names())}
+    labels = {wnid: label for label, wnid in enumerate(imagenet_wnids())}
     paths = sample((path for path in folder.glob("*/*") if path.parent.name in labels), count)
     if not paths:
         raise UserError(f"{folder} has no images in folders named as ImageNet's classes, such as n01440764.")
