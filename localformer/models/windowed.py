@@ -1,11 +1,13 @@
 """timm's ViT with attention in windows along a curve. It adds no weights."""
 
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 from timm.layers import Attention
 from timm.models import checkpoint
 from timm.models.vision_transformer import Block, VisionTransformer
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from localformer.errors import UserError
 from localformer.windows import check_settings, windowed_attention
@@ -30,18 +32,19 @@ class WindowedAttention(Attention):
 
     def forward(self, x: Tensor, attn_mask: Any = None, is_causal: bool = False) -> Tensor:
         q, k, v = self.qkv(x).unflatten(-1, (3, self.num_heads, self.head_dim)).permute(2, 0, 3, 1, 4)
-        mixed = windowed_attention(
-            self.q_norm(q),
-            self.k_norm(k),
-            v,
-            attn_mask.grid,
-            attn_mask.curve,
-            window=attn_mask.window,
-            pool=attn_mask.pool,
-            keys=attn_mask.keys,
-            shift=self.shift,
-            dropout_p=self.attn_drop.p if self.training else 0.0,
-        )
+        with nullcontext() if self.fused_attn else sdpa_kernel(SDPBackend.MATH):  # timm's TIMM_FUSED_ATTN
+            mixed = windowed_attention(
+                self.q_norm(q),
+                self.k_norm(k),
+                v,
+                attn_mask.grid,
+                attn_mask.curve,
+                window=attn_mask.window,
+                pool=attn_mask.pool,
+                keys=attn_mask.keys,
+                shift=self.shift,
+                dropout_p=self.attn_drop.p if self.training else 0.0,
+            )
         return self.proj_drop(self.proj(self.norm(mixed.transpose(1, 2).flatten(2))))
 
 

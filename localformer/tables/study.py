@@ -86,18 +86,10 @@ def screening(scale: str) -> Layout:
             [],
         )
 
-    windows = [
-        Arm("ViT with windows", "vit", curve, (f"model.window={WINDOWS[scale]}", "model.pool=4"))
-        for curve in ("zigzag", "hilbert", "random")
-    ]
     sections = [
         section("The aggregator", (VIT, *READINGS, *CONTROLS)),
         section("FPN-MLP", FPN_MLP),
-        _confirmed(
-            "Windows, from scratch",
-            [(arm, arm.training(scale, seeds=3)) for arm in windows],
-            [(1, 0), (1, 2)],
-        ),
+        _windows(scale),
     ]
     notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
     return Layout("Study: why Hilbert loses", sections, notes)
@@ -141,6 +133,14 @@ def with_confirmations(scale: str, top1: Callable[[Training], float | None]) -> 
         pairs = [(1, 0), *((row, 1) for row in changed), *((row, 0) for row in changed)]
         sections.append(_confirmed("FPN-MLP", fresh(FPN_MLP, 5), pairs))
     return replace(layout, sections=sections, notes=notes)
+
+
+def _windows(scale: str) -> Section:
+    """Windows alone: on so few tokens, pooled keys would leave a window little short of full attention."""
+    switches = (f"model.window={WINDOWS[scale]}", "model.pool=0")
+    arms = [Arm("ViT with windows", "vit", curve, switches) for curve in ("zigzag", "hilbert", "random")]
+    runs = [(arm, arm.training(scale, seeds=3, first_seed=FRESH_SEEDS)) for arm in (VIT, *arms)]
+    return _confirmed("Windows, from scratch", runs, [(2, 1), (2, 3), (1, 0), (2, 0), (3, 0)])
 
 
 def _screened(arm: Arm, scale: str, rate: str) -> Training:

@@ -8,6 +8,7 @@ import pytest
 import timm
 import torch
 import torch.nn.functional as F
+from timm.layers import set_layer_config
 from timm.models.vision_transformer import VisionTransformer
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
@@ -259,8 +260,23 @@ def test_checkpointing_repeats_each_block_on_its_own_grid(method):
     assert (once, twice) == (3, 6)
 
 
-def test_it_compiles_to_one_graph():
-    model = tiny(window=24, keys=46, depth=1, dynamic_img_size=True)
+@pytest.mark.parametrize("pool", [0, 3])
+def test_timms_switch_turns_off_the_fused_kernel_and_keeps_the_result(pool):
+    def step(fused):
+        with set_layer_config(exportable=not fused):
+            model = tiny(window=16, pool=pool)
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            found = with_gradients(model(images()), model.parameters())
+        assert any("flash_attention" in event.name for event in profile.events()) == fused
+        return found
+
+    assert_close(step(fused=False), step(fused=True), atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_it_compiles_to_one_graph(fused):
+    with set_layer_config(exportable=not fused):
+        model = tiny(window=24, keys=46, depth=1, dynamic_img_size=True)
     model.set_grad_checkpointing()
     compiled, x = torch.compile(model, backend="aot_eager", fullgraph=True), images(14, 18)
     assert_close(*(with_gradients(each(x), model.parameters()) for each in (compiled, model)))
