@@ -1,4 +1,4 @@
-"""`make study`. Its second half depends on the results of its first."""
+"""`make study`. Its later runs depend on the results of its earlier ones."""
 
 from collections.abc import Callable
 
@@ -13,7 +13,7 @@ from localformer.tables.layout import Training
 from localformer.tables.plan import Plan
 from localformer.tables.records import read_record
 from localformer.tables.sheet import Sheet
-from localformer.tables.study import screening, with_confirmations
+from localformer.tables.study import study_layout
 
 
 def run_study(
@@ -30,14 +30,14 @@ def run_study(
         )
 
     def top1(arm: Training) -> float | None:
+        """With RUN the user's own runs make every choice, and the project's records make none."""
         config = plan.job(arm, 0).config
-        result = matching_result(config) or read_record(config)
+        result = matching_result(config) or (None if options.run else read_record(config))
         return None if result is None else float(result["top1"])
 
-    failed = []
-    if options.run:
-        failed = complete([job for job, _ in plan.jobs(screening(options.scale).arms()).values()], start)
-    layout = with_confirmations(options.scale, top1)
-    if options.run and not failed:
+    layout, trained = study_layout(options.scale, top1), None
+    failed: list[str] = []
+    while options.run and not failed and layout != trained:
         failed = complete([job for job, _ in plan.jobs(layout.arms()).values()], start)
+        layout, trained = study_layout(options.scale, top1), layout
     return fill(layout, plan, None, with_papers=False), failed

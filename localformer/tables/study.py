@@ -1,12 +1,12 @@
 """`make study`: other readings of the aggregator and of FPN-MLP, and controls for why Hilbert loses.
 
 Every arm is screened at three rates on held-out training images. A fixed rule then chooses, and the choice is
-confirmed on the test set with seeds that the screening did not use.
+confirmed on the test set with seeds that the screening did not use. The chosen reading is also screened and
+confirmed along zigzag, which shows whether it needs the curve.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from itertools import product
+from itertools import chain, product
 from typing import NamedTuple
 
 from localformer.tables.arms import SETTINGS
@@ -72,81 +72,76 @@ FPN_MLP = (  # the second is the released one
 )
 
 
-def screening(scale: str) -> Layout:
-    def section(title: str, arms: Sequence[Arm]) -> Section:
-        rows = [
-            Row((arm.label, arm.curve), [Score(_screened(arm, scale, rate), "top1") for rate in RATES[scale]])
-            for arm in arms
-        ]
-        return Section(
-            f"{title}: top-1 on held-out training images",
-            ["Arm", "Order"],
-            [f"Rate {r}" for r in RATES[scale]],
-            rows,
-            [],
-        )
+def study_layout(scale: str, top1: Callable[[Training], float | None]) -> Layout:
+    """The study as far as the screening has decided it. `top1` gives a run's score, or None if it has not run."""
+    choices: dict[Arm, Choice] = {}
 
-    sections = [
-        section("The aggregator", (VIT, *READINGS, *CONTROLS)),
-        section("FPN-MLP", FPN_MLP),
-        _windows(scale),
-    ]
-    notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
-    return Layout("Study: why Hilbert loses", sections, notes)
-
-
-def with_confirmations(scale: str, top1: Callable[[Training], float | None]) -> Layout:
-    """`top1` gives a screening run's score, or None if it has not run."""
-
-    def best(arms: Sequence[Arm]) -> dict[Arm, Choice]:
-        """Each arm's best rate. Empty until all of these arms are screened."""
-        choices: dict[Arm, list[Choice]] = {arm: [] for arm in arms}
+    def choose_rates(*arms: Arm) -> bool:
+        """Notes each arm's best rate, if all of these arms are screened."""
+        screened: dict[Arm, list[Choice]] = {arm: [] for arm in arms}
         for arm, rate in product(arms, RATES[scale]):
             if (score := top1(_screened(arm, scale, rate))) is None:
-                return {}
-            choices[arm].append(Choice(score, rate))
-        return {arm: max(each, key=lambda choice: choice.top1) for arm, each in choices.items()}
+                return False
+            screened[arm].append(Choice(score, rate))
+        choices.update({arm: max(each, key=lambda choice: choice.top1) for arm, each in screened.items()})
+        return True
 
-    readings, fpn_mlps = best((VIT, *READINGS)), best(FPN_MLP)
+    def fresh(arm: Arm, seeds: int, *more: str) -> Training:
+        rate = f"optimizer.lr={choices[arm].rate}"
+        return arm.training(scale, rate, *more, seeds=seeds, first_seed=FRESH_SEEDS)
 
-    def fresh(arms: Sequence[Arm], seeds: int, *more: str) -> list[tuple[Arm, Training]]:
-        rates = {arm: f"optimizer.lr={choice.rate}" for arm, choice in (readings | fpn_mlps).items()}
-        return [
-            (arm, arm.training(scale, rates[arm], *more, seeds=seeds, first_seed=FRESH_SEEDS)) for arm in arms
-        ]
-
-    layout = screening(scale)
-    sections, notes = list(layout.sections), list(layout.notes)
-    if readings:
-        chosen = max(READINGS, key=lambda arm: readings[arm].top1)
-        arms = list(dict.fromkeys([VIT, chosen, READINGS[0]]))
-        pairs = [(1, 0), (2, 0), (1, 2)] if len(arms) > 2 else [(1, 0)]
-        sections.append(_confirmed("The aggregator", fresh(arms, 5), pairs))
-        if scale in LONGER:
-            sections.append(_confirmed(f"With {LONGER[scale]}", fresh(arms[:2], 3, LONGER[scale]), [(1, 0)]))
+    aggregators, confirmations = [VIT, *READINGS, *CONTROLS], []
+    notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
+    if choose_rates(VIT, *READINGS):
+        chosen = max(READINGS, key=lambda arm: choices[arm].top1)
         notes.append(
-            f"The screening chose the reading '{chosen.label}' at rate {readings[chosen].rate}, and "
-            f"{readings[VIT].rate} for the ViT."
+            f"The screening chose the reading '{chosen.label}' at rate {choices[chosen].rate}, and "
+            f"{choices[VIT].rate} for the ViT."
         )
-    if fpn_mlps:
-        changed = range(2, len(FPN_MLP))
-        pairs = [(1, 0), *((row, 1) for row in changed), *((row, 0) for row in changed)]
-        sections.append(_confirmed("FPN-MLP", fresh(FPN_MLP, 5), pairs))
-    return replace(layout, sections=sections, notes=notes)
+        without_curve = chosen._replace(curve="zigzag")
+        aggregators.append(without_curve)
+        pairs = [(chosen, VIT), (READINGS[0], VIT), (chosen, READINGS[0])]
+        if choose_rates(without_curve):
+            pairs += [(without_curve, VIT), (chosen, without_curve)]
+        runs = {arm: fresh(arm, 5) for arm in (VIT, *chain(*pairs))}
+        confirmations.append(_confirmed("The aggregator", runs, pairs))
+        if longer := LONGER.get(scale):
+            runs = {arm: fresh(arm, 3, longer) for arm in (VIT, chosen)}
+            confirmations.append(_confirmed(f"With {longer}", runs, [(chosen, VIT)]))
+    if choose_rates(*FPN_MLP):
+        zigzag, hilbert, *changed = FPN_MLP
+        pairs = [(hilbert, zigzag), *((arm, base) for base in (hilbert, zigzag) for arm in changed)]
+        confirmations.append(_confirmed("FPN-MLP", {arm: fresh(arm, 5) for arm in FPN_MLP}, pairs))
+    screenings = [_screening("The aggregator", aggregators, scale), _screening("FPN-MLP", FPN_MLP, scale)]
+    return Layout("Study: why Hilbert loses", [*screenings, *confirmations, _windows(scale)], notes)
 
 
 def _windows(scale: str) -> Section:
-    """Windows alone: on so few tokens, pooled keys would leave a window little short of full attention."""
+    """Windows alone: on so few tokens, pooled keys would bring a window close to full attention."""
     switches = (f"model.window={WINDOWS[scale]}", "model.pool=0")
     arms = [Arm("ViT with windows", "vit", curve, switches) for curve in ("zigzag", "hilbert", "random")]
-    runs = [(arm, arm.training(scale, seeds=3, first_seed=FRESH_SEEDS)) for arm in (VIT, *arms)]
-    return _confirmed("Windows, from scratch", runs, [(2, 1), (2, 3), (1, 0), (2, 0), (3, 0)])
+    zigzag, hilbert, random = arms
+    runs = {arm: arm.training(scale, seeds=3, first_seed=FRESH_SEEDS) for arm in (VIT, *arms)}
+    pairs = [(hilbert, zigzag), (hilbert, random), *((arm, VIT) for arm in arms)]
+    return _confirmed("Windows, from scratch", runs, pairs)
 
 
 def _screened(arm: Arm, scale: str, rate: str) -> Training:
     return arm.training(scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")
 
 
-def _confirmed(title: str, runs: Sequence[tuple[Arm, Training]], pairs: Sequence[tuple[int, int]]) -> Section:
-    rows = [Row((arm.label, arm.curve), [Score(training, "top1")]) for arm, training in runs]
-    return Section(f"{title}: the test set", ["Arm", "Order"], ["Top-1"], rows, pairs)
+def _screening(title: str, arms: Sequence[Arm], scale: str) -> Section:
+    rows = [
+        Row((arm.label, arm.curve), [Score(_screened(arm, scale, rate), "top1") for rate in RATES[scale]])
+        for arm in dict.fromkeys(arms)
+    ]
+    columns = [f"Rate {rate}" for rate in RATES[scale]]
+    return Section(f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [])
+
+
+def _confirmed(title: str, runs: dict[Arm, Training], pairs: Sequence[tuple[Arm, Arm]]) -> Section:
+    """The chosen reading may be the released one, so `pairs` may repeat a pair, or pair an arm with itself."""
+    rows = [Row((arm.label, arm.curve), [Score(training, "top1")]) for arm, training in runs.items()]
+    row_of = list(runs).index
+    compared = [(row_of(first), row_of(second)) for first, second in dict.fromkeys(pairs) if first != second]
+    return Section(f"{title}: the test set", ["Arm", "Order"], ["Top-1"], rows, compared)

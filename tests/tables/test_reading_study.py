@@ -3,39 +3,69 @@
 from dataclasses import asdict
 from pathlib import Path
 
+import pytest
+
 from localformer.runs.folder import RunFolder
 from localformer.runs.paths import run_path
 from localformer.tables import study
 from tests.support import command, result, table
 
+TITLE = "The aggregator: the test set: differences"
 
-def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(trained, monkeypatch):
+
+@pytest.fixture
+def run_study(trained, monkeypatch):
+    """Runs the study with a function of the config in place of training, and returns the configs."""
     monkeypatch.setattr(study, "READINGS", study.READINGS[:2])
-    monkeypatch.setattr(study, "CONTROLS", ())
+    monkeypatch.setattr(study, "CONTROLS", study.CONTROLS[:1])
     monkeypatch.setattr(study, "FPN_MLP", study.FPN_MLP[:2])
     monkeypatch.setitem(study.RATES, "smoke", ("1e-3", "4e-3"))
-    started = []
 
-    def finish(configs):
-        """In place of training: the residual reading is the best, and it alone likes the high rate."""
-        for config in configs:
-            started.append(config)
-            high = config.optimizer.lr > 2e-3
-            top1 = (70 if high else 40) if config.model.residual else (50 if high else 60)
-            RunFolder(run_path(config)).write_result(
-                result(trained) | {"config": asdict(config), "top1": top1}
-            )
+    def run(top1):
+        started = []
 
-    monkeypatch.setattr("localformer.cli.tables.run_locally", finish)
-    command("tables", "study", "--scale=smoke", "--run=local")
+        def finish(configs):
+            for config in configs:
+                started.append(config)
+                changes = {"config": asdict(config), "top1": top1(config)}
+                RunFolder(run_path(config)).write_result(result(trained) | changes)
+
+        monkeypatch.setattr("localformer.cli.tables.run_locally", finish)
+        command("tables", "study", "--scale=smoke", "--run=local")
+        return started
+
+    return run
+
+
+def difference(first, second):
+    line = table("results/smoke/study.csv")[TITLE, f"{first}, {second}", "Top-1"]
+    assert line["n"] == "5"
+    return float(line["value"])
+
+
+def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(run_study):
+    def top1(config):
+        """The residual reading is the best, and along Hilbert it alone likes the high rate."""
+        high = config.optimizer.lr > 2e-3
+        if config.model.residual and config.flatten.name == "hilbert":
+            return 70 if high else 40
+        return (50 if high else 60) + 13 * bool(config.model.residual)
+
+    started = run_study(top1)
     assert (
         "chose the reading 'residual' at rate 4e-3, and 1e-3 for the ViT"
         in Path("results/smoke/study.md").read_text()
     )
-    line = table("results/smoke/study.csv")[
-        "The aggregator: the test set: differences", "residual, hilbert, ViT, zigzag", "Top-1"
-    ]
-    assert (line["value"], line["n"]) == ("10.0", "5")
+    assert difference("residual, hilbert", "ViT, zigzag") == 70 - 60
+    assert difference("residual, hilbert", "residual, zigzag") == 70 - 73
     screened = {config.seed for config in started if config.dataset.holdout}
-    confirmed = {config.seed for config in started if not (config.dataset.holdout or config.model.window)}
+    confirmed = {config.seed for config in started if not config.dataset.holdout}
     assert (screened, confirmed) == ({0}, {10, 11, 12, 13, 14})
+
+
+def test_the_released_reading_can_be_chosen_and_is_then_listed_once(run_study):
+    run_study(lambda config: 40 if config.model.residual else 50 + (config.flatten.name == "hilbert"))
+    assert difference("Localformer, hilbert", "Localformer, zigzag") == 1
+    lines = Path("results/smoke/study.md").read_text().splitlines()
+    assert sum(line.startswith("| Localformer, ") for line in lines) == 3 + 1  # and one with more epochs
+    assert sum(line.startswith("| Localformer | zigzag") for line in lines) == 2  # screened, and confirmed
