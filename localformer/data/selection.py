@@ -131,6 +131,11 @@ def skip_images(splits: Splits, skipped: Collection[Path], root: Path) -> Splits
         log.warning(
             f"Warning: dataset.skip lists what is not among this run's images: {first_few(unused, 3)}"
         )
+    if gone := sorted(path for path in paths if path.parent.is_dir() and not path.exists()):
+        log.warning(
+            f"Warning: dataset.skip lists files that do not exist: {first_few(gone, 3)}. They count as images "
+            "that were removed. If a line is mistyped, correct it."
+        )
     log.info(f"Skipping {len(paths):,} image(s)")
     names = tuple(sorted(str(path.relative_to(root)) for path in paths))
     return Splits(train.select(places), val.select(~bad_val), splits.classes, names, splits)

@@ -136,3 +136,11 @@ def test_a_skipped_image_gives_its_place_to_the_next_of_its_class(line):
     data = open_dataset("folder", "root", skip="skip.txt")
     assert data.train.names.tolist() == [*whole.train.names[:-1], b"red/0.png"]
     assert (data.summary()["digest"], data.skipped) == (whole.summary()["digest"], ("train/red/3.png",))
+
+
+def test_a_skipped_file_that_does_not_exist_is_named_since_it_may_be_a_typo(caplog):
+    image_folder("root/train")
+    image_folder("root/val", 1)
+    Path("skip.txt").write_text("train/red/3.png\ntrain/red/33.png\n")
+    open_dataset("folder", "root", skip="skip.txt")
+    assert "files that do not exist: root/train/red/33.png. They" in caplog.text
