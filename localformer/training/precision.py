@@ -3,6 +3,7 @@
 import torch
 
 from localformer.errors import UserError
+from localformer.training.cpu_bf16 import cpu_has_bf16, emulate_bf16
 
 
 class Precision:
@@ -13,6 +14,8 @@ class Precision:
             raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16. Set train.precision=fp16.")
         if name == "auto":
             name = "fp32" if not cuda else "bf16" if has_bf16 else "fp16"
+        if name == "bf16" and device.type == "cpu" and not cpu_has_bf16():
+            emulate_bf16()
         if cuda:
             torch.backends.cudnn.benchmark = True
             # TF32 keeps 10 bits of a float's 23. Left alone, convolutions use it and matrix products do not.
