@@ -1,7 +1,7 @@
-"""bf16 on a CPU without bf16 instructions, where torch's own matrix products are about 20 times slower than in fp32.
+"""bf16 on a CPU without bf16 instructions, where torch's own kernels train about ten times slower than fp32.
 
-Those instructions multiply bf16 numbers, add them up in fp32, and the result is rounded to bf16. An fp32 kernel on the
-same numbers does the same, except for the order of its sums. So a bf16 run can be repeated on any CPU.
+Those instructions multiply bf16 numbers and add them up in fp32, and the result is rounded to bf16. An fp32 kernel on
+the same numbers does the same, except for the order of its sums. So a bf16 run can be repeated on any CPU.
 """
 
 import warnings
