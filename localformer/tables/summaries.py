@@ -36,8 +36,11 @@ def difference_cell(first: Mapping[int, float], second: Mapping[int, float]) -> 
 def seeds_and_hardware(results: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     if trained := [result for result in results if "seed" in result["config"]]:
         seeds = sorted({result["config"]["seed"] for result in trained})
-        machines = {
-            f"{used['ranks']} x {used['gpu']}" if used["gpu"] else f"{used['cores']} cores of {used['cpu']}"
-            for used in (result["hardware"] for result in trained)
-        }
+        machines = {_machine(result["hardware"]) for result in trained}
         yield f"{len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
+
+
+def _machine(used: Mapping[str, Any]) -> str:
+    if used["gpu"]:
+        return f"{used['ranks']} x {used['gpu']}"
+    return f"{used['cores']} {'core' if used['cores'] == 1 else 'cores'} of {used['cpu']}"
