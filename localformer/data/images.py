@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
-from localformer.data.decoding import ImageReader
+from localformer.data.decoding import ImageReader, UnreadableImage
 
 DEFAULT_READER = ImageReader()
 
@@ -59,7 +59,10 @@ class FileImages:
         return self.folder / (self.name(index).rpartition("/")[2] if self.flat else self.name(index))
 
     def content(self, index: int) -> bytes:
-        return self.path(index).read_bytes()
+        try:
+            return self.path(index).read_bytes()
+        except OSError as error:
+            raise UnreadableImage(f"Cannot read {self.path(index)}: {error.strerror}.") from error
 
     def file_size(self, index: int) -> int:
         return self.path(index).stat().st_size

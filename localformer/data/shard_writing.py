@@ -54,7 +54,7 @@ def _write_split(images: FileImages, split: str, root: Path) -> None:
             for index in indices.tolist():
                 for kind, content in (
                     ("cls", b"%d" % images.labels[index]),
-                    ("jpg", _content(images, index)),
+                    ("jpg", images.content(index)),
                 ):
                     member = tarfile.TarInfo(f"{_key(images, index)}.{kind}")
                     member.size = len(content)
@@ -63,10 +63,3 @@ def _write_split(images: FileImages, split: str, root: Path) -> None:
         tar.replace(root / tar.name)
     if not any(tars[0].parent.iterdir()):
         tars[0].parent.rmdir()
-
-
-def _content(images: FileImages, index: int) -> bytes:
-    try:
-        return images.content(index)
-    except OSError as error:
-        raise UserError(f"Cannot read {images.path(index)}: {error.strerror}.") from error

@@ -6,9 +6,12 @@ import shutil
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from localformer.data.imagenet import layout
+from localformer.data.images import FileImages
+from localformer.data.shard_writing import write_shards
 from localformer.errors import UserError
 from tests.data.test_datasets import imagenet_archives, write_tar
 from tests.support import (
@@ -78,6 +81,13 @@ def test_shards_hold_the_labels_of_all_of_imagenet(copies):
             labels |= {archive.extractfile(each).read() for each in archive if each.name.endswith(".cls")}
     assert labels == {b"0", b"151", b"999"}
     assert Path("shards/imagenet1k-validation-00.tar").exists()
+
+
+def test_an_image_that_cannot_be_read_is_named_and_no_shard_appears():
+    images = FileImages(Path("train"), np.array([b"n01440764/gone.JPEG"]), np.array([0]))
+    with pytest.raises(UserError, match=r"Cannot read train/n01440764/gone\.JPEG"):
+        write_shards({"train": (images, [WNIDS[0]])}, Path("shards"))
+    assert not list(Path("shards").rglob("*.tar"))
 
 
 def test_a_run_on_shards_resumes_bit_for_bit_and_equals_one_on_folders(copies):
