@@ -1,6 +1,8 @@
 """The small-scale study: its tables print from the records, and the docs quote those tables."""
 
+import json
 import re
+import statistics
 from pathlib import Path
 
 import pytest
@@ -30,6 +32,7 @@ def test_the_records_fill_a_table_with_every_seed(name):
 
 def test_the_records_give_the_committed_study_and_the_recommended_reading():
     text = printed("study")
+    assert "not run" not in text
     assert text == (REPO / "results/small/study.md").read_text()
     assert "chose the reading 'identity start'" in text
     assert compose("train_cls", ["experiment=localformer_b16_identity"]).model.identity_start
@@ -43,8 +46,20 @@ def test_the_docs_quote_the_longer_runs():
     assert vit in verdicts and localformer in verdicts and difference in verdicts
 
 
+def test_the_docs_quote_the_last_epochs_training_losses():
+    losses = []
+    for log in sorted(REPO.glob("results/30_epochs/seed12/*/metrics.jsonl")):
+        lines = [json.loads(line) for line in log.read_text().splitlines()]
+        losses.append(
+            statistics.fmean(line["loss"] for line in lines if "loss" in line and line["epoch"] > 29)
+        )
+    localformer, vit = losses
+    assert f"{localformer:.2f} against {vit:.2f}" in (REPO / "docs/verdicts.md").read_text()
+
+
 def test_the_docs_quote_the_tables_intervals():
     tables = "".join(map(printed, ("table6", "table7", "table8", "study")))
+    tables += printed("study", f"--runs={REPO / 'results/repeats'}")
     computed = set(re.findall(INTERVAL, tables.replace("\\", "")))
     for page in ("README.md", "docs/verdicts.md"):
         quoted = set(re.findall(INTERVAL, (REPO / page).read_text()))
