@@ -60,9 +60,12 @@ class FileImages:
 
     def content(self, index: int) -> bytes:
         try:
-            return self.path(index).read_bytes()
+            return self._read_bytes(index)
         except OSError as error:
             raise UnreadableImage(f"Cannot read {self.path(index)}: {error.strerror}.") from error
+
+    def _read_bytes(self, index: int) -> bytes:
+        return self.path(index).read_bytes()
 
     def file_size(self, index: int) -> int:
         return self.path(index).stat().st_size

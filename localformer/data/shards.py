@@ -19,7 +19,7 @@ import numpy as np
 from PIL import Image
 from timm.data import ImageNetInfo
 
-from localformer.data.decoding import ImageReader, UnreadableImage
+from localformer.data.decoding import ImageReader
 from localformer.data.image_files import entries
 from localformer.data.images import DEFAULT_READER, FileImages, Labelled
 from localformer.errors import UserError
@@ -42,13 +42,10 @@ class TarImages(FileImages):
         """As if its tar were a folder. Errors and `dataset.skip` name an image so."""
         return self.folder / self.tars[self.places[index, 0]] / f"{Path(self.name(index)).stem}.jpg"
 
-    def content(self, index: int) -> bytes:
+    def _read_bytes(self, index: int) -> bytes:
         tar, offset, size = self.places[index].tolist()
-        try:
-            with (self.folder / self.tars[tar]).open("rb", buffering=0) as file:
-                return os.pread(file.fileno(), size, offset)
-        except OSError as error:
-            raise UnreadableImage(f"Cannot read {self.path(index)}: {error.strerror}.") from error
+        with (self.folder / self.tars[tar]).open("rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, offset)
 
     def file_size(self, index: int) -> int:
         return int(self.places[index, 2])

@@ -1,6 +1,5 @@
 """The small-scale study: its tables print from the records, and the docs quote those tables."""
 
-import json
 import re
 import statistics
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import compose
-from tests.support import REPO, command, rows
+from tests.support import REPO, command, metrics, rows
 
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 
@@ -47,13 +46,10 @@ def test_the_docs_quote_the_longer_runs():
 
 
 def test_the_docs_quote_the_last_epochs_training_losses():
-    losses = []
-    for log in sorted(REPO.glob("results/30_epochs/seed12/*/metrics.jsonl")):
-        lines = [json.loads(line) for line in log.read_text().splitlines()]
-        losses.append(
-            statistics.fmean(line["loss"] for line in lines if "loss" in line and line["epoch"] > 29)
-        )
-    localformer, vit = losses
+    localformer, vit = (
+        statistics.fmean(line["loss"] for line in metrics(run) if "loss" in line and line["epoch"] > 29)
+        for run in sorted(REPO.glob("results/30_epochs/seed12/*-seed12"))
+    )
     assert f"{localformer:.2f} against {vit:.2f}" in (REPO / "docs/verdicts.md").read_text()
 
 
