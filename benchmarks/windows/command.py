@@ -9,7 +9,8 @@ from pathlib import Path
 import torch
 
 from benchmarks.windows.arms import FULL, TILES, Arm, extractor_for
-from benchmarks.windows.datasets import aerial, camvid
+from benchmarks.windows.classifier import compare_labels
+from benchmarks.windows.datasets import aerial, camvid, imagenet
 from benchmarks.windows.passes import compare_passes, compare_steps, count_calls, large_images, time_plans
 from benchmarks.windows.probe import compare_scores
 from benchmarks.windows.records import Records, Row
@@ -47,7 +48,12 @@ def options() -> argparse.ArgumentParser:
         description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
     )
     add = parser.add_argument
-    add("--parts", nargs="+", choices=PARTS, help="by default all whose data is there")
+    add(
+        "--parts",
+        nargs="+",
+        choices=[*PARTS, "imagenet"],
+        help="by default all whose data is there, but imagenet",
+    )
     photos = [MATE / "nature", MATE / "abstract/Elephants_5640x3172.jpg"]
     add("--photos", nargs="+", type=Path, default=photos, help="large images, or folders of them")
     add(
@@ -71,6 +77,9 @@ def options() -> argparse.ArgumentParser:
     add("--camvid-count", type=positive, default=8, help="frames drawn from each of its two splits")
     add("--aerial", type=Path, default=data / "aerial", help="the images of Dubai, in `Tile N` folders")
     add("--aerial-count", type=positive, default=12, help="images drawn for each half")
+    add("--classifier", default="hf:google/vit-base-patch16-224", help="a ViT with ImageNet's classes")
+    add("--imagenet", type=Path, default=data / "imagenet-sample/val", help="ImageNet's class folders")
+    add("--imagenet-count", type=positive, default=100, help="images drawn from them")
     add("--cache", type=Path, default=Path("runs/benchmark-windows"), help="delete it to measure again")
     add("--out", type=Path, default=Path("results"), help="the folder to write to")
     return parser
@@ -83,6 +92,7 @@ def measure(
     datasets = [
         read(getattr(given, part), count) for part, (read, count) in readers.items() if part in given.parts
     ]
+    labelled = imagenet(given.imagenet, given.imagenet_count) if "imagenet" in given.parts else []
     pooled, fixed = Arm("windows", given.window, pool=16), Arm("windows", given.window, keys=given.keys)
     if "passes" in given.parts:
         patch = extractor_for(FULL, given.source, device).patch
@@ -101,12 +111,13 @@ def measure(
         yield from time_plans(records, given.plan_sides, [pooled, fixed])
     for dataset in datasets:
         yield from compare_scores(records, given.source, dataset, [FULL, pooled, TILES], device)
+    yield from compare_labels(records, given.classifier, labelled, device)
 
 
 def lacking_data(given: argparse.Namespace, images: dict[int, list[Path]]) -> dict[str, str]:
     lacking = {
         part: f"{part} needs the folder {getattr(given, part)}. Give --{part} FOLDER."
-        for part in ("camvid", "aerial")
+        for part in ("camvid", "aerial", "imagenet")
         if not getattr(given, part).is_dir()
     }
     if not any(images.values()):

@@ -1,4 +1,4 @@
-"""The two labelled datasets on which features are scored."""
+"""The labelled images on which features and classifiers are scored."""
 
 import random
 from collections.abc import Callable, Iterable
@@ -8,6 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageColor
 
+from localformer.data.formats.wnids import imagenet_wnids
+from localformer.data.image_files import images_at
 from localformer.errors import require
 
 AERIAL_COLOURS = (
@@ -50,6 +52,13 @@ def aerial(folder: Path, count: int) -> Dataset:
         return np.select(matches, range(len(matches)), len(matches))
 
     return Dataset("aerial", (paths[::2], paths[1::2]), labels, len(AERIAL_COLOURS), (0.35, 0.5, 0.7, 1))
+
+
+def imagenet(folder: Path, count: int) -> list[Path]:
+    wnids = set(imagenet_wnids())
+    paths = _sample((path for path in images_at(folder) if path.parent.name in wnids), count)
+    require(bool(paths), f"{folder} has no images in folders named as ImageNet's classes, such as n01440764.")
+    return paths
 
 
 def _sample(paths: Iterable[Path], count: int) -> list[Path]:

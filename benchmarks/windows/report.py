@@ -11,6 +11,7 @@ import numpy as np
 from benchmarks.timing import ratio, spread
 from benchmarks.windows.arms import FULL, TILES
 from benchmarks.windows.records import Row
+from localformer.intervals import paired_difference
 from localformer.plotting import PALETTE, curve_colour, figure
 from localformer.runs.sheet import NOTHING, Block, Cell
 
@@ -55,6 +56,8 @@ def blocks(rows: Sequence[Row]) -> Iterator[Block]:
     if plans := parts.get("plan"):
         seconds = [[row["arm"], f"{row['tokens']:,}", f"{row['seconds']:.2f}"] for row in plans]
         yield Block("Both plans of a new size, n = 1", ["Attention", "Tokens"], ["Seconds"], seconds)
+    if labelled := parts.get("imagenet"):
+        yield _labels(grouped(labelled, "arm"))
 
 
 def _mean(values: Sequence[float]) -> Cell:
@@ -115,6 +118,19 @@ def _scores(title: str, rows: Sequence[Row]) -> Block:
     return Block(
         f"{title}: a linear probe, n = {len(points[shrunk])}", ["Attention", "Scale"], columns, table
     )
+
+
+def _labels(arms: dict[str, list[Row]]) -> Block:
+    full, table = arms[str(FULL)], []
+    right = {arm: [100 * each for each in column(own, "accuracy")] for arm, own in arms.items()}
+    for arm, own in arms.items():
+        gap = paired_difference(right[arm], right[str(FULL)])
+        change = f"{gap.mean:+.1f}" + (f" ({gap.low:+.1f} to {gap.high:+.1f})" if gap.low is not None else "")
+        same = statistics.fmean(a["predicted"] == b["predicted"] for a, b in zip(own, full, strict=True))
+        top1 = statistics.fmean(right[arm])
+        table.append([arm, f"{top1:.1f}", NOTHING if own is full else change, f"{100 * same:.1f}"])
+    columns = ["Top-1", "Change (95% interval)", "Same class as full attention"]
+    return Block(f"ImageNet sample, n = {len(full)}", ["Attention"], columns, table)
 
 
 def draw(rows: Sequence[Row], stem: Path) -> None:

@@ -4,10 +4,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 import torch.nn.functional as F
 from PIL import Image
 from torch.testing import assert_close
+from torchvision.transforms.functional import to_tensor
 
 from benchmarks.windows import passes
 from benchmarks.windows.arms import FULL, Arm, extractor_for
@@ -72,11 +74,32 @@ def test_every_part_is_recorded_and_a_second_run_measures_only_what_is_missing(m
         (["--sizes", "24", "28"], "one number for each"),
         (["--keys=8"], "more than window=8"),
         (["--aerial=photos"], "such as `Tile 1`"),
+        (["--parts", "imagenet", "--imagenet=photos"], "such as n01440764"),
         (["--parts", "step", "--step-model=resnet18"], "one of this package's ViTs"),
     ],
 )
 def test_bad_options_are_refused(arguments, message):
     assert message in refusal(main, [*SMALL, *arguments])
+
+
+def test_a_classifier_is_scored_by_imagenets_labels_under_each_kind_of_attention(monkeypatch):
+    asked = []
+
+    def always_goldfish(source, **settings):
+        asked.append((source, settings.get("flatten"), settings.get("window")))
+        model = timm.create_model("vit_nano", img_size=24, patch_size=2, depth=1, num_classes=2, **settings)
+        model.head.bias.data[1], model.preprocess = 100, to_tensor
+        return model
+
+    monkeypatch.setattr("localformer.load", always_goldfish)
+    for name in ("n01443537/a", "n01443537/b", "n01443537/c", "n01440764/a"):  # goldfish, and a tench
+        save(f"val/{name}.png")
+    Path("val/n01440764/.DS_Store").touch()
+    main(["--parts", "imagenet", "--imagenet=val", "--imagenet-count=9", "--classifier=mine"])
+    assert asked == [("mine", None, None), ("mine", "hilbert", 64), ("mine", "zigzag", 64)]
+    assert "| hilbert, window=64, pool=4 | 75.0 | +0.0 (+0.0 to +0.0) | 100.0 |" in (
+        Path("results/benchmark-windows-cpu.md").read_text()
+    )
 
 
 def test_the_peak_counts_what_is_held_at_once():
