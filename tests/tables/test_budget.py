@@ -36,9 +36,19 @@ def test_the_plan_needs_no_data_and_no_slurm_and_starts_nothing(capsys, monkeypa
     assert list(Path().iterdir()) == []
 
 
-def test_the_readme_shows_what_the_plan_prints(capsys):
-    said, _ = planned(capsys, "table7", "--data=cifar10")
-    assert re.findall(r"- In all: .*", (REPO / "README.md").read_text())[0] in said
+def test_the_readmes_costs_are_those_of_the_plan(capsys):
+    readme, printed = (REPO / "README.md").read_text(), ""
+    ladder = re.findall(r"`make ([^`]*) RUN=\w+` \|.*\| ([\d,]+) GPU-hours(?:, and (\d+) GB)?", readme)
+    assert len(ladder) == 4
+    for words, hours, gigabytes in ladder:
+        options = [f"--{word.lower()}" for word in words.split() if "=" in word]
+        said = "".join(planned(capsys, name, *options)[0] for name in words.split() if "=" not in name)
+        totals = re.findall(r"In all: .* ([\d,.]+) GPU-hours", said)
+        assert f"{sum(float(total.replace(',', '')) for total in totals):,.0f}" == hours
+        if gigabytes:
+            assert float(re.search(r"need ([\d.]+) GB", said)[1]) == pytest.approx(int(gigabytes), abs=0.5)
+        printed += said
+    assert re.search(r"- In all: .*", readme)[0] in printed
 
 
 def test_the_plan_takes_the_doctors_speed(capsys):
