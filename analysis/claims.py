@@ -8,21 +8,18 @@ from matplotlib.lines import Line2D
 from drawing.command import drawing, options
 from localformer.plotting import PALETTE, figure
 from localformer.runs.metrics import series
-from localformer.runs.sheet import Cell
 from localformer.text import write_csv
-from paper.claims import Claim, Findings, findings, verdict
+from paper.claims import Claim, Findings, Gain, findings, verdict
 
 OURS: dict[str, Any] = {"color": PALETTE[0], "marker": "o", "ms": 4}
 PAPERS: dict[str, Any] = {"color": PALETTE[1], "marker": "x", "ms": 5, "ls": ""}
-COLUMNS = ["claim", "papers_least", "papers_greatest", "value", "low95", "high95", "n", "epochs", "verdict"]
+COLUMNS = ["claim", "papers_least", "papers_greatest", *Gain._fields, "verdict"]
 
 
-def csv_line(claim: Claim, ours: Cell | None) -> list[Any]:
+def csv_line(claim: Claim, ours: Gain | None) -> list[Any]:
     gains = claim.papers_gains()
-    numbers = [ours.value, ours.low95, ours.high95, ours.n] if ours else [None] * 4
-    rounded = [number and round(number, 6) for number in numbers]
-    epochs = claim.evidence and claim.evidence.epochs
-    return [claim.text, min(gains), max(gains), *rounded, epochs, verdict(ours)]
+    numbers = [round(number, 6) for number in ours] if ours else [None] * len(Gain._fields)
+    return [claim.text, min(gains), max(gains), *numbers, verdict(ours)]
 
 
 def draw_claims(found: Findings, stem: Path) -> None:
@@ -33,9 +30,8 @@ def draw_claims(found: Findings, stem: Path) -> None:
             gains = [*map(float, claim.papers_gains())]
             axes.plot(gains, [place] * len(gains), **PAPERS)
             if ours:
-                ends: Any = [ours.low95, ours.value, ours.high95]
-                axes.plot(ends, [place] * 3, markevery=[1], **OURS)
-            verdicts.append(verdict(ours) + (f" ({claim.evidence.epochs} epochs)" if claim.evidence else ""))
+                axes.plot([ours.low95, ours.value, ours.high95], [place] * 3, markevery=[1], **OURS)
+            verdicts.append(verdict(ours) + (f" ({ours.epochs} epochs)" if ours else ""))
         places = range(len(verdicts))
         axes.set_yticks(places, [claim.text for claim, _ in found.claims])
         axes.set(
@@ -59,7 +55,7 @@ def draw_headline(found: Findings, stem: Path) -> None:
             panels, ("loss", "top1"), ("training loss", "test top-1 (%)"), strict=True
         ):
             for colour, (model, runs) in zip(PALETTE, found.headline.items(), strict=False):
-                for number, lines in enumerate(filter(None, runs)):
+                for number, lines in enumerate(runs):
                     label = None if number else model
                     axes.plot(*zip(*series(lines, key), strict=True), color=colour, lw=0.8, label=label)
             axes.set(xlabel="epoch", ylabel=name)

@@ -1,28 +1,41 @@
-"""The paper's claims of a gain, each with our best evidence: one cell of a table at SCALE=small."""
+"""The paper's claims of a gain, each with our best evidence: two rows of a table at SCALE=small."""
 
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from localformer.cli.settings import composing
+from localformer.errors import UserError
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, read_metrics
-from localformer.runs.sheet import Cell
+from localformer.runs.summaries import difference_cell
 from paper import reported
 from paper.classification import table7, table8
 from paper.extrapolation import table6
-from paper.filling import fill
-from paper.plan import Planner
+from paper.filling import Results, values_by_seed
+from paper.layout import Score, Section
+from paper.plan import Planner, lineage
 from paper.records import read_record, record_folder
 from paper.study import study_layout
 
 
 class Evidence(NamedTuple):
-    epochs: int
     section: str
-    row: tuple[str, str]  # this, minus this
+    rows: tuple[str, str]  # this, minus this
     column: str = "Top-1"
+
+    def scores(self, sections: list[Section]) -> list[Score]:
+        """Tables 7 and 8 share a title, but no row."""
+        found = {
+            row.name: score
+            for section in sections
+            if section.title == self.section
+            for row in section.rows
+            for column, score in zip(section.columns, row.scores, strict=True)
+            if score and column == self.column
+        }
+        return [found[name] for name in self.rows]
 
 
 class Claim(NamedTuple):
@@ -48,44 +61,40 @@ def _over_zigzag(*names: str) -> list[tuple[str, str]]:
 
 
 def _in_table8(model: str) -> Evidence:
-    return Evidence(4, "CIFAR-10", (f"{model}-nano, hilbert", f"{model}-nano, zigzag"))
+    return Evidence("CIFAR-10", (f"{model}-nano, hilbert", f"{model}-nano, zigzag"))
 
 
 def _in_table6(column: str) -> Evidence:
     rows = ("Localformer-nano, sequence, hilbert", "ViT-nano, sequence, zigzag")
-    return Evidence(4, _RESIZED, rows, column)
+    return Evidence(_RESIZED, rows, column)
 
 
 _RESIZED = "CIFAR-10, top-1 of ViT-nano and Localformer-nano"
-_HEADLINE = "The headline: the test set"
 _AGGREGATOR = "The aggregator: the test set"
 _VIT, _HILBERT, _ZIGZAG = "ViT, zigzag", "identity start, hilbert", "identity start, zigzag"
+HEADLINE = Evidence("The headline: the test set", (_HILBERT, _VIT))
 CLAIMS = (
-    Claim(
-        "A Localformer beats a ViT on CIFAR-10",
-        _over_vits("t2"),
-        Evidence(30, _HEADLINE, (_HILBERT, _VIT)),
-    ),
+    Claim("A Localformer beats a ViT on CIFAR-10", _over_vits("t2"), HEADLINE),
     Claim("It beats a ViT on ImageNet", _over_vits("t16", "s14", "b16_token", "b16", "l14"), None),
     Claim(
         "Hilbert order alone helps a ViT",
         _over_zigzag("vit_t2"),
-        Evidence(4, "CIFAR-10", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
+        Evidence("CIFAR-10", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
     ),
     Claim(
         "The aggregator alone helps",
         [("localformer_t2_zigzag", "vit_t2")],
-        Evidence(4, _AGGREGATOR, (_ZIGZAG, _VIT)),
+        Evidence(_AGGREGATOR, (_ZIGZAG, _VIT)),
     ),
     Claim(
         "Hilbert order helps the aggregator",
         [("localformer_t2", "localformer_t2_zigzag")],
-        Evidence(4, _AGGREGATOR, (_HILBERT, _ZIGZAG)),
+        Evidence(_AGGREGATOR, (_HILBERT, _ZIGZAG)),
     ),
     Claim(
         "Hilbert order helps FPN-MLP",
         _over_zigzag("fpn_mlp"),
-        Evidence(4, "FPN-MLP: the test set", ("FPN-MLP, hilbert", "FPN-MLP, zigzag")),
+        Evidence("FPN-MLP: the test set", ("FPN-MLP, hilbert", "FPN-MLP, zigzag")),
     ),
     Claim("Hilbert order helps a Mixer", _over_zigzag("mixer_b4", "mixer_b8"), _in_table8("Mixer")),
     Claim("Hilbert order helps Swin", _over_zigzag("swin_s3_t"), _in_table8("Swin")),
@@ -103,13 +112,23 @@ CLAIMS = (
 )
 
 
+class Gain(NamedTuple):
+    """Ours, in top-1 points, with its 95% interval over n paired seeds."""
+
+    value: float
+    low95: float
+    high95: float
+    n: int
+    epochs: int  # of training from scratch
+
+
 class Findings(NamedTuple):
-    claims: list[tuple[Claim, Cell | None]]
+    claims: list[tuple[Claim, Gain | None]]
     headline: dict[str, list[list[Line]]]  # each model's metrics, for each seed
 
 
-def verdict(ours: Cell | None) -> str:
-    if ours is None or ours.low95 is None or ours.high95 is None:
+def verdict(ours: Gain | None) -> str:
+    if ours is None:
         return "not tested"
     if ours.low95 <= 0 <= ours.high95:
         return "no effect detected"
@@ -121,24 +140,28 @@ def findings() -> Findings:
     with TemporaryDirectory() as no_runs, composing("train_cls"):
         plan = Planner(lambda _: [], Path(no_runs))
         study = study_layout("small", lambda arm: read_record(plan.job(arm, 0).config))
-        cells = {
-            (block.title, tuple(row[:2]), column): cell
-            for layout in (study, table6("small"), table7("small"), table8("small"))
-            for block in fill(layout, plan, None, with_papers=False).blocks
-            for row in block.rows
-            for column, cell in zip(block.columns, row[2:], strict=True)
-            if isinstance(cell, Cell)
-        }
-        [headline] = [section for section in study.sections if section.title == _HEADLINE]
-        metrics = {
-            name: [
-                read_metrics(RunFolder(record_folder(plan.job(arm, seed).config)).metrics)
-                for seed in plan.seeds(arm)
-            ]
-            for name, arm in zip(("ViT", "Localformer"), headline.arms(), strict=True)
-        }
+        layouts = (study, table6("small"), table7("small"), table8("small"))
+        sections = [section for layout in layouts for section in layout.sections]
+        claims = [
+            (claim, claim.evidence and _gain(claim.evidence.scores(sections), plan)) for claim in CLAIMS
+        ]
+        localformer, vit = HEADLINE.scores(sections)
+        return Findings(claims, {"ViT": _metrics(vit, plan), "Localformer": _metrics(localformer, plan)})
 
-    def cell(at: Evidence | None) -> Cell | None:
-        return cells[f"{at.section}: differences", at.row, at.column] if at else None
 
-    return Findings([(claim, cell(claim.evidence)) for claim in CLAIMS], metrics)
+def _gain(scores: list[Score], plan: Planner) -> Gain:
+    results: Results = {score.arm: {} for score in scores}
+    for arm, by_seed in results.items():
+        for seed in plan.seeds(arm):
+            config = plan.job(arm, seed).config
+            if (record := read_record(config)) is None:
+                raise UserError(f"results/records lacks this run, which a claim rests on: {config.command}")
+            by_seed[seed] = record
+    cell: Any = difference_cell(*(values_by_seed(score, results) for score in scores))
+    epochs = plan.own_settings(lineage(scores[0].arm)[0]).train.epochs
+    return Gain(cell.value, cell.low95, cell.high95, cell.n, epochs)
+
+
+def _metrics(score: Score, plan: Planner) -> list[list[Line]]:
+    folders = [record_folder(plan.job(score.arm, seed).config) for seed in plan.seeds(score.arm)]
+    return [read_metrics(RunFolder(folder).metrics) for folder in folders]

@@ -73,7 +73,7 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
     return Sheet(layout.title, blocks, notes, " ".join(_cautions(records)), commands)
 
 
-def _values(score: Score, results: Results) -> dict[int, Scored]:
+def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
     def value(scores: Mapping[str, Any]) -> float:
         if score.cell is not None:
             scores = next(
@@ -85,7 +85,7 @@ def _values(score: Score, results: Results) -> dict[int, Scored]:
 
 
 def _mean(score: Score, results: Results) -> Cell | str:
-    cell = mean_cell(_values(score, results))
+    cell = mean_cell(values_by_seed(score, results))
     if score.key == "parameters" and isinstance(cell, Cell):
         return Cell(f"{cell.value / 1e6:.2f}", cell.value / 1e6)
     return cell
@@ -126,7 +126,10 @@ def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Blo
     for first, second in ((section.rows[i], section.rows[j]) for i, j in section.pairs):
         scores = [(first.scores[i], second.scores[i]) for i in compared]
         cells = [
-            (difference_cell(_values(a, results), _values(b, results)), _papers_difference(a, b))
+            (
+                difference_cell(values_by_seed(a, results), values_by_seed(b, results)),
+                _papers_difference(a, b),
+            )
             if a and b and (a.arm, a.cell) != (b.arm, b.cell)
             else (NOTHING, NOTHING)
             for a, b in scores

@@ -50,14 +50,14 @@ class Planner:
         found = {}
         for last in dict.fromkeys(arms):
             for seed in self.seeds(last):
-                for arm in _lineage(last):
+                for arm in lineage(last):
                     job = self.job(arm, seed)
                     found[job.path] = job, job.config.command
         return found
 
     def departures(self, arms: Iterable[Arm]) -> Iterator[str]:
         """A sentence for each kind of the user's overrides that some of these runs do not get."""
-        trainings = [arm for last in arms for arm in _lineage(last) if isinstance(arm, Training)]
+        trainings = [arm for last in arms for arm in lineage(last) if isinstance(arm, Training)]
         if kept := dict.fromkeys(word for arm in trainings for word in self._protected(arm)):
             yield f"Fine-tuning keeps its own recipe, without {' '.join(kept)}."
         for word in dict.fromkeys(word for arm in trainings for word in self._foreign(arm)):
@@ -155,9 +155,10 @@ def _compose(command: str, overrides: tuple[str, ...]) -> Any:
         return as_dataclass(command, hydra.compose(command, words))
 
 
-def _lineage(arm: Arm) -> list[Arm]:
+def lineage(arm: Arm) -> list[Arm]:
+    """The arms that it needs, from the one that is trained first, and then itself."""
     parent = arm.init if isinstance(arm, Training) else arm.of
-    return [*_lineage(parent), arm] if parent else [arm]
+    return [*lineage(parent), arm] if parent else [arm]
 
 
 def shown(path: Path) -> Path:

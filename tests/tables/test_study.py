@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from localformer.cli.settings import compose
-from localformer.runs.sheet import Cell
-from paper.claims import verdict
+from paper.claims import Gain, verdict
 from tests.support import REPO, metrics, rows, script, table, tables
 
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
@@ -55,7 +54,7 @@ def test_the_records_fill_a_table_with_every_seed(name):
 
 def test_the_records_give_the_committed_study_and_the_recommended_reading():
     text = printed("study")
-    assert "not run" not in text
+    assert "To fill the missing cells" not in text
     assert text == page("results/small/study.md")
     assert "chose the reading 'identity start'" in text
     assert compose("train_cls", ["experiment=localformer_b16_identity"]).model.identity_start
@@ -85,11 +84,10 @@ def test_the_verdicts_table_is_that_of_the_claims(claims):
         (-2, -0.1, "reversed"),
         (-1, 1, "no effect"),
         (0, 1, "no effect"),
-        (None, None, "not"),
     ],
 )
 def test_a_verdict_follows_from_its_interval(low, high, expected):
-    assert verdict(Cell("", 0.5, None, low, high)).startswith(expected)
+    assert verdict(Gain((low + high) / 2, low, high, n=3, epochs=4)).startswith(expected)
 
 
 def test_the_readme_gives_the_headline_and_no_other_answer():
@@ -100,6 +98,10 @@ def test_the_readme_gives_the_headline_and_no_other_answer():
     assert quotes(headline, line)
     assert order_alone in page("results/small/table7.md").replace("\\", "")
     assert f"{line['n']} seeds" in findings
+    assert quotes(
+        re.search(r"the ViT's ([\d.]+)", findings)[1],
+        study["The headline: the test set", "ViT, zigzag", "Top-1"],
+    )
 
 
 def test_the_readmes_other_figures_are_those_of_the_records():

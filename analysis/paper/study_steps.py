@@ -1,0 +1,91 @@
+"""The study's two steps: screening an arm's rates on held-out images, and confirming the best on fresh seeds."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import NamedTuple
+
+from localformer.runs.comparison.choosing import Screening, Values, cautions, first_fresh_seed
+from localformer.runs.record import RunRecord
+from localformer.runs.summaries import Scored
+from paper.arms import SETTINGS
+from paper.layout import Row, Score, Section, Training
+
+FRESH_SEEDS = first_fresh_seed([0])  # of a confirmation. The screening has seed 0
+ResultOf = Callable[[Training], RunRecord | None]  # None for a run that is not finished
+
+
+class Variant(NamedTuple):
+    label: str
+    family: str
+    curve: str
+    switches: tuple[str, ...] = ()
+
+    @property
+    def name(self) -> str:
+        """For a note, where no table's title says the family."""
+        is_change = self.family == "fpn_mlp" and self.switches
+        return f"{'FPN-MLP with ' if is_change else ''}{self.label} along {self.curve}"
+
+    def training(self, scale: str, *more: str, seeds: int = 1, first_seed: int = 0) -> Training:
+        paper = {"vit": "vit_t2", "localformer": "localformer_t2", "fpn_mlp": "fpn_mlp"}[self.family]
+        base = (
+            [f"experiment={paper}"] if scale == "paper" else [f"model={self.family}_nano", *SETTINGS[scale]]
+        )
+        if scale == "small":
+            base.append("train.precision=bf16")  # twice as fast as fp32 on a CPU that has it
+        return Training((*base, f"flatten={self.curve}", *self.switches, *more), seeds, first_seed=first_seed)
+
+
+@dataclass
+class RateSweep:
+    """Arms that are all tried at the same rates, so that none is tuned more than another."""
+
+    scale: str
+    rates: Sequence[str]
+    result: ResultOf
+    screened: dict[Variant, Screening] = field(default_factory=dict)
+
+    def read(self, *arms: Variant) -> bool:
+        """Whether all of these arms are screened. Only then are their scores kept."""
+        scores: dict[Variant, dict[Values, dict[int, Scored]]] = {arm: {} for arm in arms}
+        for arm, rate in product(arms, self.rates):
+            if (record := self.result(self._held_out(arm, rate))) is None:
+                return False
+            scores[arm][float(rate),] = {0: Scored(record.score, record)}
+        self.screened |= {arm: Screening(arm.name, ["optimizer.lr"], scores[arm]) for arm in arms}
+        return True
+
+    def best_rate(self, arm: Variant) -> str:
+        return next(rate for rate in self.rates if (float(rate),) == self.screened[arm].best)
+
+    def best_score(self, arm: Variant) -> float:
+        return self.screened[arm].mean(self.screened[arm].best)
+
+    def at_best_rate(self, arm: Variant, *more: str, seeds: int) -> Training:
+        rate = f"optimizer.lr={self.best_rate(arm)}"
+        return arm.training(self.scale, rate, *more, seeds=seeds, first_seed=FRESH_SEEDS)
+
+    def cautions(self) -> list[str]:
+        return list(cautions(list(self.screened.values())))
+
+    def section(self, title: str, arms: Sequence[Variant]) -> Section:
+        rows = [
+            Row((arm.label, arm.curve), [Score(self._held_out(arm, rate), "top1") for rate in self.rates])
+            for arm in dict.fromkeys(arms)
+        ]
+        columns = [f"Rate {rate}" for rate in self.rates]
+        return Section(f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [])
+
+    def _held_out(self, arm: Variant, rate: str) -> Training:
+        return arm.training(self.scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")
+
+
+def confirmation(
+    title: str, runs: dict[Variant, Training], pairs: Sequence[tuple[Variant, Variant]]
+) -> Section:
+    """The chosen reading may be the released one, so `pairs` may repeat a pair, or pair an arm with itself."""
+    rows = [Row((arm.label, arm.curve), [Score(training, "top1")]) for arm, training in runs.items()]
+    row_of = list(runs).index
+    compared = [(row_of(first), row_of(second)) for first, second in dict.fromkeys(pairs) if first != second]
+    return Section(f"{title}: the test set", ["Arm", "Order"], ["Top-1"], rows, compared)
