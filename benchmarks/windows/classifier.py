@@ -12,15 +12,14 @@ from benchmarks.windows.arms import FULL, Arm
 from benchmarks.windows.measures import precision
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
-from localformer.data.formats.wnids import imagenet_wnids
 
 # These images have a few hundred tokens, so only a small window leaves anything to pool.
 ARMS = (FULL, Arm("windows", 64, pool=4), Arm("windows", 64, pool=4, curve="zigzag"))
 
 
-def compare_labels(records: Records, source: str, paths: list[Path], device: torch.device) -> Iterator[Row]:
-    """Each image lies in a folder that is named for its class."""
-
+def compare_labels(
+    records: Records, source: str, labels: dict[Path, int], device: torch.device
+) -> Iterator[Row]:
     @cache
     def model(arm: Arm) -> Any:
         return localformer.load(source, **arm.arguments()).to(device)
@@ -30,12 +29,9 @@ def compare_labels(records: Records, source: str, paths: list[Path], device: tor
         pixels = model(arm).preprocess(read_image(path))[None].to(device)
         with precision(device):
             predicted = int(model(arm)(pixels).argmax())
-        return {
-            "predicted": predicted,
-            "accuracy": float(predicted == imagenet_wnids().index(path.parent.name)),
-        }
+        return {"predicted": predicted, "accuracy": float(predicted == labels[path])}
 
-    for path in paths:
+    for path in labels:
         for arm in ARMS:
             identity = {"classifier": source, "image": f"{path.parent.name}/{path.name}", "arm": str(arm)}
             yield records.row(partial(measure, arm, path), part="imagenet", **identity)

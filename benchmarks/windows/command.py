@@ -92,7 +92,7 @@ def measure(
     datasets = [
         read(getattr(given, part), count) for part, (read, count) in readers.items() if part in given.parts
     ]
-    labelled = imagenet(given.imagenet, given.imagenet_count) if "imagenet" in given.parts else []
+    labelled = imagenet(given.imagenet, given.imagenet_count) if "imagenet" in given.parts else {}
     pooled, fixed = Arm("windows", given.window, pool=16), Arm("windows", given.window, keys=given.keys)
     if "passes" in given.parts:
         patch = extractor_for(FULL, given.source, device).patch

@@ -54,11 +54,12 @@ def aerial(folder: Path, count: int) -> Dataset:
     return Dataset("aerial", (paths[::2], paths[1::2]), labels, len(AERIAL_COLOURS), (0.35, 0.5, 0.7, 1))
 
 
-def imagenet(folder: Path, count: int) -> list[Path]:
-    wnids = set(imagenet_wnids())
-    paths = _sample((path for path in images_at(folder) if path.parent.name in wnids), count)
+def imagenet(folder: Path, count: int) -> dict[Path, int]:
+    """The drawn images, each with the label of the folder that it lies in."""
+    labels = {wnid: label for label, wnid in enumerate(imagenet_wnids())}
+    paths = _sample((path for path in images_at(folder) if path.parent.name in labels), count)
     require(bool(paths), f"{folder} has no images in folders named as ImageNet's classes, such as n01440764.")
-    return paths
+    return {path: labels[path.parent.name] for path in paths}
 
 
 def _sample(paths: Iterable[Path], count: int) -> list[Path]:
