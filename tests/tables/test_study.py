@@ -126,10 +126,8 @@ def test_the_readmes_other_figures_are_those_of_the_records():
         assert " | ".join(re.split(r"\s{2,}", line)) in page("results/benchmark-windows-cpu.md")
 
 
-def last_epochs_loss(*runs):
-    return statistics.fmean(
-        line["loss"] for run in runs for line in metrics(run) if "loss" in line and line["epoch"] > 29
-    )
+def last_epochs_loss(run):
+    return statistics.fmean(line["loss"] for line in metrics(run) if "loss" in line and line["epoch"] > 29)
 
 
 def representations():
