@@ -7,6 +7,7 @@ OUT = results
 RUN =
 DATA =
 SEEDS =
+BUDGET =
 ARGS =
 CHECKPOINTS = hf:google/vit-base-patch16-224
 IMAGES = data/imagenet/val
@@ -22,10 +23,14 @@ HEADLESS = $(PYTHON) -m pip install -q --force-reinstall --no-deps opencv-python
 
 # A variable's text as one shell word. Neither make nor the shell expands anything in it.
 quoted = '$(subst ','\'',$(value $1))'
-unexport SCALE RUNS OUT RUN DATA SEEDS ARGS CHECKPOINTS IMAGES
+unexport SCALE RUNS OUT RUN DATA SEEDS BUDGET ARGS CHECKPOINTS IMAGES
 TABLES = $(PYTHON) $(HERE)analysis/tables.py --scale=$(call quoted,SCALE) --runs=$(call quoted,RUNS) \
 	--out=$(call quoted,OUT) --run=$(call quoted,RUN) --data=$(call quoted,DATA) \
-	--seeds=$(call quoted,SEEDS) --args=$(call quoted,ARGS)
+	--seeds=$(call quoted,SEEDS) --budget=$(call quoted,BUDGET) --args=$(call quoted,ARGS)
+# The tables of one command line share one plan and one submission, which the first of them makes.
+TABLE_TARGETS = $(addprefix table,1 2 3 4 5 6 7 8) study tables
+ASKED = $(filter $(TABLE_TARGETS),$(MAKECMDGOALS))
+TOGETHER = $(if $(filter $@,$(ASKED)),$(if $(filter $@,$(firstword $(ASKED))),$(ASKED)),$@)
 # For a script: CHECKPOINTS and ARGS are split into words as a shell would, and nothing in them is run.
 SPLIT = $(PYTHON) $(HERE)scripts/with_words.py
 FIGURES = --out=$(call quoted,OUT)/figures
@@ -42,7 +47,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-22s %s\n", $$1, $$2}' Makefile
-	@echo 'Tables take: SCALE=paper|medium|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" RUNS=runs OUT=results ARGS="key=value ..."'
+	@echo 'Tables take: SCALE=paper|medium|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" BUDGET=400 RUNS=runs OUT=results ARGS="key=value ..."'
 	@echo 'Without RUN they train nothing. RUN=plan shows what is missing, and what it will cost.'
 	@echo 'Figures of models take: CHECKPOINTS="RUN hf:REPO timm:NAME ..." IMAGES=PATH OUT=results ARGS="--option ..."'
 
@@ -82,10 +87,10 @@ table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
 study: ## the headline, and other readings of the models: screened, then confirmed
 tables: ## all tables
-status: ## the tables' runs: done, running, failed or missing
-table5 tables: $(SEG)
-$(addprefix table,1 2 3 4 5 6 7 8) study tables status: $(BASE)
-	@$(TABLES) $@
+status: ## every run in RUNS and in the tables: its state, epoch, latest score and time left
+table5 tables $(if $(filter table5 tables,$(ASKED)),$(ASKED)): $(SEG)
+$(TABLE_TARGETS) status: $(BASE)
+	@$(if $(TOGETHER),$(TABLES) $(TOGETHER),:)
 
 figures: figure2 figure3 figure4 figure11 gallery ## the figures of the curve study
 gallery: $(BASE) ## every curve, and a table of their locality

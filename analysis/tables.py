@@ -1,33 +1,31 @@
 """`make tableN`, `make study`, `make tables` and `make status`."""
 
-from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import partial
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing
-from localformer.cli.slurm_request import slurm_request
+from localformer.cli.slurm_request import slurm_request, slurm_settings
 from localformer.errors import UserError, reporting_errors, require
-from localformer.files import check_writable
-from localformer.launch.local import run_locally
-from localformer.launch.schedule import Job, complete, describe, tally
-from localformer.launch.slurm import sbatch_script, submit
-from localformer.launch.state import survey
+from localformer.files import check_writable, resolved
+from localformer.launch.schedule import complete, other_code_message, refuse_other_code
+from localformer.launch.slurm import sbatch_script
+from localformer.launch.state import Job, describe, survey, tally
+from localformer.runs.paths import run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
+from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules
-from paper.budget import Budget
+from paper.budget import Budget, comparisons
 from paper.classification import table4, table7, table8
 from paper.extrapolation import table6
 from paper.filling import fill
 from paper.layout import Layout
 from paper.model_counter import ModelCounter
-from paper.options import Options, listed, read_options
+from paper.options import CURVE_TABLES, Options, listed, read_options
 from paper.plan import Planner
 from paper.running_study import study_so_far
 from paper.segmentation import add_sizes, table5
 
-CURVE_TABLES = ["table1", "table2", "table3"]
 LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
 AT_MEDIUM = ("table4", "table6", "table7")
 
@@ -35,31 +33,45 @@ AT_MEDIUM = ("table4", "table6", "table7")
 def main() -> None:
     with reporting_errors():
         options = read_options([*CURVE_TABLES, *LAYOUTS, "study", "tables", "status"])
-        if options.run == "plan" and options.target != "status":
+        if "status" in options.targets:
+            return _print_status(options)
+        if options.run == "plan":
             return _print_plan(options)
-        plan, layouts, jobs = _plan(options)
-        if options.target == "status":
-            states = survey([job.config for job in jobs])
-            print(*map(describe, jobs, states), f"At SCALE={options.scale}: {tally(states)}", sep="\n")
-            return
-        folder = options.out / options.scale
-        check_writable(folder / options.target)
-        failed = _train(options, jobs)
-        # The study's later runs depend on the results of its earlier ones.
-        while options.target == "study" and options.trains and not failed:
+        snapshot, (plan, layouts, jobs) = Snapshot(), _plan(options)
+        folder, names = options.out / options.scale, _names(options)
+        check_writable(folder / names[0])
+        failed, allowed = list[str](), options.budget
+        while options.trains and jobs:
+            failed, allowed = _train(options, plan, layouts, jobs, snapshot, allowed)
+            if "study" not in layouts:
+                break
+            # The study's later runs depend on the results of its earlier ones.
             before, (plan, layouts, jobs) = layouts, _plan(options)
             if layouts == before:
                 break
-            failed = _train(options, jobs)
-        curve_tables = CURVE_TABLES if options.target == "tables" and not options.data else []
-        for name in [*curve_tables, *layouts] or [options.target]:
-            sheet = (
-                _sheet(name, layouts[name], options, plan) if name in layouts else _curve_sheet(name, options)
-            )
-            write_sheet(sheet, folder / name)
-            print(f"{as_text(sheet)}\nWrote {folder / name}.md, .tex and .csv\n", flush=True)
+        for name in names:
+            if name in layouts or name in CURVE_TABLES:
+                sheet = (
+                    _sheet(name, layouts[name], options, plan)
+                    if name in layouts
+                    else _curve_sheet(name, options)
+                )
+                write_sheet(sheet, folder / name)
+                print(f"{as_text(sheet)}\nWrote {folder / name}.md, .tex and .csv\n", flush=True)
         if failed:
             raise UserError("Not every run finished:\n" + "\n".join(failed))
+
+
+def _names(options: Options) -> list[str]:
+    """The tables that the targets stand for."""
+    at_scale = AT_MEDIUM if options.scale == "medium" else tuple(LAYOUTS)
+    groups = {"status": at_scale, "tables": at_scale if options.data else (*CURVE_TABLES, *at_scale)}
+    names = list(dict.fromkeys(name for target in options.targets for name in groups.get(target, [target])))
+    require(
+        options.scale != "medium" or set(names) <= {*CURVE_TABLES, *AT_MEDIUM},
+        f"SCALE=medium has {', '.join(AT_MEDIUM)}. Choose another scale.",
+    )
+    return names
 
 
 def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
@@ -82,21 +94,13 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
 
 
 def _layouts(options: Options, plan: Planner) -> dict[str, Layout]:
-    """The target's tables of trained models, with only the sections on `options.data`."""
-    at_scale = AT_MEDIUM if options.scale == "medium" else (*LAYOUTS, "study")
-    if options.target in CURVE_TABLES:
-        return {}
-    if options.target in ("tables", "status"):
-        layouts = {name: LAYOUTS[name](options.scale) for name in LAYOUTS if name in at_scale}
-    else:
-        require(options.target in at_scale, f"SCALE=medium has {', '.join(AT_MEDIUM)}. Choose another scale.")
-        is_study = options.target == "study"
-        layouts = {
-            options.target: study_so_far(options, plan)
-            if is_study
-            else LAYOUTS[options.target](options.scale)
-        }
-    if not options.data:
+    """The targets' tables of trained models, with only the sections on `options.data`."""
+    layouts = {
+        name: study_so_far(options, plan) if name == "study" else LAYOUTS[name](options.scale)
+        for name in _names(options)
+        if name not in CURVE_TABLES
+    }
+    if not (options.data and layouts):
         return layouts
     datasets, kept = set(), {}
     for name, layout in layouts.items():
@@ -104,37 +108,72 @@ def _layouts(options: Options, plan: Planner) -> dict[str, Layout]:
         datasets.update(on)
         if sections := [each for each, data in zip(layout.sections, on, strict=True) if data == options.data]:
             kept[name] = replace(layout, sections=sections)
-    require(
-        kept, f"{options.target} has no rows on DATA={options.data}. It has {', '.join(sorted(datasets))}."
-    )
+    targets = " ".join(options.targets)
+    require(kept, f"{targets} has no rows on DATA={options.data}. It has {', '.join(sorted(datasets))}.")
     return kept
 
 
+def _print_status(options: Options) -> None:
+    jobs, snapshot = _plan(options)[2], Snapshot()
+    states = survey(jobs, snapshot)
+    print(*map(describe, [job.path for job in jobs], states), sep="\n")
+    print(f"The tables at SCALE={options.scale}: {tally(states)}")
+    known = {job.path for job in jobs}
+    if others := [each.path for each in run_folders(resolved(options.runs)) if each.path not in known]:
+        found = survey(others, snapshot)
+        print("", *map(describe, others, found), f"Other runs in {options.runs}: {tally(found)}", sep="\n")
+    if message := other_code_message(jobs, states):
+        print(f"\n{message}")
+
+
 def _print_plan(options: Options) -> None:
-    with closing(ModelCounter(with_segmentation=options.target in ("table5", "tables"))) as counter:
-        budget = Budget(_plan(options)[2], counter)
-    sheet = budget.sheet(f"The plan for {options.target} ({options.scale} scale). Nothing is started.")
-    if options.target == "study":
+    with closing(ModelCounter(with_segmentation="table5" in _names(options))) as counter:
+        plan, layouts, jobs = _plan(options)
+        states = survey(jobs)
+        budget = Budget(jobs, states, counter)
+    if options.budget is not None:
+        budget.limit(options.budget, comparisons(layouts, plan))
+    sheet = budget.sheet(
+        f"The plan for {' '.join(options.targets)} ({options.scale} scale). Nothing is started."
+    )
+    if "study" in layouts:
         sheet.caution = "The confirmations are planned only once the screening has chosen them."
     print(as_text(sheet))
-    if ready := [job for job in budget.unsubmitted if not budget.waits_for(job)]:
-        script = sbatch_script(slurm_request(options.overrides), len(ready), options.runs)
+    if message := other_code_message(jobs, states):
+        print(f"{message}\n")
+    if first := [
+        job for job in budget.missing if not (budget.states[job.path].is_live or budget.waits_for(job))
+    ]:
         print(
-            f"RUN=slurm would submit {len(ready)} job(s) with this script, and any others as they become ready:\n"
+            f"RUN=slurm would submit {len(first)} job(s) with this script, and the others to wait for them:\n"
         )
-        print(script)
+        print(sbatch_script(slurm_request(options.overrides), len(first), options.runs))
 
 
-def _train(options: Options, jobs: Sequence[Job]) -> list[str]:
-    """With RUN, finish the jobs. Returns a description of each that failed."""
-    if not (options.trains and jobs):
-        return []
-    if options.run == "local":
-        return complete(jobs, run_locally)
-    request = slurm_request(options.overrides)
-    with closing(ModelCounter(with_segmentation=False)) as counter:
-        print(*Budget(jobs, counter).total(), sep="\n", flush=True)
-    return complete(jobs, partial(submit, request))
+def _train(
+    options: Options,
+    plan: Planner,
+    layouts: dict[str, Layout],
+    jobs: list[Job],
+    snapshot: Snapshot,
+    allowed: float | None,
+) -> tuple[list[str], float | None]:
+    """Finish the jobs that fit the `allowed` GPU-hours. Returns those that failed, and the hours that are left."""
+    request = slurm_request(options.overrides) if options.run == "slurm" else None
+    if request or allowed is not None:
+        states = survey(jobs, snapshot)
+        refuse_other_code(jobs, states)
+        with closing(ModelCounter(with_segmentation=False)) as counter:
+            budget = Budget(jobs, states, counter)
+        if allowed is not None:
+            budget.limit(allowed, comparisons(layouts, plan))
+            jobs, allowed = budget.jobs, allowed - budget.hours(budget.costs)
+        print(*budget.total(), sep="\n", flush=True)
+    if request:
+        slurm = slurm_settings(options.overrides)
+        for job in jobs:
+            job.config.launcher, job.config.slurm = "slurm", slurm
+    return complete(jobs, snapshot, request) if jobs else [], allowed
 
 
 def _curve_sheet(name: str, options: Options) -> Sheet:

@@ -17,6 +17,10 @@ class RunFailure(UserError):
     """A run broke, where a plain `UserError` refuses a command. It is always noted in the run's folder."""
 
 
+class NotFinite(RunFailure):
+    """A model's outputs are NaN or infinite."""
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """' Did you mean X?' for the choice nearest to a misspelt word, or nothing."""
     nearest = get_close_matches(word.lower(), list(choices), n=1)
@@ -60,9 +64,9 @@ def check_range(key: str, value: float | None, low: float, high: float) -> None:
         raise UserError(f"{key}={value} is out of range. Give a number {limits}.")
 
 
-def not_finite(source: object) -> RunFailure:
+def not_finite(source: object) -> NotFinite:
     """A model whose outputs are NaN would otherwise seem to guess the first class."""
-    return RunFailure(
+    return NotFinite(
         f"The model of {source} gives outputs that are not finite, so it has no score and no predictions. "
         "Check its code and its weights. Under fp16, try bf16 or fp32."
     )

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ClassificationConfig, RunConfig
-from localformer.errors import require
+from localformer.errors import RunFailure, require
 from localformer.launch.holding import holding
 from localformer.launch.nodes import is_first_process
 from localformer.runs.checksums import recover_checkpoint
@@ -19,9 +19,9 @@ from localformer.runs.metrics import format_scores
 from localformer.runs.paths import run_path
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import CHANGES_A_RESULT, check_owner, refuse
+from localformer.runs.source import Snapshot
 from localformer.training.stopping import StopFlag
 from localformer.training.wandb_logger import WandbLogger
-from localformer.user_modules import import_modules
 
 if TYPE_CHECKING:
     from localformer.training.loop import Trainer
@@ -36,6 +36,8 @@ def train(config: RunConfig) -> None:
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
         if result := finished_result(config, folder):
+            if result.collapse:
+                raise RunFailure(folder.read_failure() or result.collapse)
             log.info(f"{folder.path} is already done: {format_scores(result.details)}")
             if result.shortfall:
                 log.warning(f"Warning: {result.shortfall}")
@@ -109,7 +111,7 @@ def open_data(config: Any) -> Any:
 
 def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
     """The folder's result, if it has one. The same settings can stand for other images, weights or code."""
-    check_owner(folder, config)
+    check_owner(folder, config, Snapshot().source(config))
     if (result := folder.read_result(scored_as=config)) is None:
         require(
             folder.checkpoint.exists() or not folder.result.exists(),
@@ -119,12 +121,5 @@ def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
     root = config.dataset.root
     is_data_gone = config.dataset.name not in OWN_DATA and not (root and Path(root).is_dir())
     data = None if is_data_gone and root == result.config.dataset.root else open_data(config).summary()
-    model = None
-    if "architecture" in result.details:
-        import_modules(config.imports)
-        from localformer.weights.architecture import Architecture
-
-        model = Architecture(**result.details["architecture"])
-    wanted = RunRecord(config, Facts.of(config, data, model))
-    refuse(result.differences(wanted, *CHANGES_A_RESULT), folder.path, config.model.name)
+    refuse(result.differences(RunRecord(config, Facts.of(config, data)), *CHANGES_A_RESULT), folder.path)
     return result

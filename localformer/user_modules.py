@@ -1,47 +1,97 @@
-"""`imports=[...]`: the user's own modules, which register models with timm and curves with this package."""
+"""`imports=[...]`: the user's own modules, which register models with timm and curves with this package.
 
+They are found, with the user's other modules that they import, without running any of them.
+"""
+
+import ast
 import hashlib
+import json
 import sys
-from collections.abc import Iterable
+import sysconfig
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
 from importlib import import_module
-from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import find_spec, resolve_name, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 from localformer.errors import UserError
 
+# It exists only where this package is the copy in a snapshot, and says where the user's modules were copied to.
+SNAPSHOT_INDEX = Path(__file__).parents[1] / "snapshot.json"
 
-def check_modules(names: Iterable[str]) -> None:
-    """Refuse a module that is not there, without running any."""
+
+@dataclass(frozen=True)
+class Module:
+    name: str  # as Python imports it
+    label: str  # its path among a run's copies, such as ideas.py or layers/norm.py
+    origin: str  # the user's file
+    path: str  # the file that is run: `origin`, or its copy in a snapshot
+    source: bytes
+
+
+@dataclass
+class UserCode:
+    named: list[str] = field(
+        default_factory=list
+    )  # the modules that `imports=` names, as Python imports them
+    modules: list[Module] = field(default_factory=list)
+    folders: list[str] = field(default_factory=list)  # where they import from, after Python's own path
+
+
+def check_modules(names: Sequence[str]) -> None:
+    """Refuse a module that is not there."""
     for name in names:
-        _locate(name)
+        if not (_own_file(name) or _find(name, [str(Path.cwd())])):
+            raise UserError(
+                f"imports: there is no module {name}, in {Path.cwd()} or installed. "
+                "Give its name, as in imports=[my_ideas], or its file, as in imports=[ideas/my_ideas.py]."
+            )
 
 
-def import_modules(names: Iterable[str]) -> None:
+def import_modules(names: Sequence[str]) -> None:
     """Only names that the user gave to this command come here, never those that a checkpoint holds."""
+    code = find_user_code(names)
+    sys.path += [folder for folder in code.folders if folder not in sys.path]
+    sys.meta_path[:0] = [_Finder(code.modules)] if code.modules else []
+    for name in code.named:
+        import_module(name)
+
+
+def find_user_code(names: Sequence[str]) -> UserCode:
+    if not names:
+        return UserCode()
+    if SNAPSHOT_INDEX.exists():
+        return _from_snapshot(names)
+    check_modules(names)
+    files = {name: file for name in names if (file := _own_file(name))}
+    code = UserCode(folders=[*(str(file.parent) for file in files.values()), str(Path.cwd())])
     for name in names:
-        if file := _own_file(name):
-            _import_file(file)
+        if file := files.get(name):
+            code.named.append(_import_name(file, code.folders))
+            _add(code, code.named[-1], file, file.name)
         else:
-            _locate(name)
-            import_module(name)
+            code.named.append(name)
+            _follow(code, name)
+    return code
 
 
-def module_files(names: Iterable[str]) -> dict[str, Path]:
-    """The modules' source files, under the names of their copies in a run. Of a package, that is its __init__.py."""
-    files: dict[str, Path] = {}
-    for name in names:
-        if (file := _locate(name)) and file.suffix == ".py" and file not in files.values():
-            copy = f"{name}.py" if file.stem == "__init__" else file.name
-            files[f"{len(files)}_{copy}" if copy in files else copy] = file
-    return files
+def parse(source: bytes, path: str) -> ast.Module:
+    try:
+        return ast.parse(source, path)
+    except (SyntaxError, ValueError) as error:
+        raise UserError(f"{path} is not valid Python: {error}. Correct it.") from error
 
 
-def file_digests(names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: hashlib.sha256(file.read_bytes()).hexdigest()[:16] for name, file in module_files(names).items()
-    }
+def _from_snapshot(names: Sequence[str]) -> UserCode:
+    stored = json.loads(SNAPSHOT_INDEX.read_bytes())["imports"][json.dumps(list(names))]
+    modules = []
+    for entry in stored["modules"]:
+        copy = SNAPSHOT_INDEX.parent / entry["path"]
+        modules.append(Module(**entry | {"path": str(copy), "source": copy.read_bytes()}))
+    return UserCode(stored["named"], modules, stored["folders"])
 
 
 def _own_file(name: str) -> Path | None:
@@ -50,35 +100,83 @@ def _own_file(name: str) -> Path | None:
     return file.resolve() if file.is_file() else None
 
 
-def _locate(name: str) -> Path | None:
-    """The module's file, if it has one."""
-    if file := _own_file(name):
-        return file
-    _add_to_path(Path.cwd())  # an installed command lacks the working folder
+def _find(name: str, folders: list[str]) -> ModuleSpec | None:
     package, *inner = name.split(".")
-    spec = find_spec(package) if package.isidentifier() and not name.endswith(".py") else None
+    spec = None
+    if package.isidentifier() and not name.endswith(".py"):
+        with suppress(ValueError):  # a module without a spec, such as __main__
+            spec = find_spec(package) or PathFinder.find_spec(package, folders)
     for part in inner:  # `find_spec` would run the packages on the way
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
-    if spec is None:
-        raise UserError(
-            f"imports: there is no module {name}, in {Path.cwd()} or installed. "
-            "Give its name, as in imports=[my_ideas], or its file, as in imports=[ideas/my_ideas.py]."
+    return spec
+
+
+def _import_name(file: Path, folders: list[str]) -> str:
+    """Its own name if that leads to it, so that it runs once even if another of the user's files imports it."""
+    spec = _find(file.stem, folders)
+    if spec and spec.origin and Path(spec.origin).resolve() == file:
+        return file.stem
+    return f"imported_{hashlib.sha256(bytes(file)).hexdigest()[:8]}"
+
+
+def _follow(code: UserCode, name: str) -> None:
+    """Add the module `name` and the packages above it, as far as they are the user's own."""
+    parts = name.split(".")
+    is_named = parts[0] in (each.partition(".")[0] for each in code.named)
+    for length in range(1, len(parts) + 1):
+        spec = _find(".".join(parts[:length]), code.folders)
+        if spec is None or parts[0] == "localformer":
+            return
+        if spec.origin is None:  # a folder without __init__.py
+            continue
+        file = Path(spec.origin)
+        if file.suffix != ".py" or (_is_installed(file) and not is_named):
+            return
+        label = "/".join(parts[:length]) + ("/__init__.py" if file.stem == "__init__" else ".py")
+        _add(code, ".".join(parts[:length]), file, label)
+
+
+def _is_installed(file: Path) -> bool:
+    in_library = not {"site-packages", "dist-packages"}.isdisjoint(file.parts)
+    return in_library or file.is_relative_to(sysconfig.get_path("stdlib"))
+
+
+def _add(code: UserCode, name: str, file: Path, label: str) -> None:
+    if any(module.name == name for module in code.modules):
+        return
+    if any(module.label == label for module in code.modules):
+        label = f"{len(code.modules)}_{label}"
+    module = Module(name, label, str(file), str(file), file.read_bytes())
+    code.modules.append(module)
+    for imported in _imported_names(module):
+        _follow(code, imported)
+
+
+def _imported_names(module: Module) -> Iterator[str]:
+    """What its import statements name, inside functions too. `from a import b` may mean the module a.b."""
+    package = module.name if Path(module.origin).stem == "__init__" else module.name.rpartition(".")[0]
+    for node in ast.walk(parse(module.source, module.origin)):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            with suppress(ImportError):  # a relative import outside a package, which fails when it runs
+                base = resolve_name("." * node.level + (node.module or ""), package)
+                yield from (f"{base}.{alias.name}" for alias in node.names)
+
+
+class _Finder:
+    """Runs each module's `path`. Its `__file__` stays the user's file, so that it finds the data beside it."""
+
+    def __init__(self, modules: list[Module]) -> None:
+        self.modules = {module.name: module for module in modules}
+
+    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+        if (module := self.modules.get(name)) is None:
+            return None
+        is_package = Path(module.origin).stem == "__init__"
+        return spec_from_file_location(
+            name,
+            module.origin,
+            loader=SourceFileLoader(name, module.path),
+            submodule_search_locations=[str(Path(module.origin).parent)] if is_package else None,
         )
-    return Path(spec.origin) if spec.has_location and spec.origin else None
-
-
-def _import_file(file: Path) -> None:
-    """Under its own name if that leads to it, so that it runs once even if another of the user's files imports it."""
-    _add_to_path(file.parent)
-    found = find_spec(file.stem) if file.stem.isidentifier() else None
-    if found and found.origin and Path(found.origin).resolve() == file:
-        import_module(file.stem)
-    elif (name := f"imported_{hashlib.sha256(bytes(file)).hexdigest()[:8]}") not in sys.modules:
-        spec: Any = spec_from_file_location(name, file)
-        sys.modules[name] = module_from_spec(spec)
-        spec.loader.exec_module(sys.modules[name])
-
-
-def _add_to_path(folder: Path) -> None:
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))

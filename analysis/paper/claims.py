@@ -70,9 +70,10 @@ def _in_table6(column: str) -> Evidence:
 
 
 _RESIZED = "CIFAR-10, top-1 of ViT-nano and Localformer-nano"
-_AGGREGATOR = "The aggregator: the test set"
 _VIT, _HILBERT, _ZIGZAG = "ViT, zigzag", "identity start, hilbert", "identity start, zigzag"
-HEADLINE = Evidence("The headline: the test set", (_HILBERT, _VIT))
+_HEADLINE = "The headline: the test set"
+HEADLINE = Evidence(_HEADLINE, (_HILBERT, _VIT))
+ALONG_ZIGZAG = Evidence(_HEADLINE, (_ZIGZAG, _VIT))
 CLAIMS = (
     Claim("A Localformer beats a ViT on CIFAR-10", _over_vits("t2"), HEADLINE),
     Claim("It beats a ViT on ImageNet", _over_vits("t16", "s14", "b16_token", "b16", "l14"), None),
@@ -84,12 +85,12 @@ CLAIMS = (
     Claim(
         "The aggregator alone helps",
         [("localformer_t2_zigzag", "vit_t2")],
-        Evidence(_AGGREGATOR, (_ZIGZAG, _VIT)),
+        ALONG_ZIGZAG,
     ),
     Claim(
         "Hilbert order helps the aggregator",
         [("localformer_t2", "localformer_t2_zigzag")],
-        Evidence(_AGGREGATOR, (_HILBERT, _ZIGZAG)),
+        Evidence(_HEADLINE, (_HILBERT, _ZIGZAG)),
     ),
     Claim(
         "Hilbert order helps FPN-MLP",
@@ -145,8 +146,9 @@ def findings() -> Findings:
         claims = [
             (claim, claim.evidence and _gain(claim.evidence.scores(sections), plan)) for claim in CLAIMS
         ]
-        localformer, vit = HEADLINE.scores(sections)
-        return Findings(claims, {"ViT": _metrics(vit, plan), "Localformer": _metrics(localformer, plan)})
+        (hilbert, vit), (zigzag, _) = HEADLINE.scores(sections), ALONG_ZIGZAG.scores(sections)
+        arms = {"ViT": vit, "Localformer, Hilbert": hilbert, "Localformer, zigzag": zigzag}
+        return Findings(claims, {name: _metrics(score, plan) for name, score in arms.items()})
 
 
 def _gain(scores: list[Score], plan: Planner) -> Gain:

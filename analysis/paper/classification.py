@@ -24,6 +24,10 @@ SECOND_READING = (
     "Runs are a second reading of the paper, which does not say that it did this: the pixels are flattened "
     "along the curve, and each token is a run of them."
 )
+RERUNS = (
+    "For scale: other people's reruns of DeiT-Ti on ImageNet span 71.95 to 72.78 (issues 32 and 40 of DeiT's "
+    "repository). That is more than any gain in the paper's Table 4."
+)
 
 
 def _row(
@@ -81,7 +85,7 @@ def table4(scale: str) -> Layout:
         ]
     columns = ["Params (M)", *COLUMNS.values()]
     section = Section(DATA[scale], ["Model", "Pooling"], columns, rows, in_twos(rows))
-    return Layout("Table 4: ViT against Localformer", [section], quoted=[reported.quoted(4)])
+    return Layout("Table 4: ViT against Localformer", [section], [RERUNS], [reported.quoted(4)])
 
 
 def table7(scale: str) -> Layout:

@@ -15,7 +15,10 @@ ASSUMPTION = (
     f"Assumed, not measured: one GPU sustains {ASSUMED_FLOPS / 1e12:.0f} TFLOP/s, a third of an A100's peak in bf16, "
     f"and at most {ASSUMED_IMAGES:,} images a second. `make doctor` measures your site, and the plan then uses that."
 )
-PASSES = 3  # a backward pass costs twice the forward pass
+# How much longer than a ViT's each multiply-add takes. Swin moves its windows about, and its attention is not
+# fused, so it trains only 1.5 times as fast as ViT-B.
+SLOWNESS = {"swin_s3_t": 2.0}
+LOADER_BOUND = 0.1  # a run that waits for data for this share of its time is as fast as its loader
 ASSUMED = "assumed"
 
 
@@ -25,7 +28,13 @@ class Cost(NamedTuple):
     hours: float  # of one device, with the evaluations
     basis: str
     is_on_gpu: bool
-    checkpoint: float  # bytes
+    disk: float = 0  # bytes, once it has finished
+    peak_disk: float = 0
+
+
+def passes(activation_checkpointing: bool) -> int:
+    """Training, in forward passes. The backward pass costs two, and checkpointing repeats the forward one."""
+    return 3 + activation_checkpointing
 
 
 class Estimator:
@@ -36,41 +45,50 @@ class Estimator:
         """Of the steps after `step`."""
         counts, train = _counts(config), config.train
         batch = min(train.batch_size, counts.train)
-        steps = max(train.total_steps(counts.train // batch) - step, 0)
+        total = train.total_steps(counts.train // batch)
+        steps = max(total - step, 0)
         evaluations = math.ceil(steps / (train.eval_every or counts.train // batch))
-        size, parameters = self._size(config, config.dataset.image_size)
-        copies = (3 if config.optimizer.name == "adamw" else 2) + 2 * bool(train.ema) + train.keep_best
-        return self._cost(config, size, steps * batch, evaluations * counts.val, 4 * parameters * copies)
+        size, parameters = self.count(config, config.dataset.image_size, classes(config))
+        checkpoint = 4 * parameters * ((3 if config.optimizer.name == "adamw" else 2) + bool(train.ema))
+        others = 4 * parameters * (bool(train.ema) + train.keep_best)
+        return self._cost(config, size, steps * batch, evaluations * counts.val)._replace(
+            disk=checkpoint + others, peak_disk=train.most_checkpoints(total) * checkpoint + others
+        )
 
     def evaluation(self, config: Any, of: RunConfig) -> Cost:
         """`grid` is the same under every curve, and `sequence` is not."""
-        size = max(self._size(of, side)[0] for side in config.sizes)
-        return self._cost(of, size, 0, len(config.sizes) * (1 + len(config.curves)) * _counts(of).val, 0)
+        size, _ = self.count(of, max(config.sizes), classes(of))
+        return self._cost(of, size, 0, len(config.sizes) * (1 + len(config.curves)) * _counts(of).val)
 
-    def _cost(self, config: RunConfig, size: int, trained: int, scored: int, checkpoint: int) -> Cost:
-        same = [
-            each
-            for each in self.measurements
-            if (each.model, each.multiply_adds) == (config.model.name, size)
-        ]
+    def _cost(self, config: RunConfig, size: int, trained: int, scored: int) -> Cost:
+        name, repeats = config.model.name, passes(config.train.activation_checkpointing)
+        work = size * SLOWNESS.get(name, 1)
+        same = [each for each in self.measurements if (each.model, each.multiply_adds) == (name, size)]
         usable = same or [each for each in self.measurements if each.gpu and each.multiply_adds]
-        if usable:
-            near = min(usable, key=lambda each: abs(math.log(size / each.multiply_adds)))
-            seconds = (trained * near.training + scored * near.evaluation) * size / near.multiply_adds
-            basis = f"measured on {near.gpu or 'a CPU'}" if same else f"scaled from {near.model}"
+        if not usable:
+            training, evaluation = 2 * repeats * work / ASSUMED_FLOPS, 2 * work / ASSUMED_FLOPS
+            loading, basis, is_on_gpu = 1 / ASSUMED_IMAGES, ASSUMED, True
         else:
-            pairs = (trained, PASSES), (scored, 1)
-            seconds = sum(
-                images * max(2 * passes * size / ASSUMED_FLOPS, 1 / ASSUMED_IMAGES)
-                for images, passes in pairs
-            )
-            basis = ASSUMED
-        is_on_gpu = not usable or bool(near.gpu)
-        return Cost(size, 2.0 * PASSES * size * trained, seconds / 3600, basis, is_on_gpu, checkpoint)
+            near = min(usable, key=lambda each: abs(math.log(size / each.multiply_adds)))
+            scale = work / (near.multiply_adds * SLOWNESS.get(near.model, 1))
+            computing = near.training * (1 if same else 1 - near.data_wait)
+            training = computing * scale * repeats / passes(near.activation_checkpointing)
+            evaluation, loading = near.evaluation * scale, 0 if same else _loading(usable, near)
+            basis = f"measured on {near.gpu or 'a CPU'}" if same else f"scaled from {near.model}"
+            is_on_gpu = bool(near.gpu)
+        seconds = trained * max(training, loading) + scored * max(evaluation, loading)
+        return Cost(size, 2.0 * repeats * size * trained, seconds / 3600, basis, is_on_gpu)
 
-    def _size(self, config: Any, image_size: Any) -> tuple[int, int]:
-        classes = getattr(config.dataset, "num_classes", None) or _counts(config).classes
-        return self.count(config, image_size, classes)
+
+def _loading(measurements: Sequence[Measurement], near: Measurement) -> float:
+    """The least seconds for an image. A run that did not wait for its loader shows only that it is no slower."""
+    if near.data_wait >= LOADER_BOUND:
+        return near.training
+    return min(1 / ASSUMED_IMAGES, *(each.training for each in measurements))
+
+
+def classes(config: Any) -> int:
+    return getattr(config.dataset, "num_classes", None) or _counts(config).classes
 
 
 def _counts(config: Any) -> Counts:

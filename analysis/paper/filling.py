@@ -1,12 +1,15 @@
 """Filling a layout with what the runs scored: means, paired differences, and what a reader must know of them."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from localformer.errors import UserError
-from localformer.launch.state import result_of
+from localformer.launch.state import Job, result_of
+from localformer.runs.changes import OtherCode
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.summaries import (
@@ -14,63 +17,114 @@ from localformer.runs.summaries import (
     Scored,
     difference_cell,
     mean_cell,
+    other_code_notes,
     scored_images,
     seeds_and_hardware,
     shortfalls,
 )
 from paper.layout import Arm, Layout, Score, Section
-from paper.plan import Planner
+from paper.plan import Planner, lineage
 from paper.records import read_record
 
 COMPARED = ("top1", "miou")
 Results = dict[Arm, dict[int, RunRecord]]  # by seed
-NOT_POOLED = (Kind.DATA, Kind.SCORED_IMAGES, Kind.MODEL)
+NOT_POOLED = (Kind.DATA, Kind.SCORED_IMAGES, Kind.CODE)
+
+
+@dataclass
+class Found:
+    """The results of a table's jobs, by their folders."""
+
+    counted: dict[Path, RunRecord] = field(default_factory=dict)
+    borrowed: set[Path] = field(default_factory=set)  # those that are the project's records
+    collapsed: dict[Path, str] = field(default_factory=dict)
+    left_out: dict[Path, str] = field(default_factory=dict)
+    other_code: list[OtherCode] = field(default_factory=list)  # between the user's own runs
+
+    def read(self, job: Job) -> None:
+        try:
+            if (own := result_of(job.config)) and own.collapse:
+                self.collapsed[job.path] = own.collapse
+            elif own:
+                self.counted[job.path] = own
+            elif job.needs not in self.collapsed and (recorded := read_record(job.config)):
+                self.counted[job.path] = recorded
+                self.borrowed.add(job.path)
+        except UserError as error:
+            self.left_out[job.path] = str(error)
+
+    def pool(self, paths: Mapping[int, Path]) -> dict[int, RunRecord]:
+        """One row's seeds, as far as they are alike. The user's own runs come first."""
+        pooled: dict[int, RunRecord] = {}
+        for seed, path in sorted(paths.items(), key=lambda item: item[1] in self.borrowed):
+            if (record := self.counted.get(path)) is None:
+                continue
+            if unlike := [each for kept in pooled.values() for each in kept.differences(record, *NOT_POOLED)]:
+                self.left_out[path] = f"{path} has other {unlike[0].kind.value} than its row's other seeds."
+                if path not in self.borrowed:
+                    self.other_code += filter(None, (kept.other_code(record) for kept in pooled.values()))
+            else:
+                pooled[seed] = record
+        return pooled
+
+    def compare(self, section: Section, results: Results) -> None:
+        """Note the code that keeps the user's rows from being subtracted."""
+        records = [self.counted[path] for path in self.borrowed]
+        for pair in section.pairs:
+            for scores in zip(*(section.rows[row].scores for row in pair), strict=True):
+                runs = [results[score.arm].values() if score else () for score in scores]
+                for first, second in product(*runs):
+                    if first not in records and second not in records:
+                        self.other_code += filter(None, [first.other_code(second, shared_only=True)])
 
 
 def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool = True) -> Sheet:
     """`papers` is the same table at paper scale, if `layout` is at another. Its figures then stand apart."""
-    results: Results = {arm: {} for arm in layout.arms()}
-    found, left_out, borrowed = dict[Path, RunRecord](), dict[Path, str](), set[Path]()
-    for path, (job, _) in (jobs := plan.jobs(results)).items():
-        try:
-            if own := result_of(job.config):
-                found[path] = own
-            elif recorded := read_record(job.config):
-                found[path] = recorded
-                borrowed.add(path)
-        except UserError as error:
-            left_out[path] = str(error)
-    for arm, by_seed in results.items():
-        paths = {seed: path for seed in plan.seeds(arm) if found.get(path := plan.job(arm, seed).path)}
-        for seed in sorted(paths, key=lambda seed: paths[seed] in borrowed):  # the user's own runs come first
-            record = found[paths[seed]]
-            if unlike := [
-                d for kept in by_seed.values() for d in kept.facts.differences(record.facts, *NOT_POOLED)
-            ]:
-                left_out[paths[seed]] = (
-                    f"{paths[seed]} has other {unlike[0].kind.value} than its row's other seeds."
-                )
-            else:
-                by_seed[seed] = record
-    notes = [f"Left out: {reason}" for reason in left_out.values()]
+    found, jobs = Found(), plan.jobs(layout.arms())
+    for job, _ in jobs.values():
+        found.read(job)
+    paths = {arm: {seed: plan.job(arm, seed).path for seed in plan.seeds(arm)} for arm in layout.arms()}
+    results: Results = {arm: found.pool(by_seed) for arm, by_seed in paths.items()}
+    marks = {arm: _marks(arm, plan, found) for arm in paths}
+    for section in layout.sections:
+        found.compare(section, results)
+    notes = [f"Left out: {reason}" for reason in found.left_out.values()]
+    notes += other_code_notes(found.other_code, plan.runs)
     blocks = [
         block
         for section in layout.sections
-        for block in _ours(section, results, with_papers and papers is None)
+        for block in _ours(section, results, marks, with_papers and papers is None)
     ]
     if papers is None:
         blocks += layout.quoted
     else:
         blocks += [_theirs(section) for section in papers.sections if section.is_the_papers]
-    records = [record for path, record in found.items() if path not in left_out]
+    records = [record for path, record in found.counted.items() if path not in found.left_out]
     notes += [*layout.notes, *_provenance(records)]
-    if count := len(borrowed - left_out.keys()):
+    if count := len(found.borrowed - found.left_out.keys()):
         notes.append(
             f"{count} of these results are the project's records, in results/records, and "
             f"{len(records) - count} are yours. With RUN you train your own, which replace the records."
         )
-    commands = [command for path, (_, command) in jobs.items() if not found.get(path)]
-    return Sheet(layout.title, blocks, notes, " ".join(_cautions(records)), commands)
+    cautions = [
+        *(f"{path.name} was rescued. {plan.rescues[path]}" for path in jobs if path in plan.rescues),
+        *(f"{path.name} is not counted. {how}" for path, how in found.collapsed.items()),
+        *(["make status prints the command that rescues a collapsed run."] if found.collapsed else []),
+        *_cautions(records),
+    ]
+    ended = found.counted.keys() | found.collapsed.keys()
+    commands = [command for path, (_, command) in jobs.items() if path not in ended]
+    return Sheet(layout.title, blocks, notes, " ".join(cautions), commands)
+
+
+def _marks(arm: Arm, plan: Planner, found: Found) -> str:
+    """For the arm's cells: how many of its seeds collapsed or were rescued, themselves or in a run that they need."""
+    seeds = [{plan.job(each, seed).path for each in lineage(arm)} for seed in plan.seeds(arm)]
+    counts = {
+        "collapsed": sum(not paths.isdisjoint(found.collapsed) for paths in seeds),
+        "rescued": sum(not paths.isdisjoint(plan.rescues) for paths in seeds),
+    }
+    return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
 
 
 def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
@@ -84,18 +138,22 @@ def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
     return {seed: Scored(value(result.details), result) for seed, result in results[score.arm].items()}
 
 
-def _mean(score: Score, results: Results) -> Cell | str:
+def _mean(score: Score, results: Results, mark: str) -> Cell | str:
     cell = mean_cell(values_by_seed(score, results))
     if score.key == "parameters" and isinstance(cell, Cell):
         return Cell(f"{cell.value / 1e6:.2f}", cell.value / 1e6)
-    return cell
+    if not mark:
+        return cell
+    if isinstance(cell, Cell):
+        return cell._replace(text=f"{cell.text}, {mark}")
+    return mark if "collapsed" in mark else cell
 
 
 def _papers_difference(first: Score, second: Score) -> str:
     return f"{Decimal(first.paper) - Decimal(second.paper):+}" if first.paper and second.paper else NOTHING
 
 
-def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Block]:
+def _ours(section: Section, results: Results, marks: Mapping[Arm, str], with_papers: bool) -> Iterator[Block]:
     """The section's scores, then its comparisons. The paper's figure follows each of ours."""
     kept = slice(2 if with_papers else 1)
 
@@ -107,7 +165,8 @@ def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Blo
     rows: list[list[str | Cell]] = []
     for row in section.rows:
         cells: list[Sequence[str | Cell]] = [
-            (_mean(s, results), s.paper or NOTHING) if s else (NOTHING, NOTHING) for s in row.scores
+            (_mean(s, results, marks[s.arm]), s.paper or NOTHING) if s else (NOTHING, NOTHING)
+            for s in row.scores
         ]
         rows.append([*row.labels, *(cell for both in cells for cell in both[kept])])
     images = scored_images(

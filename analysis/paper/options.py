@@ -12,6 +12,7 @@ from localformer.config.identity import leaves, role
 from localformer.errors import UserError, check_choice, require
 from paper.layout import SCALES
 
+CURVE_TABLES = ("table1", "table2", "table3")
 MAX_SEEDS = 100
 # What ARGS may not set, because a table does. A row would otherwise hold another model than it names.
 RESERVED = {
@@ -22,7 +23,17 @@ RESERVED = {
     "dataset": "Use SCALE or DATA. At SCALE=small, dataset=cifar10 chooses the official archive.",
 } | dict.fromkeys(
     (
-        *("experiment", "init", "model", "flatten", "task", "model.name", "flatten.name", "dataset.name"),
+        *(
+            "experiment",
+            "init",
+            "continue_from",
+            "model",
+            "flatten",
+            "task",
+            "model.name",
+            "flatten.name",
+            "dataset.name",
+        ),
         *(
             "model.tokens",
             "model.pooling",
@@ -38,11 +49,12 @@ RESERVED = {
 
 @dataclass(frozen=True)
 class Options:
-    target: str
+    targets: list[str]
     scale: str
     run: str
     data: str  # the dataset whose rows are kept; empty: all
     seeds: list[int]
+    budget: float | None  # in GPU-hours
     runs: Path
     out: Path
     overrides: list[str]
@@ -98,8 +110,8 @@ def read_options(targets: list[str]) -> Options:
     parser = argparse.ArgumentParser(
         description="Print the paper's tables. `make help` explains the options."
     )
-    parser.add_argument("target", choices=targets)
-    for name in ("scale", "run", "data", "seeds", "runs", "out", "args"):
+    parser.add_argument("targets", nargs="+", choices=targets)
+    for name in ("scale", "run", "data", "seeds", "budget", "runs", "out", "args"):
         parser.add_argument(f"--{name}", default="", type=str.strip)
     given = parser.parse_args()
     scale, run = given.scale.lower() or "paper", given.run.lower()
@@ -109,14 +121,15 @@ def read_options(targets: list[str]) -> Options:
     runs, out = Path(given.runs or "runs").expanduser(), Path(given.out or "results").expanduser()
     require(runs.is_dir() or not runs.exists(), f"RUNS={runs} is a file. Give a folder.")
     return Options(
-        given.target,
+        list(dict.fromkeys(given.targets)),
         scale,
         run,
         given.data.lower().replace("-", ""),
         _seeds(given.seeds),
+        _budget(given.budget),
         runs,
         out,
-        *_overrides(given.args, scale, given.target),
+        *_overrides(given.args, scale, given.targets),
     )
 
 
@@ -129,14 +142,22 @@ def _seeds(text: str) -> list[int]:
     return sorted({int(word) for word in words})
 
 
-def _overrides(text: str, scale: str, target: str) -> tuple[list[str], list[str]]:
+def _budget(text: str) -> float | None:
+    require(
+        re.fullmatch(r"|\d{1,3}(,\d{3})+(\.\d*)?|\d*\.?\d+", text),
+        f"BUDGET takes a number of GPU-hours, as in BUDGET=400, not `{text[:80]}`.",
+    )
+    return float(text.replace(",", "")) if text else None
+
+
+def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], list[str]]:
     """The overrides, and the curves that a table of the curve study is to add."""
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise UserError(f"Cannot split ARGS into words: {error}.") from error
     curves = []
-    if target in ("table1", "table2", "table3"):
+    if set(targets) <= set(CURVE_TABLES):
         curves = [name for word in words if key_of(word) == "flatten" for name in listed(word)]
         words = [word for word in words if key_of(word) != "flatten"]
     for word in words:

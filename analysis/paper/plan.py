@@ -14,10 +14,13 @@ from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ExtrapolationConfig, ValidationData
+from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.errors import UserError
 from localformer.families import SWITCHES
 from localformer.families.arguments import has_use_for
-from localformer.launch.schedule import Job
+from localformer.launch.state import Job
+from localformer.runs.paths import find_rescue, rescued, run_path
+from localformer.runs.record import Kind, RunRecord
 from paper.layout import Arm, Evaluation, Training
 
 
@@ -32,6 +35,9 @@ class Planner:
     def __post_init__(self) -> None:
         self._compose = cache(_compose)
         self._planned: dict[tuple[Arm, int], Job] = {}
+        self.rescues: dict[
+            Path, str
+        ] = {}  # the runs that stand in for one that diverged, and how they differ
 
     def seeds(self, arm: Arm) -> Sequence[int]:
         return self.chosen_seeds or range(arm.first_seed, arm.first_seed + arm.seeds)
@@ -110,17 +116,29 @@ class Planner:
         words += [f"init={shown(needs / 'last.pt')}"] if needs else []
         # No other setting depends on those in `fixed`, so an arm is composed once for all its seeds.
         config = replace(deepcopy(self._compose(arm.command, tuple(overrides))), **fixed)
-        return Job(normalized_and_checked(config), needs), words
+        config = normalized_and_checked(config)
+        if rescue := find_rescue(config):
+            changed = rescue.differences(RunRecord(config), Kind.SETTING)
+            config = rescued(config, rescue.config)
+            changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
+            start = shown(Path(config.continue_from))
+            words += [f"continue_from={start}", *changes]
+            self.rescues[run_path(config)] = (
+                f"It went on from {start} with {' '.join(changes) or 'no change'}."
+            )
+        return Job(config, needs), words
 
     def _evaluation(self, arm: Evaluation, seed: int) -> tuple[Job, list[str]]:
         """It lies inside the run that it scores, so that it cannot outlive those weights."""
         parent = self.job(arm.of, seed)
         dataset, train = parent.config.dataset, parent.config.train
+        # Scores of large images that were cropped lie in `extrapolation`, and must not be mixed with these.
+        folder = parent.path / ("uncropped" if max(arm.sizes) >= UNCROPPED_SIDE else "extrapolation")
         config = ExtrapolationConfig(
             "extrapolation",
             parent.config.data_dir,
             parent.config.runs_dir,
-            str(parent.path / "extrapolation"),
+            str(folder),
             checkpoint=str(parent.path / "last.pt"),
             sizes=list(arm.sizes),
             curves=list(arm.curves),
@@ -141,7 +159,7 @@ class Planner:
             *([f"imports=[{','.join(parent.config.imports)}]"] if parent.config.imports else []),
             *([f"precision={train.precision}"] if train.precision != "auto" else []),
             *self._runs_dir(),
-            f"run_dir={shown(parent.path / 'extrapolation')}",
+            f"run_dir={shown(folder)}",
         ]
         return Job(config, parent.path), words
 

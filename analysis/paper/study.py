@@ -2,8 +2,8 @@
 
 Every arm is screened at three rates on held-out training images. A fixed rule then chooses, and the choice is
 confirmed on the test set with seeds that the screening did not use. The chosen reading is also screened and
-confirmed along zigzag, which shows whether it needs the curve. For the headline, it and the ViT go through
-both steps again, in longer runs with the paper's augmentation.
+confirmed along zigzag, which shows whether it needs the curve. For the headline, both of these and the ViT go
+through both steps again, in longer runs with the paper's augmentation.
 """
 
 from collections.abc import Iterator
@@ -24,23 +24,24 @@ HEADLINE = {"small": ("augment.padding=4", "train.precision=fp32"), "smoke": ("a
 
 
 VIT = Variant("ViT", "vit", "zigzag")
-READINGS = (  # the first is the released one
-    Variant("Localformer", "localformer", "hilbert"),
-    Variant("residual", "localformer", "hilbert", ("model.residual=true",)),
-    Variant("identity start", "localformer", "hilbert", ("model.identity_start=true",)),
-    Variant("pointwise", "localformer", "hilbert", ("model.pointwise=true",)),
+AT_RANDOM = "model.identity_start=false"  # the readings and controls other than the default all start so
+READINGS = (  # the chosen one is compared with the first
+    Variant("random start", "localformer", "hilbert", (AT_RANDOM,)),
+    Variant("residual", "localformer", "hilbert", (AT_RANDOM, "model.residual=true")),
+    Variant("identity start", "localformer", "hilbert"),
+    Variant("pointwise", "localformer", "hilbert", (AT_RANDOM, "model.pointwise=true")),
     Variant(
         "residual, in every block",
         "localformer",
         "hilbert",
-        ("model.residual=true", "model.every_block=true"),
+        (AT_RANDOM, "model.residual=true", "model.every_block=true"),
     ),
 )
 CONTROLS = (
-    Variant("Localformer", "localformer", "zigzag"),
-    Variant("Localformer", "localformer", "column"),
-    Variant("taps by direction", "localformer", "hilbert", ("model.taps=direction",)),
-    Variant("3x3 convolution", "localformer", "hilbert", ("model.taps=grid",)),
+    Variant("random start", "localformer", "zigzag", (AT_RANDOM,)),
+    Variant("random start", "localformer", "column", (AT_RANDOM,)),
+    Variant("taps by direction", "localformer", "hilbert", (AT_RANDOM, "model.taps=direction")),
+    Variant("3x3 convolution", "localformer", "hilbert", (AT_RANDOM, "model.taps=grid")),
 )
 FPN_MLP = (  # the second is the released one
     Variant("FPN-MLP", "fpn_mlp", "zigzag"),
@@ -72,12 +73,16 @@ def study_layout(scale: str, result: ResultOf) -> Layout:
 def _headline(scale: str, result: ResultOf, chosen: Variant) -> Layout:
     """Its runs are long, so it tries only the two higher rates."""
     title, changes = "The headline", (LONGER[scale], *HEADLINE[scale])
-    vit, localformer = arms = [arm._replace(switches=(*arm.switches, *changes)) for arm in (VIT, chosen)]
+    arms = [
+        arm._replace(switches=(*arm.switches, *changes))
+        for arm in (VIT, chosen, chosen._replace(curve="zigzag"))
+    ]
+    vit, hilbert, zigzag = arms
     sweep = RateSweep(scale, RATES[scale][-2:], result)
     sections = [sweep.section(title, arms)]
     if sweep.read(*arms):
         runs = {arm: sweep.at_best_rate(arm, seeds=3) for arm in arms}
-        sections.append(confirmation(title, runs, [(localformer, vit)]))
+        sections.append(confirmation(title, runs, [(hilbert, vit), (zigzag, vit), (hilbert, zigzag)]))
     notes = [
         f"The headline has {' '.join(changes)}. The other longer runs have only {LONGER[scale]}.",
         *(f"In the headline: {caution}" for caution in sweep.cautions()),
@@ -90,9 +95,9 @@ def _aggregator(sweep: RateSweep, chosen: Variant | None) -> Iterator[Section]:
     if chosen is None:
         yield sweep.section(title, arms)
         return
-    released, without_curve = READINGS[0], chosen._replace(curve="zigzag")
+    first, without_curve = READINGS[0], chosen._replace(curve="zigzag")
     yield sweep.section(title, [*arms, without_curve])
-    pairs = [(chosen, VIT), (released, VIT), (chosen, released)]
+    pairs = [(chosen, VIT), (first, VIT), (chosen, first)]
     if sweep.read(without_curve):
         pairs += [(without_curve, VIT), (chosen, without_curve)]
     yield confirmation(title, {arm: sweep.at_best_rate(arm, seeds=5) for arm in (VIT, *chain(*pairs))}, pairs)

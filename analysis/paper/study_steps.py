@@ -84,7 +84,7 @@ class RateSweep:
 def confirmation(
     title: str, runs: dict[Variant, Training], pairs: Sequence[tuple[Variant, Variant]]
 ) -> Section:
-    """The chosen reading may be the released one, so `pairs` may repeat a pair, or pair an arm with itself."""
+    """The chosen reading may be the first one, so `pairs` may repeat a pair, or pair an arm with itself."""
     rows = [Row((arm.label, arm.curve), [Score(training, "top1")]) for arm, training in runs.items()]
     row_of = list(runs).index
     compared = [(row_of(first), row_of(second)) for first, second in dict.fromkeys(pairs) if first != second]

@@ -7,4 +7,4 @@ dataset:
   name: imagenet
   root: ${data_dir}/imagenet
   image_size: 224
-  eval_crop: 0.875
+  eval_crop: ${crop_at:${dataset.image_size},0.875} # 1.0 from 336 pixels up

@@ -8,4 +8,4 @@ defaults:
 
 experiment: localformer_l14
 train:
-  activation_checkpointing: true
+  micro_batch_size: 64 # fits 40 GB

@@ -7,3 +7,5 @@ defaults:
   - override /model: localformer_s14
 
 experiment: localformer_s14
+train:
+  micro_batch_size: 256

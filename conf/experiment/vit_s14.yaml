@@ -7,3 +7,5 @@ defaults:
   - override /model: vit_s14
 
 experiment: vit_s14
+train:
+  micro_batch_size: 256

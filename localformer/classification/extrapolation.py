@@ -39,7 +39,7 @@ from localformer.runs.record import Facts, Kind, RunRecord
 from localformer.training.precision import Precision
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag
-from localformer.weights.rebuilding import check_size, rearranged, rebuild_classifier
+from localformer.weights.rebuilding import check_size, crop_at, rearranged, rebuild_classifier
 from localformer.weights.saved import SavedModel
 from localformer.weights.sources import read_saved
 
@@ -111,8 +111,15 @@ def evaluate_on_rank(
     config: ExtrapolationConfig, folder: RunFolder, opened: Opened, ranks: Ranks, stop: StopFlag
 ) -> None:
     (images, data), saved = opened, read_saved(config.checkpoint)
-    store, precision = folder.path / "cells.json", Precision(config.precision, ranks.device)
+    store, precision = folder.cells, Precision(config.precision, ranks.device)
     kept, wanted = _read_cells(store, data), _wanted_cells(config, saved)
+    for entry in kept["cells"]:
+        size, crop = entry["cell"]["size"], entry.get("crop", saved.preprocessing.crop)
+        require(
+            size not in config.sizes or crop == crop_at(saved, size),
+            f"{folder.path} holds scores at {size} pixels with a crop of {crop}, and that size is now scored "
+            "uncropped. Choose another run_dir.",
+        )
     if lacking := _shortfall(config, saved, images):
         log.warning(f"Warning: {lacking} The result is marked as incomplete.")
     ranks.barrier()  # all ranks have read the file before the main rank writes to it
@@ -190,7 +197,7 @@ def _is_resized(cell: Cell, saved: SavedModel) -> bool:
 
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
-) -> dict[str, list[int]]:
+) -> dict[str, Any]:
     resizes = (
         _is_resized(cell, saved)
         and isinstance(cell.size, int)
@@ -203,4 +210,4 @@ def _score(
     )
     loader = BatchLoader(images, preprocessing, ranks.device, ranks.workers(config.workers))
     places, guesses = classify(model, loader, config.batch_size, ranks, saved.source, stop)
-    return {"places": places.tolist(), "guesses": guesses.tolist()}
+    return {"places": places.tolist(), "guesses": guesses.tolist(), "crop": preprocessing.crop}

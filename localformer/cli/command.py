@@ -5,8 +5,6 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable
-from functools import partial
-from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -25,12 +23,15 @@ from localformer.cli.stored_settings import split_config_path, stored_config
 from localformer.config.identity import scoring_settings
 from localformer.config.schema import JobConfig
 from localformer.errors import UserError, reporting_errors, require
-from localformer.launch.schedule import Job, complete
-from localformer.launch.slurm import submit
+from localformer.launch.local import run_locally
+from localformer.launch.schedule import complete, refuse_other_code
+from localformer.launch.state import Job, State, describe, survey
 from localformer.runs.paths import run_path
+from localformer.runs.source import Snapshot
 
 SWEEP_FLAGS = ("-m", "--multirun")
 SHOWING_FLAGS = ("-h", "--help", "-c", "--cfg")
+HYDRA_PLUGINS = ("hydra/launcher", "hydra/sweeper")  # a sweep that names one is left to it
 MAX_JOBS = 1000  # in one sweep; also SLURM's default limit on an array
 
 
@@ -44,13 +45,9 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
         base = name if run is None else stored_config(name, run, words)
     with reporting_errors(), explained(name, words):
         if sweeping and not any(word.startswith("-") for word in words):
-            rounds = _in_rounds(configs := _expand(name, base, words, run))
-            if any(config.launcher == "slurm" for config in configs):
-                start = partial(submit, slurm_request(words))
-                failed = [line for jobs in rounds for line in complete(jobs, start)]
-                if failed:
-                    raise UserError("Not every run finished:\n" + "\n".join(failed))
-                return
+            jobs = _as_jobs(_expand(name, base, words, run))
+            if jobs and not any(key_of(word) in HYDRA_PLUGINS for word in words):
+                return _sweep(jobs, words)
         elif not (sweeping or run) and any(key_of(word) in SHOWING_FLAGS for word in words):
             words = [*_shown_with_init(name, words), *words]
         sys.argv[1:] = ["--multirun", *words] if sweeping else words
@@ -90,15 +87,25 @@ def _expand(name: str, base: str, words: list[str], run: Path | None) -> list[Jo
     return [config for config in configs if isinstance(config, JobConfig)]
 
 
-def _in_rounds(configs: list[JobConfig]) -> list[list[Job]]:
-    """Jobs may share a folder only to score one run in several ways. They then take turns."""
-    sharing: dict[Path, dict[str, Job]] = defaultdict(dict)
+def _as_jobs(configs: list[JobConfig]) -> list[Job]:
+    """Settings may share a folder only to score one run in several ways. They are then one job."""
+    sharing: dict[Path, dict[str, JobConfig]] = defaultdict(dict)
     for config in configs:
-        sharing[run_path(config)][json.dumps(scoring_settings(config))] = Job(config)
+        sharing[run_path(config)][json.dumps(scoring_settings(config))] = config
     if sum(map(len, sharing.values())) < len(configs):
         raise UserError(
             "Several jobs of this sweep would share one folder. Set runs_dir instead of run_dir, "
             "and sweep only settings that affect the result."
         )
-    rounds = zip_longest(*(jobs.values() for jobs in sharing.values()))
-    return [[job for job in jobs if job is not None] for jobs in rounds]
+    return [Job(first, rescorings=tuple(others)) for first, *others in map(dict.values, sharing.values())]
+
+
+def _sweep(jobs: list[Job], words: list[str]) -> None:
+    snapshot = Snapshot()
+    if any(job.config.launcher == "slurm" for job in jobs):
+        failed = complete(jobs, snapshot, slurm_request(words))
+    else:  # a finished job is run too: it checks its data, and prints its score
+        refuse_other_code(jobs, survey(jobs, snapshot))
+        causes = run_locally(jobs, snapshot)
+        failed = [describe(path, State("failed", cause)) for path, cause in causes.items()]
+    require(not failed, "Not every run finished:\n" + "\n".join(failed))

@@ -6,7 +6,7 @@ from pathlib import Path
 from localformer.errors import reporting_errors, require
 from localformer.files import check_writable
 from localformer.runs.comparison.blocks import arrange, block, read_baseline
-from localformer.runs.comparison.groups import Group, edited_files, group_runs, read_runs
+from localformer.runs.comparison.groups import Group, code_notes, group_runs, read_runs
 from localformer.runs.comparison.references import read_reference
 from localformer.runs.comparison.selection import select, selection_sheet
 from localformer.runs.sheet import Block, Sheet, as_text, write_sheet
@@ -69,7 +69,7 @@ def compare(
     notes = [
         HOW_TO_READ,
         *seeds_and_hardware(counted),
-        *(n for panel in panels for n in edited_files(panel.groups)),
+        *(n for panel in panels for n in code_notes(panel.groups, given.runs)),
     ]
     sheet = Sheet(
         "Comparison of runs",

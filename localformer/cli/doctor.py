@@ -15,10 +15,13 @@ from localformer.config.schema import RunConfig
 from localformer.config.site import minutes
 from localformer.errors import check_choice, reporting_errors, require
 from localformer.launch.doctor.examination import clean_up, examine, keep_speed, prepare, read_report
+from localformer.launch.doctor.machine import GLOO_INTERFACE, GPU_BINDING
 from localformer.launch.doctor.report import FAILURE, Finding, as_text, would_fail
 from localformer.launch.queue import QueueError, Submission, queued
 from localformer.launch.slurm import submit
+from localformer.launch.state import Job
 from localformer.runs.folder import RunFolder
+from localformer.runs.source import Snapshot
 
 JOB_MINUTES = 30  # enough to list or index ImageNet on a slow file system
 
@@ -68,7 +71,7 @@ def _in_a_job(config: RunConfig, words: list[str]) -> list[Finding]:
         words = [*words, f"slurm.time={min(minutes(config.slurm.time), JOB_MINUTES)}"]
     folder = RunFolder(Path(str(config.run_dir)))
     try:
-        submit(slurm_request(words), [config], examine)
+        submit(slurm_request(words), [Job(config)], Snapshot(), work=examine)
         print("Waiting for it. Ctrl-C cancels it.", flush=True)
         _wait(config, folder)
     finally:
@@ -76,11 +79,14 @@ def _in_a_job(config: RunConfig, words: list[str]) -> list[Finding]:
             subprocess.run(["scancel", f"--name={submission.name}"], check=False)
     assert submission is not None
     if findings := read_report(config):
-        shutil.rmtree(submission.logs, ignore_errors=True)
+        shutil.rmtree(Path(submission.logs).parent, ignore_errors=True)
         return findings
     log = submission.log()
     ending = "\n".join(log.read_text(errors="replace").splitlines()[-15:]) if log else "It wrote no log."
-    fix = f"Check setup and memory_gb in site.yaml. If it ran out of time, add slurm.time=60. Logs: {submission.logs}"
+    fix = (
+        "Check setup and memory_gb in site.yaml. If it ran out of time, add slurm.time=60. If its ranks hung, there "
+        f"are two usual causes.\n{GPU_BINDING}\n{GLOO_INTERFACE}\nLogs: {submission.logs}"
+    )
     return [Finding(FAILURE, "job", f"The job ended without a report.\n{ending}", fix)]
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import asdict
 from functools import cache
 from operator import attrgetter
@@ -12,7 +12,7 @@ from typing import Any
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from localformer.cli.hydra_errors import explained
 from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, key_of, literal, normalize
@@ -22,9 +22,10 @@ from localformer.config.checks import check, check_image_size
 from localformer.config.config_files import choices, serves
 from localformer.config.identity import RUN_SETTINGS, leaves
 from localformer.config.lists import canonical, read_class_lines
-from localformer.config.sizes import as_setting
+from localformer.config.sizes import as_setting, evaluation_crop
 from localformer.errors import UserError, require
 from localformer.families import PRESETS
+from localformer.families.arguments import aggregator_start
 from localformer.files import resolved
 from localformer.runs.formats import has_folder_recipe, has_init_recipe
 from localformer.runs.paths import begun_run
@@ -49,11 +50,20 @@ def _whole_patches(side: int, model: str) -> int:
     return side - side % PRESETS[model].arguments.get("patch_size", 1) if model in PRESETS else side
 
 
+def _crop_at(size: Any, usual: float) -> float:
+    size = list(size) if isinstance(size, ListConfig) else size
+    with suppress(UserError):  # a wrong size is refused later, under its own key
+        check_image_size("", size)
+        return evaluation_crop(size, usual)
+    return usual
+
+
 OmegaConf.register_new_resolver("choices", _list_choices, replace=True)
 OmegaConf.register_new_resolver("site", site.setting, replace=True)
 OmegaConf.register_new_resolver("minutes", site.minutes, replace=True)
 OmegaConf.register_new_resolver("notice", site.notice_seconds, replace=True)
 OmegaConf.register_new_resolver("nonzero", lambda number: int(number) or None, replace=True)
+OmegaConf.register_new_resolver("crop_at", _crop_at, replace=True)
 OmegaConf.register_new_resolver("whole_patches", _whole_patches, replace=True)
 for _name, _schema in COMMANDS.items():
     # Plain values, which `as_dataclass` checks later: Hydra cannot add a new group to a typed mapping.
@@ -101,7 +111,7 @@ def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> An
 
     if composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
         source = Path(composed.continue_from).expanduser()
-        return recomposed(stored_config(command, source.parent if source.is_file() else source, words))
+        return recomposed(stored_config(command, source.parent if source.suffix == ".pt" else source, words))
     config = normalized_and_checked(as_dataclass(command, composed))
     if not (more := init_overrides(config, words)):
         return config
@@ -156,6 +166,7 @@ def normalized_and_checked(config: Any) -> Any:
     if isinstance(config, schema.RunConfig):
         check_image_size("dataset.image_size", config.dataset.image_size)
         config.dataset.image_size = as_setting(config.dataset.image_size)
+        config.model.identity_start = aggregator_start(vars(config.model), has_init=config.init is not None)
     if isinstance(config, schema.ClassificationConfig | schema.ExtrapolationConfig):
         _normalize_subset(config.dataset)
     if isinstance(config, schema.SegmentationConfig):

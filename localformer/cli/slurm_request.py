@@ -8,14 +8,22 @@ from omegaconf import OmegaConf
 
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import compose, composing
+from localformer.config.schema import SlurmConfig
 from localformer.config.site import read_site
 
 LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")
 
 
+def slurm_settings(overrides: Sequence[str]) -> SlurmConfig:
+    return compose("train_cls", ["launcher=slurm", *_own(overrides)]).slurm
+
+
+def _own(overrides: Sequence[str]) -> list[str]:
+    return normalize("train_cls", [word for word in overrides if key_of(word).startswith(LAUNCHER_KEYS)])
+
+
 def slurm_request(overrides: Sequence[str]) -> dict[str, Any]:
-    own = normalize("train_cls", [word for word in overrides if key_of(word).startswith(LAUNCHER_KEYS)])
-    slurm, site = compose("train_cls", ["launcher=slurm", *own]).slurm, read_site()
+    own, slurm, site = _own(overrides), slurm_settings(overrides), read_site()
     with composing("train_cls"):
         launcher = hydra.compose(
             "train_cls", ["launcher=slurm", *own], return_hydra_config=True

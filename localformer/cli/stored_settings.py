@@ -54,7 +54,7 @@ def stored_config(command: str, run: Path, words: Sequence[str]) -> str:
             f"{group}= would replace the recipe of {run}. Change single settings, such as train.epochs=10."
         )
     if config.imports and "imports" not in given:
-        copies = [str(path) for path in sorted(folder.imports.glob("*.py"))] or config.imports
+        copies = [_copy_of(name, folder) for name in config.imports]
         raise UserError(
             f"{run} was trained with imports=[{','.join(config.imports)}], and no stored file is imported unless you "
             f"name it. If you trust that code, add 'imports=[{','.join(copies)}]'."
@@ -69,6 +69,12 @@ def stored_config(command: str, run: Path, words: Sequence[str]) -> str:
     name = f"stored_{hashlib.sha256(bytes(run.absolute())).hexdigest()[:8]}"
     ConfigStore.instance().store(name, {"defaults": defaults, **_handed_over(config)})
     return name
+
+
+def _copy_of(name: str, folder: RunFolder) -> str:
+    """A package cannot be named by a file, so it keeps its name."""
+    copy = folder.imports / f"{Path(name).name.removesuffix('.py')}.py"
+    return str(copy) if copy.exists() else name
 
 
 def _handed_over(config: JobConfig) -> dict[str, Any]:

@@ -52,6 +52,7 @@ RANGES: dict[str, tuple[float, float]] = {
     "train.devices": (1, 64),
     "train.workers": (0, 256),
     "train.checkpoint_every": (1, math.inf),
+    "train.keep_checkpoints": (0, 1000),
     "train.eval_every": (1, math.inf),
     "train.log_every": (1, math.inf),
 }

@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from localformer.config.schema import SCHEMAS, GroupConfig, JobConfig, RunConfig
-from localformer.families import SWITCHES
+from localformer.families import PRESETS, SWITCHES
 from localformer.families.arguments import effective_default
 
 Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
 RUN_SETTINGS = ("init", "continue_from", "checkpoint")  # they may name another run
+# Names leave out these values, and not today's defaults. So a changed default never takes an old run's name.
+UNNAMED = {"model.identity_start": False}
 
 
 def leaves(tree: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -72,7 +74,9 @@ def identity(config: JobConfig) -> dict[str, Any]:
 
 
 def implied(config: JobConfig, key: str) -> Any:
-    """The value that a setting has when it is left out. For a model's switch, that depends on the model."""
+    """The value of a setting that an identity leaves out. For a model's switch, that depends on the model."""
+    if isinstance(config, RunConfig) and key in UNNAMED and config.model.name in PRESETS:
+        return UNNAMED[key]
     switch = key.removeprefix("model.")
     if isinstance(config, RunConfig) and key.startswith("model.") and switch in SWITCHES:
         return effective_default(config.model.name, switch, has_init=config.init is not None)

@@ -149,14 +149,26 @@ class TrainConfig:
         None
     )  # loader processes a rank; null: its share of the cores, none on a CPU
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
-    compile: bool = runtime(False)
+    compile: bool | None = runtime(None)  # null: on CUDA, in a long run of one of our own models
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
     checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation
+    keep_checkpoints: int = runtime(
+        4
+    )  # earlier ones to go on from if the run diverges, beside that of its start
     eval_every: int | None = runtime(None)  # steps; null: after each epoch
     log_every: int = runtime(50)  # steps
 
     def total_steps(self, steps_per_epoch: int) -> int:
         return min(limit for limit in (self.max_steps, (self.epochs or 0) * steps_per_epoch) if limit)
+
+    def most_checkpoints(self, total: int) -> int:
+        """On the disk at once: a save's new, last and previous one, and those that are kept, with the start's."""
+        return 3 + len(self.kept_steps(total)) + bool(self.keep_checkpoints)
+
+    def kept_steps(self, total: int) -> list[int]:
+        """The steps whose checkpoints stay until the run has finished well. A short run has fewer, or none."""
+        count = min(self.keep_checkpoints, (total - 1) // self.checkpoint_every)
+        return [total * part // (count + 1) for part in range(1, count + 1)]
 
 
 @dataclass
@@ -207,7 +219,7 @@ class RunConfig(JobConfig):
     paper: dict[str, Any] = runtime(dict)  # what the paper reports for the experiment
     seed: int = 0
     init: str | None = None  # weights to start from: a run, hf:REPO or timm:NAME
-    continue_from: str | None = None  # a finished run, to go on from its weights, optimizer and step
+    continue_from: str | None = None  # a run or a checkpoint, to go on from its weights, optimizer and step
     model: ModelConfig = field(default_factory=ModelConfig)
     flatten: FlattenConfig = field(default_factory=FlattenConfig)
     dataset: DatasetConfig = field(default_factory=DatasetConfig)

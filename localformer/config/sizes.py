@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 Size = int | Sequence[int]  # one side, for a square, or (height, width)
+UNCROPPED_SIDE = 336
 
 
 class Counts(NamedTuple):
@@ -44,6 +45,11 @@ def shortfall(dataset: Any, data: Mapping[str, Any]) -> str | None:
 
 def image_shape(size: Size) -> tuple[int, int]:
     return (size, size) if isinstance(size, int) else (size[0], size[1])
+
+
+def evaluation_crop(size: Size, usual: float) -> float:
+    """The share of an image that is scored at this size. Large images are not cropped, as in timm."""
+    return 1.0 if min(image_shape(size)) >= UNCROPPED_SIDE else usual
 
 
 def as_setting(size: Size) -> int | list[int]:

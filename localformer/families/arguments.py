@@ -66,6 +66,23 @@ def effective_default(name: str, switch: str, has_init: bool) -> Any:
     return preset.default(option)
 
 
+def aggregator_start(model: Mapping[str, Any], has_init: bool, default: bool = True) -> bool | None:
+    """`identity_start` as a run records it, from the settings `model`. It is None where nothing depends on it.
+
+    Under `init=`, an aggregator is either trained already or residual, unless `residual` is switched off.
+    """
+    given, extra = model.get("identity_start"), model.get("extra", {})
+    preset = PRESETS.get(model.get("name", ""))
+    if preset is None or "identity_start" in extra:
+        return given
+    switch = model.get("aggregator")
+    if not extra.get("aggregator", preset.arguments.get("aggregator") if switch is None else switch):
+        return None
+    if given is not None or (has_init and model.get("residual") is not False):
+        return given
+    return default
+
+
 def has_use_for(name: str, switch: str) -> bool:
     """Whether the switch has an effect on the preset `name` as it is."""
     preset = PRESETS[name]

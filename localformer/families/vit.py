@@ -19,8 +19,8 @@ class VitOptions(TokenOptions, NeighbourOptions, WindowOptions):
     pointwise: bool = option(False, weights_depend=True, needs="aggregator")
     # Its output is added to its input. One that `init=` adds to a ViT's weights is residual unless this is given.
     residual: bool = option(False, weights_depend=True, needs="aggregator")
-    # Its convolution starts as the identity.
-    identity_start: bool = option(False, weights_depend=False, needs="aggregator")
+    # Its convolution starts as the identity, and not at random.
+    identity_start: bool = option(True, weights_depend=False, needs="aggregator")
     # There is one before every block, and not only before the first.
     every_block: bool = option(False, weights_depend=True, needs="aggregator")
     # What the head reads: the mean of the tokens, or the class token.

@@ -1,7 +1,7 @@
 """Carrying out one job of a sweep, in a process of its own."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from localformer.config.schema import RunConfig
@@ -12,11 +12,12 @@ from localformer.train import train
 Work = Callable[[Any], None]
 
 
-def execute(config: Any, work: Work | None = None) -> None:
-    """By default, train or evaluate. Any failure becomes the exit status, so that SLURM does not show COMPLETED."""
-    work = work or (train if isinstance(config, RunConfig) else evaluate)
+def execute(configs: Sequence[Any], work: Work | None = None) -> str | None:
+    """By default, train or evaluate with each of the settings in turn. Returns the cause of a failure."""
     try:
-        work(config)
+        for config in configs:
+            (work or (train if isinstance(config, RunConfig) else evaluate))(config)
     except Exception as error:
         sys.stderr.write(f"Error: {explain(error)}\n")
-        raise SystemExit(1) from None
+        return explain(error)
+    return None

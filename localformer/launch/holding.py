@@ -8,6 +8,7 @@ from localformer.launch.nodes import is_first_process
 from localformer.runs.folder import RunFolder
 from localformer.runs.logs import logging_to
 from localformer.runs.reuse import check_owner
+from localformer.runs.source import Snapshot
 from localformer.training.stopping import StopFlag, Stopped, exit_after
 from localformer.user_modules import import_modules
 
@@ -15,10 +16,10 @@ from localformer.user_modules import import_modules
 @contextmanager
 def holding(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
     """Be the only job in `folder`. A stop signal ends the process: at once, until the ranks are launched."""
-    is_first, stop = is_first_process(), StopFlag()
+    is_first, stop, source = is_first_process(), StopFlag(), Snapshot().source(config)
     try:
-        with folder.claim() if is_first else nullcontext(), stop.listening(patient=False):
-            check_owner(folder, config)
+        with folder.claim(source.code) if is_first else nullcontext(), stop.listening(patient=False):
+            check_owner(folder, config, source)
             with logging_to(folder.log, is_first):
                 import_modules(config.imports)
                 yield stop

@@ -8,6 +8,7 @@ import time
 from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from localformer.errors import UserError
 from localformer.files import write_text
@@ -32,6 +33,7 @@ class Submission:
     name: str
     index: int
     logs: str
+    needs: str | None = None  # the folder of the run that its job waits for
 
     def write(self, folder: RunFolder) -> None:
         write_text(folder.submission, json.dumps(asdict(self)))
@@ -50,8 +52,22 @@ class Submission:
         return next((path for path in logs if path.name.split("_")[1:-2] in ([], [str(self.index)])), None)
 
 
-def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
-    """Those that wait or run, each with its job id and state. One that has only just completed counts too."""
+class Queued(NamedTuple):
+    id: str
+    state: str
+    reason: str  # why it waits
+
+    @property
+    def has_started(self) -> bool:
+        return self.state in ("RUNNING", "COMPLETING", "COMPLETED")
+
+    def __str__(self) -> str:
+        why = "" if self.has_started or self.reason == "None" else f" ({self.reason})"
+        return f"SLURM job {self.id}, {self.state.lower()}{why}"
+
+
+def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
+    """Those that wait or run. One that has only just completed counts too."""
     if not submissions or not shutil.which("squeue"):
         return {}
     names = ",".join({submission.name for submission in submissions})
@@ -62,7 +78,7 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
         "--all",
         "--states=all",
         f"--name={names}",
-        "--format=%j %K %i %T %e",
+        "--format=%j %K %i %T %e %r",
     ]
     in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
     try:
@@ -73,8 +89,8 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, str]:
         reason = str(getattr(error, "stderr", None) or error).strip()
         raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
     jobs = {
-        (name, int(index) if index.isdecimal() else 0): f"SLURM job {job}, {state.lower()}"
-        for name, index, job, state, end in map(str.split, listing.splitlines())
+        (name, int(index) if index.isdecimal() else 0): Queued(job, state, reason)
+        for name, index, job, state, end, reason in (line.split(maxsplit=5) for line in listing.splitlines())
         if state not in ENDED
         or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
     }

@@ -1,39 +1,50 @@
-"""Submitting jobs as one SLURM array, through submitit.
+"""Submitting jobs as SLURM arrays, through submitit.
 
-Each job carries its own settings. So one array can hold any mix of jobs, and editing `conf/` changes nothing
-that is queued or requeued.
+Each job carries its own settings, and runs from a snapshot of the code. So one array can hold any mix of jobs, and
+editing the checkout changes nothing that is queued or requeued.
 """
 
 import os
+import re
+import shlex
 import shutil
 import signal
 import uuid
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, dataclass
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from localformer.config.schema import JobConfig
 from localformer.config.stored import from_settings
 from localformer.data.formats.cifar_download import download_if_missing
 from localformer.errors import UserError, require
 from localformer.launch.execute import Work, execute
+from localformer.launch.from_snapshot import python_in
 from localformer.launch.queue import Submission
+from localformer.launch.state import Job
 from localformer.runs.folder import RunFolder
-from localformer.runs.paths import run_path
+from localformer.runs.source import Snapshot
 
 Request = Mapping[str, Any]  # what each job asks for, under the names of Hydra's `hydra.launcher.*`
 # In SLURM 22.05 to 23.02, srun does not inherit the job's --cpus-per-task, and its task would get one core.
 INHERIT_CPUS = 'export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"'
-SBATCH_NAMES = {
-    "timeout_min": "time",
-    "mem_gb": "mem",
-    "tasks_per_node": "ntasks_per_node",
-}  # where Hydra's differ
+# A job that is pre-empted with a grace time saves and exits, which SLURM may take for a failure. So it requeues
+# itself. `scancel` sends the same signal, but that job is no longer RUNNING. SLURM does not count `scontrol requeue`
+# towards MaxBatchRequeue.
+REQUEUE_IF_PREEMPTED = """\
+status=$?
+job=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID}${SLURM_ARRAY_TASK_ID:+_$SLURM_ARRAY_TASK_ID}
+if [ $status -ne 0 ] && scontrol --oneliner show job $job | grep -q 'JobState=RUNNING.* PreemptTime=[0-9]'; then
+    scontrol requeue $job
+fi
+exit $status"""
+# The names that Hydra and submitit spell differently.
+SBATCH_NAMES = {"timeout_min": "time", "mem_gb": "mem", "tasks_per_node": "ntasks_per_node"}
 
 
 @dataclass
@@ -42,43 +53,88 @@ class _Requeueable(submitit.helpers.Checkpointable):
 
     work: Work | None
 
-    def __call__(self, settings: dict[str, Any]) -> None:
-        execute(from_settings(settings), self.work)
+    def __call__(self, settings: list[dict[str, Any]]) -> None:
+        if execute([*map(from_settings, settings)], self.work):
+            raise SystemExit(1)  # or SLURM would show COMPLETED, and start the jobs that depend on this one
 
 
-def submit(request: Request, configs: Sequence[JobConfig], work: Work | None = None) -> None:
-    """Queue the jobs and return. Each trains or evaluates, or else calls `work` with its settings."""
+def submit(
+    request: Request,
+    jobs: Sequence[Job],
+    snapshot: Snapshot,
+    in_queue: Mapping[Path, str] | None = None,
+    work: Work | None = None,
+) -> None:
+    """Queue all the jobs and return. Each trains or evaluates, or else calls `work` with its settings.
+
+    A job waits for the one that it needs, if that stands before it or has its id in `in_queue`.
+    """
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
+    configs = [config for job in jobs for config in job.configs]
     for config in configs:  # here, since compute nodes often have no network
         dataset = vars(config)["dataset"]
         download_if_missing(dataset.name, dataset.root)
     name = f"localformer-{uuid.uuid4().hex[:8]}"
-    logs = Path(configs[0].runs_dir, ".sweeps", name)
-    # Other work does not save, so it gains nothing from a requeue.
-    executor = _executor({**request, "max_num_timeout": 0} if work else request, name, logs)
-    folders = [RunFolder(run_path(config)) for config in configs]
+    home = Path(configs[0].runs_dir, ".sweeps", name)
+    if pattern := re.search(r"%\d*[%A-Za-z]", str(home)):
+        raise UserError(
+            f"SLURM would expand the {pattern[0]} in {home.parents[1]}. Choose a folder without it."
+        )
+    try:
+        snapshot.write(home / "code", configs)
+    except OSError as error:
+        raise UserError(f"Cannot write to {home}: {error.strerror}. Set runs_dir.") from error
+    if work:  # it does not save, so it gains nothing from a requeue
+        request = {**request, "max_num_timeout": 0}
+    ids, arrays = dict(in_queue or {}), []
     with _uninterrupted(), _outside_this_job():
-        for index, folder in enumerate(folders):
-            Submission(name, index, str(logs)).write(folder)
-            folder.failure.unlink(missing_ok=True)
-        try:
-            executor.map_array(_Requeueable(work), [asdict(config) for config in configs])
-        except (FailedJobError, FailedSubmissionError) as error:
-            for folder in folders:
-                folder.submission.unlink()
-                with suppress(OSError):  # unless it holds a run
-                    folder.path.rmdir()
-            raise UserError(
-                f"SLURM did not take the jobs:\n{str(error).strip()}\nCheck site.yaml. The script is in {logs}."
-            ) from error
-    print(f"Submitted {len(configs)} job(s) as {name}, with logs in {logs}", flush=True)
+        for number, (needs, members) in enumerate(_by_parent(jobs, ids).items()):
+            array = Submission(f"{name}-{number}", 0, str(home / str(number)), needs and str(needs))
+            executor = _executor(request, array, after=needs and ids[needs])
+            queued = _submit_array(executor, array, members, snapshot, work)
+            ids |= {job.path: job_id for job, job_id in zip(members, queued, strict=True)}
+            arrays.append(queued[0].partition("_")[0])
+    print(f"Submitted {len(jobs)} job(s) as {name}, with their code and logs in {home}", flush=True)
     if work is None:
-        print(f"Ctrl-C ends only the waiting. To cancel the jobs: scancel --name={name}", flush=True)
+        print(f"They need this process no more. To cancel them: scancel {' '.join(arrays)}", flush=True)
+
+
+def _by_parent(jobs: Sequence[Job], in_queue: Mapping[Path, str]) -> dict[Path | None, list[Job]]:
+    """An array has one dependency for all its jobs. Each array stands after the one that it waits for."""
+    unfinished, arrays = {*in_queue, *(job.path for job in jobs)}, defaultdict(list)
+    for job in jobs:
+        arrays[job.needs if job.needs in unfinished else None].append(job)
+    return arrays
+
+
+def _submit_array(
+    executor: "_Executor", array: Submission, jobs: Sequence[Job], snapshot: Snapshot, work: Work | None
+) -> list[str]:
+    folders = [RunFolder(job.path) for job in jobs]
+    new = [folder for folder in folders if not folder.path.exists()]
+    for index, (job, folder) in enumerate(zip(jobs, folders, strict=True)):
+        if not folder.has_work():
+            folder.describe(job.config, snapshot.source(job.config))
+        replace(array, index=index).write(folder)
+        folder.failure.unlink(missing_ok=True)
+    try:
+        submitted = executor.map_array(_Requeueable(work), [[*map(asdict, job.configs)] for job in jobs])
+    except (FailedJobError, FailedSubmissionError) as error:
+        for folder in folders:
+            folder.submission.unlink()
+        for folder in new:
+            shutil.rmtree(folder.path)
+        raise UserError(
+            f"SLURM did not take the jobs:\n{str(error).strip()}\nCheck site.yaml, and repeat the command. "
+            f"The script is in {array.logs}."
+        ) from error
+    return [each.job_id for each in submitted]
 
 
 def sbatch_script(request: Request, jobs: int, runs: Path) -> str:
-    """What `submit` would give to sbatch. This needs no SLURM."""
-    return _executor(request, "localformer-ID", runs / ".sweeps" / "localformer-ID").script(jobs)
+    """What `submit` would give to sbatch first. This needs no SLURM."""
+    array = Submission("localformer-ID-0", 0, str(runs / ".sweeps" / "localformer-ID" / "0"))
+    return _executor(request, array).script(jobs)
 
 
 class _Executor(submitit.SlurmExecutor):
@@ -93,12 +149,25 @@ class _Executor(submitit.SlurmExecutor):
         return self._make_submission_file_text(self._submitit_command_str, uid="")
 
 
-def _executor(request: Request, name: str, logs: Path) -> _Executor:
+def _executor(request: Request, array: Submission, after: str | None = None) -> _Executor:
+    """`after` is the id of a job that must succeed first. If it fails, SLURM cancels this array."""
     parameters = {SBATCH_NAMES.get(key, key): value for key, value in request.items() if value is not None}
-    parameters |= {"job_name": name, "setup": [INHERIT_CPUS, *request["setup"]]}
+    parameters |= {"job_name": array.name, "setup": [INHERIT_CPUS, *request["setup"]]}
+    parameters |= {
+        "teardown": [REQUEUE_IF_PREEMPTED],
+        "wckey": None,
+    }  # some sites refuse submitit's own wckey
+    if after:
+        options = dict(parameters["additional_parameters"])
+        dependency = ",".join(filter(None, [options.get("dependency"), f"afterok:{after}"]))
+        parameters["additional_parameters"] = options | {
+            "dependency": dependency,
+            "kill-on-invalid-dep": "yes",
+        }
     if "mem" in parameters:
         parameters["mem"] = f"{parameters['mem']}GB"
-    executor = _Executor(logs, max_num_timeout=parameters.pop("max_num_timeout"))
+    python = shlex.join(python_in(Path(array.logs).with_name("code")))
+    executor = _Executor(array.logs, max_num_timeout=parameters.pop("max_num_timeout"), python=python)
     executor.update_parameters(**parameters)
     return executor
 

@@ -1,70 +1,156 @@
-"""Whether a job is done, running, failed or missing. A run is done when its `result.json` exists."""
+"""What has become of a job. A run is done when its `result.json` exists, and its code is still the same."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import NamedTuple
 
 from localformer.config.schema import JobConfig
-from localformer.errors import UserError
-from localformer.launch.queue import Submission, queued
+from localformer.errors import UserError, first_few
+from localformer.launch.queue import Queued, Submission, queued
+from localformer.runs.changes import OtherCode
 from localformer.runs.folder import RunFolder
-from localformer.runs.metrics import read_metrics
+from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.paths import run_path
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import matching_result
+from localformer.runs.reuse import changed_code, matching_result
+from localformer.runs.source import Snapshot
 
-STATES = ("done", "running", "failed", "missing")
+STATES = ("done", "running", "pending", "failed", "collapsed", "outdated", "missing")
+
+
+@dataclass(frozen=True)
+class Job:
+    config: JobConfig
+    needs: Path | None = None  # the folder of a job that must be done first
+    rescorings: tuple[JobConfig, ...] = ()  # the same run, to be scored in other ways afterwards
+
+    @cached_property
+    def path(self) -> Path:
+        return run_path(self.config)
+
+    @property
+    def configs(self) -> list[JobConfig]:
+        return [self.config, *self.rescorings]
 
 
 class State(NamedTuple):
     name: str
     detail: str = ""
+    slurm_job: str | None = None  # its id, while the queue has it
+    other_code: OtherCode | None = None  # how its code differs from today's
+
+    @property
+    def is_live(self) -> bool:
+        return self.name in ("running", "pending")
+
+
+def tally(states: Sequence[State]) -> str:
+    counts = Counter(state.name for state in states)
+    return ", ".join(f"{counts[name]} {name}" for name in STATES if counts[name])
+
+
+def describe(path: Path, state: State) -> str:
+    return f"{state.name:<9} {path}" + "".join(f"\n{'':10}{line}" for line in state.detail.splitlines())
 
 
 def result_of(config: JobConfig) -> RunRecord | None:
     return matching_result(config, RunFolder(run_path(config)))
 
 
-def survey(configs: Sequence[JobConfig]) -> list[State]:
-    folders = [RunFolder(run_path(config)) for config in configs]
+def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list[State]:
+    """A folder stands for the run that it holds. Today's code is that of `snapshot`, if one is given."""
+    snapshot = snapshot or Snapshot()
+    folders = [RunFolder(run.path if isinstance(run, Job) else run) for run in runs]
     submissions = [Submission.read(folder) for folder in folders]
     # The queue is read before the results, or a job that finished in between would look lost.
     waiting = queued(
-        [each for each, config in zip(submissions, configs, strict=True) if each and not _is_done(config)]
+        [each for each, run in zip(submissions, runs, strict=True) if each and not _is_done(run)]
     )
     states = []
-    for config, folder, submission in zip(configs, folders, submissions, strict=True):
+    for run, folder, submission in zip(runs, folders, submissions, strict=True):
         try:
-            states.append(_state(config, folder, submission, waiting.get(submission) if submission else None))
+            state = _state(run, folder, waiting.get(submission) if submission else None)
+            states.append(_under_todays_code(state, run, folder, snapshot))
         except (UserError, OSError) as error:  # one damaged run must not hide the others
             states.append(State("failed", str(error)))
     return states
 
 
-def _is_done(config: JobConfig) -> bool:
+def _result(run: Job | Path) -> RunRecord | None:
+    if isinstance(run, Path):
+        return RunFolder(run).read_result()
+    results = [matching_result(config, RunFolder(run.path)) for config in run.configs]
+    return results[0] if all(results) else None
+
+
+def _is_done(run: Job | Path) -> bool:
     try:
-        return result_of(config) is not None
+        return _result(run) is not None
     except UserError:
         return False
 
 
-def _state(config: JobConfig, folder: RunFolder, submission: Submission | None, job: str | None) -> State:
+def _state(run: Job | Path, folder: RunFolder, job: Queued | None) -> State:
     with suppress(FileNotFoundError):  # listing a folder makes NFS ask the server about the files in it
         os.listdir(folder.path)  # noqa: PTH208
     claimed = folder.is_claimed()
-    if result_of(config) is not None:
-        return State("done")
-    lines = read_metrics(folder.metrics)
-    reached = f"at step {lines[-1]['step']:,}" if lines else ""
+    result, lines = _result(run), read_metrics(folder.metrics)
+    if result and result.collapse:
+        return State("collapsed", folder.read_failure() or result.collapse)
+    if result:
+        return State("done", format_progress(lines, with_time=False))
+    progress = format_progress(lines)
     # A job that has completed is still in the queue for a moment. If it left a result, that is for other cells.
-    if claimed or (job and not (job.endswith("completed") and folder.result.exists())):
-        return State("running", ", ".join(filter(None, [job, reached])))
+    if job and not (job.state == "COMPLETED" and folder.result.exists()):
+        name = "running" if job.has_started else "pending"
+        return State(name, "; ".join(filter(None, [progress, str(job)])), job.id)
+    if claimed:
+        return State("running", progress)
     folder.read_record()  # refuses a damaged one
-    logs = [path for path in (folder.log, submission and submission.log()) if path and path.exists()]
-    see = f"\nLog: {', '.join(map(str, logs))}" if logs else ""
+    if failure := _failure(folder):
+        submission = Submission.read(folder)
+        logs = [path for path in (folder.log, submission and submission.log()) if path and path.exists()]
+        see = f"Log: {', '.join(map(str, logs))}" if logs else ""
+        return State("failed", "\n".join(filter(None, [failure, progress, see])))
+    return State(
+        "missing",
+        f"stopped at {progress or 'a checkpoint'}; it will resume" if folder.checkpoint.exists() else "",
+    )
+
+
+def _failure(folder: RunFolder) -> str | None:
+    """Of a run that is not done and that nothing works on. SLURM cancels a job whose parent failed."""
     if failure := folder.read_failure():
-        return State("failed", failure.partition("\nTraceback")[0] + see)
-    if submission:
-        return State("failed", f"Its SLURM job left the queue without a result.{see}")
-    return State("missing", f"stopped {reached}; it will resume" if folder.checkpoint.exists() else "")
+        return failure.partition("\nTraceback")[0]
+    if (submission := Submission.read(folder)) is None:
+        return None
+    if submission.needs and (parent := RunFolder(Path(submission.needs))).path.exists():
+        is_over = parent.failure.exists() or not parent.result.exists()
+        if is_over and (cause := _failure(parent)):
+            return f"It needs {parent.path}, which failed: {cause}"
+    return "Its SLURM job left the queue without a result."
+
+
+def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapshot: Snapshot) -> State:
+    if not (state.is_live or folder.has_work()):
+        return state
+    if isinstance(run, Job):
+        changed = changed_code(folder, snapshot.source(run.config))
+    else:
+        try:
+            changed = (record := folder.read_record()) and changed_code(
+                folder, snapshot.source(record.config)
+            )
+        except UserError:  # its modules are not where it had them, so today's code is not known
+            return state
+    if not changed:
+        return state
+    if state.is_live:  # it has its own copy of the code, and goes on
+        return state._replace(other_code=changed)
+    reason = f"It was made with other code: {first_few(changed.files, 5, ', ')}"
+    return State("outdated", "\n".join(filter(None, [state.detail, reason])), other_code=changed)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import yaml
 
@@ -14,10 +15,12 @@ from localformer.config.identity import scoring_settings
 from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
 from localformer.files import replacing, write_text
+from localformer.runs.changes import Change, other_code
 from localformer.runs.failures import RankNotes, explain
 from localformer.runs.formats import FORMAT_VERSION, read_stored
+from localformer.runs.provenance import commit
 from localformer.runs.record import RunRecord
-from localformer.user_modules import module_files
+from localformer.runs.source import IMPORTS, Code, Snapshot, Source, version
 
 
 class RunFolder:
@@ -26,6 +29,9 @@ class RunFolder:
         self.config = path / "config.yaml"
         self.command = path / "command.txt"
         self.imports = path / "imports"  # copies of the user's files
+        self.code = path / "code.json"
+        self.harmless = path / "harmless.json"
+        self.cells = path / "cells.json"  # the finished part of an evaluation
         self.log = path / "train.log"
         self.metrics = path / "metrics.jsonl"
         self.plot = path / "curves.png"
@@ -39,35 +45,64 @@ class RunFolder:
         self.submission = path / "slurm.json"  # which SLURM job was last given this run
         self.wandb_id = path / "wandb_id.txt"
         self._lock = path / ".lock"
+        self._claimed_code: Code | None = None
 
     def read_record(self) -> RunRecord | None:
-        """The run's settings, from config.yaml. Where that is missing, from the result."""
+        """The run's settings and code, from config.yaml. Where that is missing, from the result."""
         fix = "Restore it, or delete it: last.pt holds the same settings."
         if (content := read_stored(self.config, fix)) is None:
             return self.read_result()
-        return replace(RunRecord.read(content, self.config, fix), is_finished=self.result.exists())
+        record = RunRecord.read(content | {"code": self.read_code()}, self.config, fix)
+        return replace(record, is_finished=self.result.exists(), harmless=self.read_harmless())
 
     def read_result(self, scored_as: JobConfig | None = None) -> RunRecord | None:
         """With `scored_as`, the result that was scored as those settings ask, which may have been set aside."""
         result = _read_result(self.result)
-        if result is None or scored_as is None or result.scoring == scoring_settings(scored_as):
-            return result
-        return _read_result(self._set_aside(scored_as))
+        if result and scored_as and result.scoring != scoring_settings(scored_as):
+            result = _read_result(self._set_aside(scored_as))
+        return result and replace(result, harmless=self.read_harmless())
 
     def write_result(self, result: RunRecord) -> None:
         if (earlier := self.read_result()) and earlier.scoring != result.scoring:
             write_text(self._set_aside(earlier.config), self.result.read_text(encoding="utf-8"))
+        if code := self.read_code():
+            details = {**result.details, "code_digest": version(code)}
+            result = replace(result, facts=replace(result.facts, code=code), details=details)
         write_text(self.result, json.dumps(result.content(), indent=1) + "\n")
+
+    def read_code(self) -> Code | None:
+        """That which the run began with. None before format 4."""
+        stored = read_stored(self.code, "Restore it. Without it, the run's code is not checked.")
+        return stored and stored.get("files")
+
+    def read_harmless(self) -> list[Change]:
+        return [Change(*each) for declaration in self._declarations() for each in declaration["changes"]]
+
+    def declare_harmless(self, changes: list[Change], about: dict[str, Any]) -> None:
+        _write_json(self.harmless, {"declarations": [*self._declarations(), about | {"changes": changes}]})
+
+    def _declarations(self) -> list[dict[str, Any]]:
+        stored = read_stored(self.harmless, "Delete it, and declare the changes again.")
+        return stored.get("declarations", []) if stored else []
+
+    def earlier_checkpoint(self, step: int) -> Path:
+        return self.path / f"step-{step}.pt"
+
+    def earlier_checkpoints(self) -> list[Path]:
+        """Those that the run keeps until it has finished well."""
+        return [path for path in self.path.glob("step-*.pt") if path.stem.removeprefix("step-").isdecimal()]
 
     def _set_aside(self, config: JobConfig) -> Path:
         return self.path / f"result-{'-'.join(map(str, scoring_settings(config).values())) or 'whole'}.json"
 
     def has_work(self) -> bool:
-        return self.checkpoint.exists() or self.previous_checkpoint.exists() or self.result.exists()
+        return any(
+            path.exists() for path in (self.checkpoint, self.previous_checkpoint, self.result, self.cells)
+        )
 
     @contextmanager
-    def claim(self) -> Iterator[None]:
-        """Be the only writer for the length of the block.
+    def claim(self, code: Code | None = None) -> Iterator[None]:
+        """Be the only writer for the length of the block. `code` is that with which the command started.
 
         A failure leaves a note. A command that is refused before `begin` leaves the folder as it was, except
         under SLURM, where the note is the only way for the reason to reach the user.
@@ -86,6 +121,7 @@ class RunFolder:
             if not _lockf(lock.fileno(), os.F_TLOCK):
                 raise UserError(f"{self.path} is being trained by another process. Wait for it, or stop it.")
             self.rank_notes.clear()
+            self._claimed_code = code
             lock.truncate(0)
             try:
                 yield
@@ -106,22 +142,47 @@ class RunFolder:
                     ) from error
                 raise
 
-    def begin(self, config: JobConfig) -> None:
-        """Everything is checked and the work starts. Any rank's process may call this, within a `claim`."""
+    def describe(self, config: JobConfig, source: Source) -> None:
+        """Record what a job was given. A run that has begun keeps the format and the code that it began with."""
         stored = self.read_record() if self.has_work() else None
         formats = {
             "format_version": FORMAT_VERSION,
             "first_format": stored.first_format if stored else FORMAT_VERSION,
         }
         write_text(self.config, yaml.safe_dump(formats | asdict(config), sort_keys=False, allow_unicode=True))
+        if not self.has_work():
+            _write_json(self.code, {"digest": version(source.code), "commit": commit(), "files": source.code})
+
+    def begin(self, config: JobConfig) -> None:
+        """Everything is checked and the work starts. Any rank's process may call this, within a `claim`."""
+        source = Snapshot().source(config)
+        if edited := other_code(self._claimed_code, source.code):
+            raise UserError(
+                f"{', '.join(edited.files)} changed while this command was starting, so it is not known which "
+                "code it runs. Repeat the command."
+            )
+        if not self.has_work():
+            self._start_anew(source)
+        self.describe(config, source)
         if config.command:
             write_text(self.command, f"{config.command}\n")
-        for name, file in module_files(config.imports).items():
-            with replacing(self.imports / name) as partial:
-                partial.write_bytes(file.read_bytes())
+        if not (archive := self.path / f"source-{version(source.code)}.zip").exists():
+            _write_bytes(archive, source.zipped())
         self.failure.unlink(missing_ok=True)
         if self._lock.exists():
             os.truncate(self._lock, 1)  # the mark that `claim` reads. Opening the file would release the lock
+
+    def _start_anew(self, source: Source) -> None:
+        """Remove what an attempt left that never saved, and copy the user's files."""
+        copies = [self.path / name for name in self.read_code() or () if name.startswith(IMPORTS)]
+        for path in (*self.earlier_checkpoints(), *self.path.glob("source-*.zip"), self.best, self.ema):
+            path.unlink(missing_ok=True)
+        for path in copies:
+            if path.resolve().is_relative_to(self.imports.resolve()):
+                path.unlink(missing_ok=True)
+        for name, text in source.files.items():
+            if name.startswith(IMPORTS):
+                _write_bytes(self.path / name, text)
 
     def note_failure(self, cause: str) -> None:
         self.failure.write_text(f"{cause}\n", encoding="utf-8", errors="backslashreplace")
@@ -146,6 +207,15 @@ class RunFolder:
             return False
         with self._lock.open() as lock:
             return not _lockf(lock.fileno(), os.F_TEST)
+
+
+def _write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n")
+
+
+def _write_bytes(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def _read_result(path: Path) -> RunRecord | None:

@@ -11,8 +11,9 @@ import yaml
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import RunFailure, UserError
 from localformer.families import PRESETS
+from localformer.families.arguments import aggregator_start
 
-FORMAT_VERSION = 3  # of config.yaml, last.pt, cells.json and result.json
+FORMAT_VERSION = 4  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
     **dict.fromkeys(("pointwise", "identity_start", "every_block"), False),
@@ -25,6 +26,7 @@ OLD_SWITCH_DEFAULTS = {
         "drop_path": 0,
     },
 }
+GUESSES_AT_THE_CODE = ("structure", "fingerprint", "import_digests")
 
 
 def read_stored(path: Path, fix: str) -> dict[str, Any] | None:
@@ -58,7 +60,9 @@ def upgraded(content: Any, path: Path) -> dict[str, Any]:
             "Upgrade localformer."
         )
     found = {"first_format": version, **content, "format_version": FORMAT_VERSION}
-    return _from_format_2(found) if version <= 2 else found  # format 2 only added facts to format 1
+    if version <= 2:  # format 2 only added facts to format 1
+        found = _from_format_2(found)
+    return _from_format_3(found) if version <= 3 else found
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
@@ -73,6 +77,15 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     ):  # a checkpoint, whose parameter groups gave any aggregator the full rate
         content["new_layers"] = ["aggregator"]
     return content
+
+
+def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
+    """An aggregator started at random unless the run said otherwise, and a guess stood in for the code."""
+    config = content.get("config")
+    if isinstance(config, dict) and isinstance(model := config.get("model"), dict) and "name" in model:
+        start = aggregator_start(model, has_init=config.get("init") is not None, default=False)
+        content["config"] = config | {"model": model | {"identity_start": start}}
+    return {key: value for key, value in content.items() if key not in GUESSES_AT_THE_CODE}
 
 
 def allows_change(

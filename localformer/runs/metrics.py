@@ -5,6 +5,7 @@ import logging
 import statistics
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -51,6 +52,18 @@ def format_scores(scores: Mapping[str, Any]) -> str:
         f"{label} {scores[EMA + key]:.2f}" for key, label in SCORES.items() if EMA + key in scores
     )
     return f"{shown} on {scores['num_images']:,} images" + (f"; with EMA {averaged}" if averaged else "")
+
+
+def format_progress(lines: Sequence[Line], with_time: bool = True) -> str:
+    """How far a run has come, its latest score, and the time that it still needs."""
+    if not lines:
+        return ""
+    parts = [f"epoch {lines[-1]['epoch']:.1f}", f"step {lines[-1]['step']:,}"]
+    if scored := [line for line in lines if "num_images" in line]:
+        parts += [f"{SCORES[key]} {scored[-1][key]:.2f}" for key in ("top1", "miou") if key in scored[-1]]
+    if with_time and (left := [line["seconds_left"] for line in lines if "seconds_left" in line]):
+        parts.append(f"{timedelta(seconds=left[-1])} left")
+    return ", ".join(parts)
 
 
 def series(lines: Sequence[Line], key: str) -> list[tuple[float, float]]:

@@ -9,6 +9,8 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from localformer.user_modules import SNAPSHOT_INDEX
+
 PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
 
 
@@ -25,21 +27,23 @@ def cpu_name() -> str:
 
 def software() -> dict[str, Any]:
     versions = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
-    return {"commit": _commit(), "versions": {"python": platform.python_version(), **versions}}
+    return {"commit": commit(), "versions": {"python": platform.python_version(), **versions}}
 
 
-def _commit() -> str | None:
+def commit() -> str | None:
     """Of the checkout, ending in '-dirty' if its code has changes, or of the git URL that pip installed."""
+    if SNAPSHOT_INDEX.exists():
+        return json.loads(SNAPSHOT_INDEX.read_bytes())["commit"]
     checkout = Path(__file__).parents[2]
     if (checkout / ".git").exists():
         try:
-            commit, changes = (
+            head, changes = (
                 subprocess.run(["git", *words], cwd=checkout, capture_output=True, text=True).stdout.strip()
                 for words in (["rev-parse", "HEAD"], ["diff", "--name-only", "HEAD", "--", ":!results"])
             )
         except FileNotFoundError:  # compute nodes often have no git
             return None
-        return f"{commit}-dirty" if changes else commit or None
+        return f"{head}-dirty" if changes else head or None
     for found in metadata.distributions(name="localformer"):
         return json.loads(found.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
     return None

@@ -5,13 +5,13 @@ and gather it in `Facts.of`. It is then stored, read, and compared by every comm
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from enum import Enum
 from functools import cached_property
-from operator import attrgetter, eq
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol, Self
+from typing import Any, NamedTuple, Self
 
 from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring_settings
 from localformer.config.lists import read_skip_lines
@@ -19,9 +19,10 @@ from localformer.config.schema import ClassificationConfig, JobConfig, RunConfig
 from localformer.config.sizes import shortfall
 from localformer.config.stored import from_settings
 from localformer.errors import RunFailure
+from localformer.runs.changes import Change, OtherCode, other_code
 from localformer.runs.formats import FORMAT_VERSION, allows_change
 from localformer.runs.inputs import weights_digest
-from localformer.user_modules import file_digests
+from localformer.runs.source import Code
 
 
 class Kind(Enum):
@@ -33,10 +34,9 @@ class Kind(Enum):
     SKIPPED = "skipped images"
     SCORED_IMAGES = "validation images"
     WEIGHTS = "weights to start from or to score"
-    MODEL = "code of the model"
+    CODE = "code"
     PASS = "images in a pass"
     PRECISION = "precision"
-    FILES = "imported files"
 
 
 class Difference(NamedTuple):
@@ -49,22 +49,8 @@ class Difference(NamedTuple):
         return f"{self.key}: {self.there} there, {self.here} here"
 
 
-class Model(Protocol):
-    """An `Architecture`, which this module cannot import without torch."""
-
-    def structure(self) -> str: ...
-
-    @property
-    def fingerprint(self) -> list[float]: ...
-
-
-def _fact(kind: Kind, same: Callable[[Any, Any], bool] = eq) -> Any:
-    return field(default=None, metadata={"kind": kind, "same": same})
-
-
-def _same_outputs(there: list[float], here: list[float]) -> bool:
-    """An empty fingerprint is that of a model that did not run on the CPU."""
-    return not there or (len(there) == len(here) and math.dist(there, here) <= 1e-4 * math.hypot(*there))
+def _fact(kind: Kind) -> Any:
+    return field(default=None, metadata={"kind": kind})
 
 
 @dataclass(frozen=True)
@@ -75,9 +61,7 @@ class Facts:
     skip_list: list[str] | None = _fact(Kind.SKIPPED)  # known without opening the data, unlike data.skipped
     init_digest: str | None = _fact(Kind.WEIGHTS)
     continued_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `continue_from`
-    structure: str | None = _fact(Kind.MODEL)
-    fingerprint: list[float] | None = _fact(Kind.MODEL, _same_outputs)
-    import_digests: dict[str, str] | None = _fact(Kind.FILES)
+    code: Code | None = None  # that the run began with. `RunRecord.other_code` compares it
     precision: str | None = _fact(Kind.PRECISION)  # what "auto" stood for
     norm_batches: list[int] | None = _fact(Kind.PASS)  # the batch sizes from which batch norm took statistics
 
@@ -86,15 +70,11 @@ class Facts:
         cls,
         config: JobConfig | None = None,
         data: dict[str, Any] | None = None,
-        model: Model | None = None,
         hash_public_weights: bool = True,
     ) -> Self:
         """What can be known from the arguments that are given."""
         found: dict[str, Any] = {"data": data}
-        if model is not None:
-            found |= {"structure": model.structure(), "fingerprint": model.fingerprint}
         if isinstance(config, RunConfig):
-            found["import_digests"] = file_digests(config.imports)
             if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
                 found["init_digest"] = weights_digest(config.init)
             found["continued_digest"] = config.continue_from and weights_digest(config.continue_from)
@@ -120,7 +100,7 @@ class Facts:
         found = list(_data_differences(self.data, other.data)) if self.data and other.data else []
         for each in fields(self):
             there, here = getattr(self, each.name), getattr(other, each.name)
-            if each.metadata and None not in (there, here) and not each.metadata["same"](there, here):
+            if each.metadata and None not in (there, here) and there != here:
                 found.append(Difference(each.metadata["kind"], each.name, there, here))
         return [each for each in found if not kinds or each.kind in kinds]
 
@@ -147,9 +127,9 @@ class RunRecord:
     facts: Facts = field(default_factory=Facts)
     first_format: int = FORMAT_VERSION  # the format in which the run began
     is_finished: bool = False
-    details: Mapping[str, Any] = field(
-        default_factory=dict
-    )  # the rest of a result: scores, hardware, versions
+    # The rest of a result: scores, hardware and versions.
+    details: Mapping[str, Any] = field(default_factory=dict)
+    harmless: Sequence[Change] = ()  # the changes of the code that were declared so in the run's folder
 
     @classmethod
     def read(cls, content: Mapping[str, Any], path: Path, fix: str, is_result: bool = False) -> Self:
@@ -188,6 +168,11 @@ class RunRecord:
         return float(self.details[self.score_key])
 
     @property
+    def collapse(self) -> str | None:
+        """What happened, if the run ended far under a score that it had reached. Its score then counts nowhere."""
+        return self.details.get("collapse")
+
+    @property
     def is_held_out(self) -> bool:
         """Whether it is scored on a part of the training set, and has not seen the real validation set."""
         return bool(getattr(self.config.dataset, "holdout", 0))
@@ -212,7 +197,12 @@ class RunRecord:
         found = [*self._setting_differences(other), *self.facts.differences(other.facts)]
         if (passes := self._pass_sizes(other)) and passes[0] != passes[1]:
             found.append(Difference(Kind.PASS, "images in a pass", *passes))
+        if (not kinds or Kind.CODE in kinds) and (code := self.other_code(other)):
+            found.append(Difference(Kind.CODE, "code", code.there, code.here))
         return [each for each in found if not kinds or each.kind in kinds]
+
+    def other_code(self, other: "RunRecord", shared_only: bool = False) -> OtherCode | None:
+        return other_code(self.facts.code, other.facts.code, [*self.harmless, *other.harmless], shared_only)
 
     def _setting_differences(self, other: "RunRecord") -> Iterator[Difference]:
         for kind, ours, theirs in (

@@ -7,16 +7,22 @@ from typing import Any
 from localformer.config.identity import role
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few
+from localformer.runs.changes import OtherCode, other_code, ways_on
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Difference, Facts, Kind, RunRecord
+from localformer.runs.source import Snapshot, Source
 
-# A run may resume without an unreadable image, on other GPUs, and after an edit that leaves its model alone.
-STOPS_A_RESUME = (Kind.DATA, Kind.WEIGHTS, Kind.MODEL)
+# A run may resume without an unreadable image, and on other GPUs.
+STOPS_A_RESUME = (Kind.DATA, Kind.WEIGHTS)
 CHANGES_A_RESULT = (*STOPS_A_RESUME, Kind.SKIPPED, Kind.PASS)
 # What `continue_from` may change. Any other setting is part of the model, the optimizer's state or the steps taken.
+RESCUED_WITH = (
+    *("continue_from", "optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr"),
+    *("optimizer.clip_norm", "train.precision"),
+)
 CONTINUED_WITH = (
-    *("continue_from", "train.epochs", "train.max_steps", "train.warmup_", "train.ema", "augment."),
-    *("optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr", "optimizer.decay"),
+    *RESCUED_WITH,
+    *("train.epochs", "train.max_steps", "train.warmup_", "train.ema", "augment.", "optimizer.decay"),
 )
 
 _ADVICE = {
@@ -30,24 +36,35 @@ _ADVICE = {
     "Give the list that it had, or choose another run_dir. localformer-eval scores it on other images.",
     Kind.WEIGHTS: "{run} was made from other weights than init= or continue_from= now holds. "
     "Restore them, or move that folder away or choose another run_dir to use the new ones.",
-    Kind.MODEL: "The code of {model}, or of its curve, has changed since {run} was trained. "
-    "Restore it, or give the changed one a new name. A run keeps a copy of your files in its folder imports/.",
     Kind.PASS: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
     "Under mixup, CutMix or batch norm that is another experiment. Give the old values, or another run_dir.",
 }
 
 
-def refuse(differences: list[Difference], run: Path | str, model: str = "the model") -> None:
+def refuse(differences: list[Difference], run: Path | str) -> None:
     """Raise the error for the first kind of difference, if there is one."""
     for kind, advice in _ADVICE.items():
         if found := [each for each in differences if each.kind is kind]:
-            raise UserError(advice.format(run=run, model=model, lines=first_few(found, 20, "\n  ")))
+            raise UserError(advice.format(run=run, lines=first_few(found, 20, "\n  ")))
 
 
-def check_owner(folder: RunFolder, config: JobConfig) -> None:
-    """Refuse another experiment's folder. One that holds no checkpoint or result may be reused."""
-    if folder.has_work() and (stored := folder.read_record()):
+def check_owner(folder: RunFolder, config: JobConfig, source: Source) -> None:
+    """Refuse the folder of another experiment, or of other code. One without a checkpoint or result is reused."""
+    if not folder.has_work():
+        return
+    if stored := folder.read_record():
         refuse(stored.differences(RunRecord(config), Kind.SETTING), folder.path)
+    _check_code(folder, config, source)
+
+
+def changed_code(folder: RunFolder, source: Source) -> OtherCode | None:
+    return other_code(folder.read_code(), source.code, folder.read_harmless())
+
+
+def _check_code(folder: RunFolder, config: JobConfig, source: Source) -> None:
+    if changed := changed_code(folder, source):
+        runs = config.runs_dir if folder.path.is_relative_to(config.runs_dir) else folder.path
+        raise UserError(f"{folder.path} was made with other code. {ways_on([changed], runs, config.imports)}")
 
 
 def check_resume(folder: RunFolder, checkpoint: dict[str, Any], wanted: RunRecord) -> RunRecord:
@@ -57,36 +74,33 @@ def check_resume(folder: RunFolder, checkpoint: dict[str, Any], wanted: RunRecor
     stored = RunRecord.read(checkpoint, path, f"Restore it, or delete {path.parent}.")
     # `check_owner` has compared the settings, unless config.yaml is gone.
     kinds = STOPS_A_RESUME if folder.config.exists() else (Kind.SETTING, *STOPS_A_RESUME)
-    refuse(
-        stored.differences(wanted, *(kinds if is_own else (Kind.DATA, Kind.MODEL))),
-        path.parent,
-        wanted.config.model.name,
-    )
+    refuse(stored.differences(wanted, *(kinds if is_own else (Kind.DATA,))), path.parent)
     return stored if is_own else replace(stored, first_format=wanted.first_format)
 
 
 def check_continuation(config: RunConfig) -> None:
-    source = RunFolder(Path(str(config.continue_from)).parent)
-    if config.continue_from != str(source.checkpoint) or not source.checkpoint.exists():
+    start = Path(str(config.continue_from))
+    source = RunFolder(start.parent)
+    earlier = source.earlier_checkpoints()
+    found = [path for path in (source.checkpoint, source.previous_checkpoint, *earlier) if path.exists()]
+    if start not in found or (stored := source.read_record()) is None:
         raise UserError(
-            f"continue_from={config.continue_from} is not the last.pt of a run. Give a run's folder."
+            f"continue_from={start} is not a checkpoint that a run can go on from. "
+            + (f"That run has {', '.join(path.name for path in found)}." if found else "Give a run's folder.")
         )
-    if (result := source.read_result()) is None:
+    if start not in earlier and source.is_claimed():
         raise UserError(
-            f"continue_from={source.path} is not finished. Repeat its command to finish it first."
+            f"{source.path} is being trained, so its {start.name} will change. Stop it, or give one of its step-N.pt."
         )
-    differences = result.differences(RunRecord(config), Kind.SETTING)
+    differences = stored.differences(RunRecord(config), Kind.SETTING)
     if changed := [each for each in differences if not each.key.startswith(CONTINUED_WITH)]:
         raise UserError(
-            f"continue_from changes the length, the rates and the augmentation of {source.path}, but not:\n  "
+            "continue_from changes the length, the rates, the clipping, the precision and the augmentation of "
+            f"{source.path}, but not:\n  "
             + first_few(changed, 20, "\n  ")
             + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
         )
-
-
-def check_same_model(stored: Facts, architecture: Any, source: str) -> None:
-    """`stored` are the facts of the checkpoint `source`, and `architecture` is its model in today's code."""
-    refuse(stored.differences(Facts.of(model=architecture)), source, architecture.name)
+    _check_code(source, config, Snapshot().source(config))
 
 
 def matching_result(config: JobConfig, folder: RunFolder) -> RunRecord | None:

@@ -61,17 +61,19 @@ def as_text(sheet: Sheet) -> str:
     for block in sheet.blocks:
         caption = [textwrap.fill(line, WIDTH, break_on_hyphens=False) for line in block.caption]
         parts.append("\n".join([*caption, *_text_lines(block)]))
-    parts.append(
-        "\n".join(
-            textwrap.fill(
-                f"- {note}", WIDTH, break_long_words=False, break_on_hyphens=False, subsequent_indent="  "
-            )
-            for note in sheet.notes
-        )
-    )
+    parts.append("\n".join(_text_note(note) for note in sheet.notes))
     if sheet.commands:
         parts.append("\n  ".join([sheet.to_fill, *sheet.commands]))
     return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _text_note(note: str) -> str:
+    """A command on its last line is not wrapped, so that it can be pasted."""
+    text, _, command = note.partition("\n  ")
+    wrapped = textwrap.fill(
+        f"- {text}", WIDTH, break_long_words=False, break_on_hyphens=False, subsequent_indent="  "
+    )
+    return f"{wrapped}\n    {command}" if command else wrapped
 
 
 def _text_lines(block: Block) -> Iterator[str]:

@@ -2,18 +2,20 @@
 
 import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import combinations
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import RunConfig
 from localformer.intervals import paired_difference
+from localformer.runs.changes import OtherCode, ways_on
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.sheet import Cell
 
 NOT_RUN = "not run"
 OTHER_IMAGES = "scored on different images"
+OTHER_CODE = "made with other code"
 HOW_TO_READ = (
     "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
     "95% interval, paired by seed."
@@ -43,11 +45,25 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
         return NOT_RUN
     if not _on_same_images([*first.values(), *second.values()]):
         return OTHER_IMAGES
+    if any(code_between(first, second)):
+        return OTHER_CODE
     if not (seeds := sorted(first.keys() & second.keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     return Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+
+
+def code_between(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Iterator[OtherCode]:
+    for ours, theirs in product(first.values(), second.values()):
+        if found := ours.record.other_code(theirs.record, shared_only=True):
+            yield found
+
+
+def other_code_notes(found: Iterable[OtherCode], runs: Path) -> list[str]:
+    if not (found := list(found)):
+        return []
+    return [f"Runs of other code are not pooled or subtracted. {ways_on(found, runs)}"]
 
 
 def _on_same_images(scores: Iterable[Scored]) -> bool:

@@ -31,6 +31,7 @@ class Learner:
         # DDP averages over ranks. These weights make that the mean over the global batch, however it is cut.
         self.weights = [len(part) * ranks.world / sampler.batch_size for part in sampler.slices]
         self.optimizer, self.clip_norm = build_optimizer(model, optimizer, new_layers), optimizer.clip_norm
+        self.parameters = list(model.parameters())
         self.precision = Precision(train.precision, ranks.device)
         self.scaler = self.precision.scaler()
         self.parallel = (
@@ -42,7 +43,10 @@ class Learner:
         self.wrapped: Any = torch.compile(wrapped) if train.compile else wrapped
 
     def update(self, step: int, rate: float, batches: Iterator[Any]) -> Tensor:
-        """Take one step, and return this rank's loss. Nothing here makes the host wait for the device."""
+        """Take one step, and return this rank's loss and the gradient's norm before clipping.
+
+        Nothing here makes the host wait for the device.
+        """
         self._seed_model(step)
         for group in self.optimizer.param_groups:
             group["lr"] = rate * group["lr_scale"]
@@ -54,15 +58,16 @@ class Learner:
                     loss = self.loss(self.wrapped, batch) * weight
                 self.scaler.scale(loss).backward()
             total += loss.detach()
+        self.scaler.unscale_(self.optimizer)
+        norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
         if self.clip_norm is not None:
-            self.scaler.unscale_(self.optimizer)
-            nn.utils.clip_grad_norm_(self.model.parameters(), self.clip_norm)
+            nn.utils.clip_grads_with_norm_(self.parameters, self.clip_norm, norm)
         self.scaler.step(self.optimizer)
         self.scaler.update()
         self.optimizer.zero_grad()
         if self.ema is not None:
             self.ema.update(self.model)
-        return total
+        return torch.stack([total, norm.float()])
 
     @property
     def averaged(self) -> nn.Module | None:

@@ -4,19 +4,23 @@ import logging
 import time
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from localformer.config.schema import RunConfig
-from localformer.errors import UserError
+from localformer.errors import NotFinite, RunFailure, UserError
+from localformer.families import PRESETS
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, SCORES, Line, format_scores
 from localformer.runs.provenance import software
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
 from localformer.training.checkpoint import write_checkpoint
+from localformer.training.divergence import collapse, highest, way_on
 from localformer.training.freezing import batch_norms, freeze, set_training_mode
 from localformer.training.learner import Learner
 from localformer.training.memory import check_pass_fits
@@ -30,6 +34,14 @@ from localformer.training.task import Task
 from localformer.training.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
+COMPILED_STEPS = 5000  # a run of this length wins back the minute or two that compiling takes
+
+
+def compiles(config: RunConfig, steps: int, device: torch.device) -> bool:
+    """Only our own models are known to compile, so any other has to ask for it."""
+    if config.train.compile is not None:
+        return config.train.compile
+    return device.type == "cuda" and config.model.name in PRESETS and steps >= COMPILED_STEPS
 
 
 class Trainer:
@@ -45,20 +57,22 @@ class Trainer:
             task.model,
             task.loss,
             self.plan.sampler,
-            config.train,
+            replace(config.train, compile=compiles(config, self.plan.total, ranks.device)),
             config.optimizer,
             ranks,
             task.about.new_layers,
         )
         self.largest_pass = max(map(len, self.plan.sampler.slices))
         check_pass_fits(task.model, self.largest_pass, self.learner.precision.name, ranks.device)
-        facts = Facts.of(config, task.data, task.about.architecture)
+        facts = Facts.of(config, task.data)
         self.record = RunRecord(
             config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
         )
         self.step, self.began, self.software = 0, time.monotonic(), software()
-        self.losses: list[float] = []  # since the last line of the log
-        self.unread: list[Tensor] = []  # still on the device
+        self.losses: list[float] = []  # these two since the last line of the log
+        self.grad_norms: list[float] = []
+        self.unread: list[Tensor] = []  # each step's loss and norm, still on the device
+        self.peak: Line | None = None  # the best evaluation so far
         if self.record.shortfall:
             log.warning(f"Warning: {self.record.shortfall} The result is marked as incomplete.")
         self.other_weights = OtherWeights(folder, task.about) if ranks.is_main_rank else None
@@ -79,6 +93,7 @@ class Trainer:
         self.task.model.load_state_dict(saved["model"])
         self.learner.load_state_dict(saved)
         self.step, self.losses = saved["step"], saved["losses"]
+        self.grad_norms, self.peak = saved.get("grad_norms", []), saved.get("peak")
         self.began -= saved["wall_seconds"]
         log.info(f"Resuming after step {self.step}")
 
@@ -106,6 +121,8 @@ class Trainer:
             is_owed = progress.owes_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
             if self.ranks.max(self.ranks.is_main_rank and is_owed):
                 progress.evaluated(self.step, self.evaluate())
+            if train.keep_checkpoints and self.step < plan.total and not self.folder.earlier_checkpoints():
+                self._write(self.folder.earlier_checkpoint(self.step))
             set_training_mode(self.task.model)
             while self.step < min(until or plan.total, plan.total):
                 rate = plan.rate_scale * learning_rate(
@@ -117,10 +134,12 @@ class Trainer:
                 evaluating, signal = plan.evaluates(self.step), self.ranks.max(stop.number)
                 if evaluating or self.step % train.log_every == 0:
                     self._read_losses()
-                    progress.training(self.step, sum(self.losses) / len(self.losses), rate)
-                    self.losses = []
+                    grad_norm = fmean(self.grad_norms) if self.grad_norms else None
+                    progress.training(self.step, sum(self.losses) / len(self.losses), grad_norm, rate)
+                    self.losses, self.grad_norms = [], []
                 # The save comes before the evaluation, which can outlast a pre-emption's grace period.
-                if evaluating or signal or self.step % train.checkpoint_every == 0:
+                if evaluating or signal or self.step % train.checkpoint_every == 0 or self.step in plan.kept:
+                    self.peak = highest(progress.lines, self.peak, self.record.score_key)
                     self.save()
                 if signal:
                     log.info(f"Stopped and saved after step {self.step}. Repeat the command to resume.")
@@ -128,24 +147,25 @@ class Trainer:
                 if evaluating:
                     progress.evaluated(self.step, self.evaluate())
         if self.ranks.is_main_rank and self.step == plan.total:
-            self._write_result(progress.lines[-1])
+            self._finish(progress.lines)
             self._warn_if_worse(progress.lines[0], progress.lines[-1])
 
     def _read_losses(self) -> None:
         """The only place where the host waits for a loss. All ranks see the same sums, so all stop together."""
         if not self.unread:
             return
-        losses = (self.ranks.sum(torch.stack(self.unread)) / self.ranks.world).cpu()
-        if bad := losses.isfinite().logical_not().nonzero().tolist():
-            raise self._diverged(f"The loss is not finite at step {self.step - len(losses) + bad[0][0] + 1}")
+        losses, norms = (self.ranks.sum(torch.stack(self.unread)) / self.ranks.world).cpu().T
         self.losses += losses.tolist()
+        self.grad_norms += norms[norms.isfinite()].tolist()  # under fp16, a step that overflows is skipped
         self.unread = []
+        if bad := losses.isfinite().logical_not().nonzero().tolist():
+            raise self._diverged(f"The loss is not finite at step {self.step - len(losses) + bad[0][0] + 1}.")
 
-    def _diverged(self, fact: str) -> UserError:
-        kept = f" {self.folder.checkpoint} is from before that." if self.folder.checkpoint.exists() else ""
-        return UserError(
-            f"{fact}.{kept} Lower optimizer.lr, set optimizer.clip_norm, or use train.precision=fp32."
-        )
+    def _diverged(self, fact: str, before: int | None = None) -> RunFailure:
+        """With the command that goes on from a sound checkpoint, at the step `before` or earlier."""
+        unlogged = list(enumerate(self.losses, start=self.step - len(self.losses) + 1))
+        precision = self.learner.precision.name
+        return RunFailure(f"{fact} {way_on(self.config, self.folder, unlogged, precision, before)}")
 
     def evaluate(self) -> dict[str, Any]:
         """The scores of the model and of its average. The weights that they make worth keeping are written."""
@@ -160,37 +180,42 @@ class Trainer:
         return scores
 
     def _score(self, model: nn.Module, final: bool) -> dict[str, Any]:
-        for (
-            buffer
-        ) in model.eval().buffers():  # batch statistics: every rank must score the model that is saved
+        # Batch statistics differ between ranks, and every rank must score the model that is saved.
+        for buffer in model.eval().buffers():
             self.ranks.copy_from_main_rank(buffer)
-        with torch.no_grad(), self.learner.precision.autocast():
-            return self.task.evaluate(model, final)
+        try:
+            with torch.no_grad(), self.learner.precision.autocast():
+                return self.task.evaluate(model, final)
+        except NotFinite as error:
+            raise self._diverged(str(error)) from None
 
     def save(self) -> None:
         self._read_losses()
         if not torch.stack([weight.isfinite().all() for weight in self.task.model.parameters()]).all():
-            raise self._diverged(f"The weights are not finite after step {self.step}")
-        if self.ranks.is_main_rank:
-            state = {
-                "model": self.task.model.state_dict(),
-                **self.task.about.description(),
-                **self.learner.state_dict(),
-            }
-            position = {"step": self.step, "losses": self.losses, "wall_seconds": self._seconds()}
-            write_checkpoint(
-                self.folder.checkpoint,
-                {**state, **position, **self.record.content()},
-                self.folder.previous_checkpoint,
-            )
+            raise self._diverged(f"The weights are not finite after step {self.step}.")
+        if self.step in self.plan.kept:
+            self._write(self.folder.earlier_checkpoint(self.step))
+        self._write(self.folder.checkpoint, self.folder.previous_checkpoint)
         self.ranks.barrier()  # nobody leaves, and so gets the job requeued, before the file is whole
+
+    def _write(self, path: Path, previous: Path | None = None) -> None:
+        if not self.ranks.is_main_rank:
+            return
+        state = {"model": self.task.model.state_dict(), **self.task.about.description()}
+        position = {"step": self.step, "losses": self.losses, "grad_norms": self.grad_norms}
+        position |= {"peak": self.peak, "wall_seconds": self._seconds()}
+        write_checkpoint(path, state | self.learner.state_dict() | position | self.record.content(), previous)
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self.began, 1)
 
-    def _write_result(self, scores: dict[str, Any]) -> None:
+    def _finish(self, lines: list[Line]) -> None:
+        """Write the result. A run that collapsed has one too, so that it is not trained again, and then fails."""
+        scores, peak = lines[-1], highest(lines, self.peak, self.record.score_key)
+        collapsed = collapse(peak, scores, self.record)
         details = {
             **scores,
+            **({"collapse": collapsed} if collapsed else {}),
             "parameters": sum(weight.numel() for weight in self.task.model.parameters()),
             "architecture": self.task.about.description()["architecture"],
             "wall_seconds": self._seconds(),
@@ -204,7 +229,10 @@ class Trainer:
                 f"{self.folder.best} is from step {best['step']:,}: {format_scores(best)}, chosen on validation"
             )
         self.folder.write_result(replace(self.record, details=details))
-        self.folder.previous_checkpoint.unlink(missing_ok=True)
+        if collapsed and peak:
+            raise self._diverged(collapsed, before=peak["step"])
+        for path in (self.folder.previous_checkpoint, *self.folder.earlier_checkpoints()):
+            path.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")
 
     def _warn_if_worse(self, first: Line, last: Line) -> None:

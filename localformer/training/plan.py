@@ -17,7 +17,8 @@ class StepPlan:
     total: int
     warmup: int
     eval_every: int
-    rate_scale: float = 1.0  # on the whole schedule
+    rate_scale: float  # on the whole schedule
+    kept: list[int]  # the steps whose checkpoints stay until the run has finished well
 
     def evaluates(self, step: int) -> bool:
         return step == self.total or (step > 0 and step % self.eval_every == 0)
@@ -44,4 +45,4 @@ def make_plan(train: TrainConfig, seed: int, size: int, repeats: int, ranks: Ran
         f"{total:,} steps ({epoch:,} an epoch) of {batch} images: "
         f"{ranks.world} x {ranks.device.type}, {len(sampler.slices)} pass(es) a step"
     )
-    return StepPlan(sampler, total, warmup, train.eval_every or epoch, rate_scale)
+    return StepPlan(sampler, total, warmup, train.eval_every or epoch, rate_scale, train.kept_steps(total))

@@ -1,6 +1,7 @@
 """What the user sees of a run: the log, the progress bar, the metrics and the plot."""
 
 import logging
+import math
 import sys
 import time
 from collections.abc import Iterator
@@ -54,21 +55,20 @@ class Progress:
         scored = any(line["step"] == step and "num_images" in line for line in self.lines)
         return self.plan.evaluates(step) and not scored
 
-    def training(self, step: int, loss: float, rate: float) -> None:
+    def training(self, step: int, loss: float, grad_norm: float | None, rate: float) -> None:
         now = time.monotonic()
         elapsed = now - self._logged_at
         speed, wait = (step - self._logged_step) * self.batch / elapsed, self._waited / elapsed
         self._logged_step, self._logged_at, self._waited = step, now, 0.0
-        left = tqdm.format_interval((now - self._began) / (step - self._start) * (self.total - step))
-        self._write(
-            step,
-            {"loss": loss, "lr": rate, "images_per_second": round(speed, 1), "data_wait": round(wait, 4)},
-        )
+        left = round((now - self._began) / (step - self._start) * (self.total - step))
+        norm = {} if grad_norm is None else {"grad_norm": grad_norm}
+        timings = {"images_per_second": round(speed, 1), "data_wait": round(wait, 4), "seconds_left": left}
+        self._write(step, {"loss": loss, **norm, "lr": rate, **timings})
         self.bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} img/s", refresh=False)
         log.log(
             logging.INFO if self.bar.disable else logging.DEBUG,  # on a terminal the bar says the same
-            f"{self._where(step)}  loss {loss:.4f}  lr {rate:.2e}  {speed:,.0f} img/s  "
-            f"data wait {wait:.0%}  {left} left",
+            f"{self._where(step)}  loss {loss:.4f}  grad norm {math.inf if grad_norm is None else grad_norm:.3g}  "
+            f"lr {rate:.2e}  {speed:,.0f} img/s  data wait {wait:.0%}  {tqdm.format_interval(left)} left",
         )
 
     def evaluated(self, step: int, scores: Line) -> None:

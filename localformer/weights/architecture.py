@@ -1,6 +1,5 @@
 """A model without its weights: a name that timm knows, and the arguments to build it with."""
 
-import hashlib
 import inspect
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -14,24 +13,17 @@ from timm.models import model_entrypoint, split_model_name_tag
 from torch import nn
 
 import localformer.models  # noqa: F401  (registers our models)
-from localformer import curves
 from localformer.config.schema import WindowConfig
-from localformer.config.sizes import image_shape
-from localformer.curves.names import BUILT_IN, split_name
 from localformer.errors import UserError, suggest
 from localformer.families import NEUTRAL, PRESETS, SWITCHES
 from localformer.families.windows import with_windows
 from localformer.models.abilities import Abilities, abilities
-from localformer.weights.fingerprint import fixed_outputs
 
 DEFAULT_CURVE = "zigzag"
-OFFERED = (
-    "flatten",
-    "img_size",
-)  # every model is offered these, and one that has no use for them goes without
+# A model that has no use for one of these goes without it.
+OFFERED = ("flatten", "img_size", "identity_start")
 # With these `timm.create_model` would read files or reach the network, at the word of a checkpoint.
 REFUSED = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir")
-FINGERPRINT_GRID = 8  # patches a side, at most, on which a ViT's outputs are taken
 
 
 @dataclass(frozen=True)
@@ -100,29 +92,6 @@ class Architecture:
     @property
     def curve(self) -> str:
         return str(self.arguments.get("flatten", DEFAULT_CURVE))
-
-    def structure(self) -> str:
-        """A digest of what the code builds from these arguments. It changes when a size is edited in the code."""
-        facts: list[Any] = [(name, list(weight.shape)) for name, weight in self.skeleton.named_parameters()]
-        # As a set, since which of timm's modules keep this number may change from release to release.
-        facts += {
-            part.num_heads
-            for part in self.skeleton.modules()
-            if isinstance(getattr(part, "num_heads", None), int)
-        }
-        if split_name(self.curve)[0] not in BUILT_IN:
-            facts.append(curves.order(self.curve, 8, 8).tolist())
-        return hashlib.sha256(repr(sorted(facts, key=repr)).encode()).hexdigest()[:16]
-
-    @cached_property
-    def fingerprint(self) -> list[float]:
-        """What the code computes, whatever the weights. It changes when a `forward` is edited."""
-        probed, shape = self, image_shape(self.arguments["img_size"])
-        if self.name in PRESETS and self.abilities.takes_vit_weights:  # which can be large, and take any size
-            patch = self.skeleton.patch_size
-            shape = min(shape[0], FINGERPRINT_GRID * patch), min(shape[1], FINGERPRINT_GRID * patch)
-            probed = self.changed(img_size=shape, patch_size=patch, weight_init="skip")
-        return fixed_outputs(probed.build, shape)
 
     def changed(self, **arguments: Any) -> "Architecture":
         return Architecture(self.name, self.arguments | arguments)

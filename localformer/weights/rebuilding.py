@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from localformer.config.schema import WindowConfig
-from localformer.config.sizes import Size, as_setting, image_shape, size_label
+from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
 from localformer.errors import UserError
 from localformer.weights.architecture import Architecture
 from localformer.weights.saved import SavedModel, fill
@@ -55,6 +55,11 @@ def rearranged(saved: SavedModel, flatten: str | None, windows: WindowConfig | N
     return architecture.with_windows(windows or WindowConfig())
 
 
+def crop_at(saved: SavedModel, size: Size) -> float:
+    own = saved.preprocessing
+    return own.crop if image_shape(size) == own.shape else evaluation_crop(size, own.crop)
+
+
 def rebuild_classifier(
     saved: SavedModel,
     flatten: str | None = None,
@@ -74,7 +79,7 @@ def rebuild_classifier(
     fill(model, saved.weights, saved.source, "The file, or the model's code, changed after it was written.")
     if resizing:
         model.set_input_size(image_shape(size))
-    preprocessing = replace(preprocessing, image_size=as_setting(size))
+    preprocessing = replace(preprocessing, image_size=as_setting(size), crop=crop_at(saved, size))
     model.classes, model.preprocess = saved.classes, preprocessing
     model.pretrained_cfg = getattr(model, "pretrained_cfg", {"architecture": architecture.name})
     model.pretrained_cfg.update(  # so that timm's `resolve_model_data_config` gives the same preprocessing

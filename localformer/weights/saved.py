@@ -11,8 +11,6 @@ from localformer.curves.names import split_name
 from localformer.curves.orders import CURVES
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError, first_few
-from localformer.runs.record import Facts
-from localformer.runs.reuse import check_same_model
 from localformer.weights.architecture import Architecture
 
 
@@ -61,7 +59,6 @@ class SavedModel:
                 f"{source} is not a whole checkpoint ({error!r}). Give a run's last.pt."
             ) from error
         _check_registered(architecture, saved.imports, source)
-        check_same_model(Facts.read(content), architecture, source)
         return saved
 
     def digest(self) -> str:

@@ -49,8 +49,14 @@ def choose_architecture(
     )
     if architecture.arguments.get("window") and curve == "zigzag":
         log.warning("Along zigzag, a window is a thin strip. flatten=hilbert makes it a compact region.")
-    if source is not None and config.residual is None and _adds_aggregator(source, architecture.skeleton):
-        return architecture.changed(residual=True)
+    if (
+        source is not None
+        and config.residual is not False
+        and _adds_aggregator(source, architecture.skeleton)
+    ):
+        # Its gain of zero keeps the pretrained function. The recipes for fine-tuning were chosen with this start.
+        start = architecture.arguments.get("identity_start", False)
+        return architecture.changed(residual=True, identity_start=start)
     return architecture
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
 from localformer.files import write_text
-from localformer.launch.doctor.machine import data_finding, machine_findings
+from localformer.launch.doctor.machine import data_finding, hang_findings, machine_findings
 from localformer.launch.doctor.measurements import MEASUREMENT, keep_measurement, measurements_path
 from localformer.launch.doctor.report import FAILURE, OK, WARNING, Finding
 from localformer.launch.holding import holding
@@ -42,7 +42,11 @@ def examine(config: RunConfig) -> None:
 
     folder = RunFolder(Path(str(config.run_dir)))
     request = json.loads((folder.path / REQUEST).read_bytes())
-    findings, failure = list(machine_findings(config, folder.path)), []
+    hangs = list(hang_findings())
+    for finding in hangs:  # at once, since after a hang there is no report
+        if finding.fix and is_first_process():
+            print(f"Warning: {finding.fact}. {finding.fix}", flush=True)
+    findings, failure = [*machine_findings(config, folder.path), *hangs], []
     try:
         with holding(config, folder) as stop:
             data = open_data(config)
@@ -60,7 +64,6 @@ def examine(config: RunConfig) -> None:
 def _own_folder(config: RunConfig, run: RunFolder, data: dict[str, Any]) -> tuple[Finding, Path | None]:
     """What the real command would make of its folder, and the checkpoint that it would resume from."""
     from localformer.training.checkpoint import read_checkpoint
-    from localformer.weights.saved import SavedModel
 
     try:
         if finished_result(config, run):
@@ -70,8 +73,7 @@ def _own_folder(config: RunConfig, run: RunFolder, data: dict[str, Any]) -> tupl
         if checkpoint is None:
             return Finding(OK, "run", f"{run.path} would be new"), None
         saved = read_checkpoint(checkpoint)
-        model = SavedModel.from_checkpoint(saved, str(run.path)).architecture
-        check_resume(run, saved, RunRecord(config, Facts.of(config, data, model)))
+        check_resume(run, saved, RunRecord(config, Facts.of(config, data)))
     except UserError as error:
         return Finding(FAILURE, "run", str(error)), None
     return Finding(OK, "run", f"{run.path} would resume after step {saved['step']:,}"), checkpoint

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +14,19 @@ from localformer.config.schema import RunConfig
 from localformer.config.site import minutes
 from localformer.config.sizes import shortfall
 from localformer.launch.doctor.report import FAILURE, OK, Finding, judged
+from localformer.launch.nodes import given_place, slurm_node
 from localformer.runs.provenance import cores, cpu_name, software
 
 GIB = 2**30
 SHARED_MEMORY = Path("/dev/shm")
+GPU_BINDING = (
+    "With --gpus-per-task, each task sees only its own GPU, and NCCL can hang as it looks for the others. "
+    "Add --gpu-bind=none, or use --gpus-per-node."
+)
+GLOO_INTERFACE = (
+    "On several nodes, gloo uses the address of each node's host name, which the others may not reach. "
+    "Name an interface that they share, as in `export GLOO_SOCKET_IFNAME=ib0`, under setup in site.yaml."
+)
 
 
 def machine_findings(config: RunConfig, folder: Path) -> Iterator[Finding]:
@@ -36,6 +47,22 @@ def machine_findings(config: RunConfig, folder: Path) -> Iterator[Finding]:
     yield _locking(folder)
     if config.launcher == "slurm":
         yield from _time_limit(config)
+
+
+def hang_findings() -> Iterator[Finding]:
+    """The two usual causes of ranks that wait for each other for ever."""
+    place = given_place()
+    if "SLURM_GPUS_PER_TASK" in os.environ and place and place.on_this_node > 1:
+        binding = os.environ.get("SLURM_GPU_BIND", "") + os.environ.get("SLURM_TRES_BIND", "")
+        yield judged("none" in binding, "GPU binding", "the job has --gpus-per-task", GPU_BINDING)
+    if place.world > place.on_this_node if place else slurm_node()[1] > 1:
+        if interface := os.environ.get("GLOO_SOCKET_IFNAME"):
+            yield Finding(OK, "network", f"gloo uses {interface}")
+            return
+        address = "127.0.0.1"  # where gloo goes if the name does not resolve
+        with suppress(OSError):
+            address = socket.gethostbyname(socket.gethostname())
+        yield judged(not address.startswith("127."), "network", f"gloo uses {address}", GLOO_INTERFACE)
 
 
 def _cores(config: RunConfig) -> Finding:
@@ -95,8 +122,7 @@ def shared_memory_finding(needed: int) -> Finding:
     )
 
 
-def disk_finding(folder: Path, checkpoint: int) -> Finding:
-    """A save has three checkpoints on the disk: the new one, the last, and the one before."""
+def disk_finding(folder: Path, needed: int) -> Finding:
     free = shutil.disk_usage(folder).free
-    fact = f"{free / GIB:,.1f} GiB free; saving needs {3 * checkpoint / GIB:,.2f}"
-    return judged(free >= 3 * checkpoint, "disk", fact, "Free some space, or set runs_dir.", FAILURE)
+    fact = f"{free / GIB:,.1f} GiB free; its checkpoints need {needed / GIB:,.2f}"
+    return judged(free >= needed, "disk", fact, "Free some space, or set runs_dir.", FAILURE)

@@ -17,6 +17,8 @@ class Measurement(NamedTuple):
     multiply_adds: int  # of one image's forward pass
     training: float  # the seconds of one device for each image, with its loading
     evaluation: float
+    data_wait: float = 0.0  # the share of `training` that was spent waiting for the loader
+    activation_checkpointing: bool = False
 
 
 def measurements_path() -> Path:

@@ -26,7 +26,7 @@ from localformer.runs.folder import RunFolder
 from localformer.runs.logs import logging_to
 from localformer.runs.metrics import read_metrics
 from localformer.train import make_trainer
-from localformer.training.loop import Trainer
+from localformer.training.loop import Trainer, compiles
 from localformer.training.memory import total_memory
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag
@@ -114,6 +114,8 @@ def rehearse(
             multiply_adds(trainer.task.model, image_shape(config.dataset.image_size)),
             step * ranks.world / trainer.plan.sampler.batch_size,
             evaluation * ranks.world / len(data.val),
+            data_wait,
+            config.train.activation_checkpointing,
         )
         write_text(folder.path / MEASUREMENT, json.dumps(measurement))
         note(
@@ -139,12 +141,14 @@ def _setup_findings(config: RunConfig, trainer: Trainer, folder: RunFolder) -> I
     ranks, workers = trainer.ranks, trainer.ranks.workers(config.train.workers)
     passes = len(trainer.plan.sampler.slices)
     fact = f"{passes} pass(es) of {trainer.largest_pass} images and {workers} worker(s) in each rank"
-    yield Finding(OK, "steps", f"in {trainer.learner.precision.name}; {fact}")
+    compiled = ", compiled" if compiles(config, trainer.plan.total, ranks.device) else ""
+    yield Finding(OK, "steps", f"in {trainer.learner.precision.name}{compiled}; {fact}")
     # Each worker prepares two passes ahead, with up to four bytes a pixel.
     pixels = trainer.largest_pass * math.prod(image_shape(config.dataset.image_size))
     yield shared_memory_finding(ranks.on_this_node * workers * 2 * pixels * 4)
     if ranks.is_main_rank:
-        yield disk_finding(folder.path, folder.checkpoint.stat().st_size)
+        count = config.train.most_checkpoints(trainer.plan.total)
+        yield disk_finding(folder.path, count * folder.checkpoint.stat().st_size)
 
 
 def _training_lines(folder: RunFolder) -> list[dict[str, Any]]:

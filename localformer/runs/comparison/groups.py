@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, permutations, product
 from pathlib import Path
@@ -14,13 +13,12 @@ from typing import Any
 from localformer.config.identity import defaults, implied, role
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
+from localformer.runs.changes import OtherCode
 from localformer.runs.folder import RunFolder
-from localformer.runs.metrics import read_metrics
-from localformer.runs.record import Kind, RunRecord
-from localformer.runs.summaries import Scored
-
-MAX_RUNS = 20_000
-KEEPS_APART = tuple(kind for kind in Kind if kind is not Kind.FILES)  # an edit may be only to a comment
+from localformer.runs.metrics import format_progress, read_metrics
+from localformer.runs.paths import run_folders
+from localformer.runs.record import RunRecord
+from localformer.runs.summaries import Scored, other_code_notes
 
 
 @dataclass(frozen=True)
@@ -67,16 +65,19 @@ class Group:
 
 
 def read_runs(root: Path) -> tuple[list[Run], list[list[str]]]:
-    """The training runs below `root`, and for each that is not finished its folder, state and detail."""
+    """The training runs below `root`, and for each that does not count its folder, state and detail."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Give the folder of your runs, such as runs.")
     runs, others = [], []
-    for folder in _run_folders(root):
+    for folder in run_folders(root):
         name = str(folder.path.relative_to(root))
         try:
             if (record := folder.read_result()) is None:
                 record = folder.read_record()
                 others.append([name, *_unfinished(folder)])
+            elif record.collapse:
+                record = replace(record, is_finished=False)  # it is drawn, and not counted
+                others.append([name, "collapsed", str(record.collapse)])
             if record and isinstance(record.config, RunConfig):  # else it is an evaluation
                 runs.append(Run(folder, record))
         except (UserError, OSError) as error:
@@ -86,24 +87,8 @@ def read_runs(root: Path) -> tuple[list[Run], list[list[str]]]:
     return runs, others
 
 
-def _run_folders(root: Path) -> Iterator[RunFolder]:
-    seen = set()
-    for path, inner, files in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(path)) in seen:
-            inner.clear()
-            continue
-        seen.add(real)
-        if len(seen) > MAX_RUNS:
-            raise UserError(f"{root} has more than {MAX_RUNS:,} folders. Give one that holds only runs.")
-        inner[:] = sorted(name for name in inner if not name.startswith("."))
-        if {"result.json", "train.log", "slurm.json", "last.pt"} & set(files):
-            inner.clear()
-            yield RunFolder(Path(path))
-
-
 def _unfinished(folder: RunFolder) -> tuple[str, str]:
-    lines = read_metrics(folder.metrics)
-    reached = f"at step {lines[-1]['step']:,}" if lines else "not started"
+    reached = format_progress(read_metrics(folder.metrics)) or "not started"
     if folder.is_claimed():
         return "running", reached
     if failure := folder.read_failure():
@@ -132,24 +117,24 @@ def group_runs(runs: list[Run]) -> tuple[list[Group], list[list[str]]]:
 
 def _belongs(run: Run, group: Group) -> bool:
     """It is compared with every member, since an early format recorded fewer facts."""
-    return not any(each.experiment.differences(run.experiment, *KEEPS_APART) for each in group.runs.values())
+    return not any(each.experiment.differences(run.experiment) for each in group.runs.values())
 
 
 def _note_evidence(groups: Sequence[Group]) -> None:
     for group, other in permutations(groups, 2):
         for ours, theirs in product(group.runs.values(), other.runs.values()):
-            for _, key, value, _ in ours.experiment.differences(theirs.experiment, *KEEPS_APART):
+            for _, key, value, _ in ours.experiment.differences(theirs.experiment):
                 short = hashlib.sha256(repr(value).encode()).hexdigest()[:8]
                 group.evidence.setdefault(key, value if len(str(value)) <= 20 else short)
 
 
-def edited_files(groups: Sequence[Group]) -> Iterator[str]:
-    """A note for runs of one table whose `imports=` files differ. An edit to training leaves no other trace."""
-    runs = [run for group in groups for run in group.runs.values() if run.record.facts.import_digests]
-    for first, second in combinations(runs, 2):
-        if first.record.facts.differences(second.record.facts, Kind.FILES):
-            yield (
-                f"Not all of these runs imported the same files: compare {first.folder.imports} with "
-                f"{second.folder.imports}."
-            )
-            return
+def code_notes(groups: Sequence[Group], runs: Path) -> list[str]:
+    """What keeps rows of one table apart, if that is their code."""
+    return other_code_notes(_code_differences(groups), runs)
+
+
+def _code_differences(groups: Sequence[Group]) -> Iterator[OtherCode]:
+    for first, second in combinations(groups, 2):
+        are_seeds = first.record.identity == second.record.identity
+        if found := first.record.other_code(second.record, shared_only=not are_seeds):
+            yield found

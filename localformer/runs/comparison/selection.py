@@ -17,7 +17,7 @@ from localformer.runs.comparison.blocks import (
     shown,
 )
 from localformer.runs.comparison.choosing import NOT_HELD_OUT, Screening, cautions, first_fresh_seed
-from localformer.runs.comparison.groups import Group, edited_files
+from localformer.runs.comparison.groups import Group, code_notes
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import Kind
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
@@ -87,12 +87,12 @@ def _hashable(value: Any) -> Any:
 def _differ_only_in(first: Group, second: Group, keys: Sequence[str]) -> bool:
     kinds = [Kind.SETTING, Kind.SCORING, Kind.DATA, Kind.SKIPPED, Kind.SCORED_IMAGES]
     if not any(key.startswith(("model.", "flatten.", "init", "dataset.image_size")) for key in keys):
-        kinds += [Kind.MODEL, Kind.WEIGHTS]
+        kinds += [Kind.CODE, Kind.WEIGHTS]
     return all(each.key in keys for each in first.record.differences(second.record, *kinds))
 
 
 def _confirmed(chosen: Group, groups: Sequence[Group], used: set[int]) -> Group | None:
-    kinds = Kind.SETTING, Kind.SCORING, Kind.MODEL, Kind.WEIGHTS
+    kinds = Kind.SETTING, Kind.SCORING, Kind.CODE, Kind.WEIGHTS
     found = [
         replace(group, runs=fresh)
         for group in groups
@@ -126,7 +126,11 @@ def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> S
     return Sheet(
         "Choices on held-out images, and their confirmation",
         [_screened(selection), *(block(panel, marks) for panel in panels)],
-        [HOW_TO_READ, *seeds_and_hardware(results), *edited_files([*selection.labels.groups, *confirmed])],
+        [
+            HOW_TO_READ,
+            *seeds_and_hardware(results),
+            *code_notes([*selection.labels.groups, *confirmed], runs),
+        ],
         " ".join([*cautions([each.screening for each in selection.candidates]), *shortfalls(results)]),
         [
             command

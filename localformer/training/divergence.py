@@ -1,0 +1,97 @@
+"""Telling that a run has collapsed, and the command with which a diverged or collapsed run goes on."""
+
+import math
+import shlex
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from localformer.config.schema import RunConfig, SlurmConfig
+from localformer.runs.checksums import damage
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import SCORES, Line, read_metrics
+from localformer.runs.record import RunRecord
+
+Losses = list[tuple[int, float]]  # (step, loss)
+USUAL_RATES = {"adamw": 1e-3, "sgd": 0.05}
+
+
+def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:
+    """The best evaluation among `lines` and `peak`, which may be from a run that this one continues."""
+    return max(
+        (line for line in (peak, *lines) if line and key in line), key=lambda line: line[key], default=None
+    )
+
+
+def collapse(peak: Line | None, last: Line, record: RunRecord) -> str | None:
+    """A run has collapsed if it ends with under half of its best lead over guessing, and that is not noise."""
+    key, classes = record.score_key, (record.facts.data or {}).get("classes", math.inf)
+    chance = 100 / classes if key == "top1" else 0
+    noise = max(
+        4 * 50 / math.sqrt(last["num_images"]), 2
+    )  # four standard errors of a share, at their largest
+    if peak is None or peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
+        return None
+    return f"The run collapsed: its {SCORES[key]} fell from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}."
+
+
+def way_on(config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None) -> str:
+    """It only reads, since every rank calls it, and the first to fail ends the others."""
+    losses = [
+        (line["step"], line["loss"]) for line in read_metrics(folder.metrics) if "loss" in line
+    ] + unlogged
+    last_step = min(_last_sound_step(losses), math.inf if before is None else before)
+    steps = dict(_checkpoints(folder))
+    program = "localformer-train-seg" if config.task == "segmentation" else "localformer-train-cls"
+    changes = [*_steadier(config, precision), *_place(config)]
+    if not steps:
+        again = [program, "--config-path", str(folder.path), "--config-name", "config", *changes]
+        return f"It has no checkpoint. This trains it again at a lower rate:\n  {shlex.join(again)}"
+    step = max((step for step in steps if step <= last_step), default=min(steps))
+    command = [program, f"continue_from={steps[step]}", *changes]
+    return f"This goes on from step {step:,} at a lower rate, with clipping:\n  {shlex.join(command)}"
+
+
+def _last_sound_step(losses: Losses) -> int:
+    """The loss of a step tests the weights of the step before. It is sound while it keeps half of its fall."""
+    if not (finite := [loss for _, loss in losses if math.isfinite(loss)]):
+        return 0
+    first, lowest = finite[0], min(finite)
+    limit = lowest + max((first - lowest) / 2, abs(first) / 10)
+    return max(step for step, loss in losses if loss <= limit) - 1
+
+
+def _checkpoints(folder: RunFolder) -> Iterator[tuple[int, Path]]:
+    """Those that never change come last, so that they win where two are of one step."""
+    for path in (folder.previous_checkpoint, folder.checkpoint, *folder.earlier_checkpoints()):
+        if path.exists() and not damage(path):
+            yield torch.load(path, mmap=True, weights_only=True)["step"], path
+
+
+def _steadier(config: RunConfig, precision: str) -> Iterator[str]:
+    optimizer = config.optimizer
+    lr = min(optimizer.lr / 2, USUAL_RATES[optimizer.name])
+    yield f"optimizer.lr={lr:g}"
+    for key, value in (("warmup_lr", optimizer.warmup_lr), ("min_lr", optimizer.min_lr)):
+        if value > lr:
+            yield f"optimizer.{key}={lr * min(value / optimizer.lr, 1):g}"
+    yield f"optimizer.clip_norm={min(optimizer.clip_norm or 1, 1):g}"
+    if precision == "fp16":
+        yield "train.precision=fp32"
+
+
+def _place(config: RunConfig) -> Iterator[str]:
+    """The settings that a stored run does not hand over."""
+    if config.imports:
+        yield f"imports=[{','.join(config.imports)}]"
+    if config.wandb.mode != "disabled":
+        yield from (f"wandb.{key}={value}" for key, value in asdict(config.wandb).items() if value)
+    key, place = ("run_dir", f"{config.run_dir}-rescued") if config.run_dir else ("runs_dir", config.runs_dir)
+    yield f"{key}={place}"
+    if config.launcher == "slurm":
+        yield from ("launcher=slurm", "-m")
+        for key, value in asdict(config.slurm).items():
+            if isinstance(value, str | int) and value != getattr(SlurmConfig(), key):
+                yield f"slurm.{key}={value}"
