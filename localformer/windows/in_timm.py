@@ -1,27 +1,32 @@
 """Windows in timm's ViTs. They travel in `attn_mask`, which a layer passes on to torch's fused attention."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch.nn.functional as F
-from torch import nn
+from torch import Tensor, nn
 
 from localformer.errors import UserError
 from localformer.windows.layers import MASKED, Vit, WindowedLayer
 
 
 def as_vit(module: Any) -> Vit | None:
-    convolution = getattr(getattr(module, "patch_embed", None), "proj", None)
-    if not (isinstance(convolution, nn.Conv2d) and hasattr(module, "num_prefix_tokens")):
+    embedding: Any = getattr(module, "patch_embed", None)
+    if not (hasattr(embedding, "dynamic_feat_size") and hasattr(module, "num_prefix_tokens")):
         return None
     if getattr(module, "window", None):
         raise UserError(
             "This model was built with windows. To change them, give window= to localformer.load."
         )
     layers = [layer for layer in getattr(module, "blocks", module).modules() if _takes_a_mask(layer)]
-    return Vit(convolution, layers, getattr(module, "curve", "zigzag"), module.num_prefix_tokens, 0)
+    return Vit(embedding, _grid, layers, (getattr(module, "curve", "zigzag"), module.num_prefix_tokens, 0))
+
+
+def _grid(embedding: Any, images: Tensor, patches: Tensor) -> Sequence[int]:
+    """From the whole embedding, because `set_input_size` replaces its convolution."""
+    return patches.shape[1:3] if patches.ndim == 4 else embedding.dynamic_feat_size(images.shape[-2:])
 
 
 def _takes_a_mask(layer: nn.Module) -> bool:

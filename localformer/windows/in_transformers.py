@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from collections.abc import Sequence
 from typing import Any
 
 from torch import Tensor, nn
@@ -25,7 +26,12 @@ def as_vit(module: nn.Module) -> Vit | None:
     if hasattr(embeddings, "random_masking"):
         raise UserError(f"{type(module).__name__} shuffles its patches. Load its weights into a ViTModel.")
     layers = [layer for layer in module.modules() if _asks_the_interface(layer)]
-    return Vit(convolutions[-1], layers, "zigzag", _tokens(embeddings, BEFORE), _tokens(embeddings, AFTER))
+    sequence = "zigzag", _tokens(embeddings, BEFORE), _tokens(embeddings, AFTER)
+    return Vit(convolutions[-1], _grid, layers, sequence)
+
+
+def _grid(convolution: nn.Module, images: Tensor, patches: Tensor) -> Sequence[int]:
+    return patches.shape[-2:]
 
 
 def _asks_the_interface(layer: nn.Module) -> bool:

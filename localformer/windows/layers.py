@@ -7,27 +7,26 @@ from torch import Tensor, nn
 
 from localformer.errors import UserError
 from localformer.windows.attention import Windows
-from localformer.windows.grids import GridWatcher
+from localformer.windows.grids import GridCarrier, GridReader
 from localformer.windows.plan import Layout
 
 MASKED = "masks its attention or adds a bias to it"
 
 
 class Vit(NamedTuple):
-    """The parts of a vision transformer that windows need. The last three are as in `Layout`."""
+    """The parts of a vision transformer that windows need."""
 
-    convolution: nn.Module  # which makes the patches
+    embedding: nn.Module  # which makes the patches
+    read_grid: GridReader
     layers: list[nn.Module]  # which attend over them
-    curve: str
-    before: int
-    after: int
+    sequence: tuple[str, int, int]  # the last three of `Layout`
 
 
 @dataclass(frozen=True)
 class WindowedLayer:
     name: str  # of the ViT's class
     windows: Windows
-    watcher: GridWatcher
+    carrier: GridCarrier
     sequence: tuple[str, int, int]  # the last three of `Layout`
 
     def __call__(
@@ -42,9 +41,9 @@ class WindowedLayer:
         enable_gqa: bool = False,
     ) -> Tensor:
         """The arguments are those of `scaled_dot_product_attention`."""
-        height, width = self.watcher.grid()
-        layout = Layout(height, width, *self.sequence)
-        extras = layout.before + layout.after
+        curve, before, after = self.sequence
+        extras = before + after
+        height, width = self.carrier.grid(key.shape[-2] - extras)
         if attn_mask is not None or is_causal:
             self.refuse(MASKED)
         if query.ndim != 4 or not query.shape[2] == key.shape[2] == height * width + extras:
@@ -52,6 +51,7 @@ class WindowedLayer:
                 f"attends over {key.shape[-2]} tokens, not over its {height}x{width} patches and "
                 f"{extras} other tokens"
             )
+        layout = Layout(height, width, curve, before, after)
         return self.windows.attend(query, key, value, layout, dropout_p, scale)
 
     def refuse(self, fault: str) -> NoReturn:

@@ -8,14 +8,14 @@ from localformer.errors import UserError
 from localformer.families.windows import check_windows
 from localformer.windows import in_timm, in_transformers
 from localformer.windows.attention import Windows
-from localformer.windows.grids import GridWatcher
+from localformer.windows.grids import GridCarrier
 from localformer.windows.layers import WindowedLayer
 
 CHANGE = "_localformer_change"  # the attribute in which a layer keeps its `_Change`
 
 
 class _Change(NamedTuple):
-    watcher: GridWatcher
+    carrier: GridCarrier
     names: list[str]  # of the attributes that were set
     replaced: dict[str, Any]
 
@@ -35,7 +35,7 @@ def enable(model: nn.Module, window: int = 256, pool: int = 16, keys: int | None
     if window is None:
         raise UserError("enable needs a window, such as 256. For full attention, call disable.")
     found = [
-        (library, type(module).__name__, vit)
+        (library, module, vit)
         for module in reversed(
             _modules(model)
         )  # a ViT comes before a wrapper that offers its parts as its own
@@ -48,22 +48,25 @@ def enable(model: nn.Module, window: int = 256, pool: int = 16, keys: int | None
             "with a convolution that makes the patches, and attention over all of them without a position bias."
         )
     disable(model)
-    for library, name, vit in found:
+    for library, module, vit in found:
         if any(CHANGE in vars(layer) for layer in vit.layers):
             continue
-        watcher = GridWatcher(vit.convolution)
+        carrier = GridCarrier(module, vit.embedding, vit.read_grid, vit.layers)
         for depth, layer in enumerate(vit.layers):
             windows = Windows("hilbert", window, pool, keys, shift=depth % 2 == 1)
-            new = library.attributes(layer, WindowedLayer(name, windows, watcher, vit[2:]))
+            new = library.attributes(
+                layer, WindowedLayer(type(module).__name__, windows, carrier, vit.sequence)
+            )
             replaced = {key: value for key, value in vars(layer).items() if key in new}
-            vars(layer).update(new, **{CHANGE: _Change(watcher, list(new), replaced)})
+            vars(layer).update(new, **{CHANGE: _Change(carrier, list(new), replaced)})
 
 
 def disable(model: nn.Module) -> None:
     """Undo `enable`. A model without its windows is left as it is."""
     for layer in _modules(model):
         if change := vars(layer).pop(CHANGE, None):
-            change.watcher.hook.remove()
+            for hook in change.carrier.hooks:
+                hook.remove()
             for name in change.names:
                 del vars(layer)[name]
             vars(layer).update(change.replaced)

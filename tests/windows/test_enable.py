@@ -3,8 +3,9 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from functools import partial
-from itertools import cycle
+from itertools import cycle, product
 
 import pytest
 import timm
@@ -14,6 +15,7 @@ import transformers
 from timm.layers import set_layer_config
 from torch.testing import assert_close
 from torch.utils._pytree import tree_leaves
+from torch.utils.checkpoint import checkpoint
 
 import localformer
 import localformer.models
@@ -127,7 +129,7 @@ def test_only_the_attention_over_the_patches_changes(name, monkeypatch):
     disable(model)
     assert_close(run(), full, atol=0, rtol=0)
     assert [set(vars(m)) for m in model.modules()] == attributes
-    assert not any(m._forward_hooks for m in model.modules() if isinstance(m, torch.nn.Conv2d))
+    assert not any("GridCarrier" in repr((m._forward_hooks, m._forward_pre_hooks)) for m in model.modules())
 
     places, fused = torch.arange(before + 117 + after), F.scaled_dot_product_attention
     shifts = cycle([0, 0, 1, 1] if "differential" in name else [0, 1])  # whose layers attend twice
@@ -158,19 +160,90 @@ def test_one_of_our_vits_gives_the_maps_of_one_built_with_windows(flatten):
         enable(built)
 
 
+def on_a_new_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(function, *arguments).result()
+
+
+def gradients_across_threads(model, grids):
+    """Each forward pass has its own thread, and so has the one backward pass."""
+    model.zero_grad()
+    losses = [on_a_new_thread(lambda x: outputs(model, x)[0].sin().sum(), images(grid)) for grid in grids]
+    on_a_new_thread(sum(losses).backward)
+    return [weight.grad for weight in model.parameters() if weight.grad is not None]
+
+
 @pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable`")
-@pytest.mark.parametrize("name", ["timm ViT", "DINOv2"])
-@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize(
+    ("name", "reentrant"),
+    [
+        *product(["timm ViT", "DINOv2"], [False, True]),
+        *product(["timm DINOv3", "SigLIP", "YOLOS", "ours", "ours, built with windows"], [False]),
+    ],
+)
 def test_checkpointing_repeats_each_block_on_its_own_grid(name, reentrant, monkeypatch):
-    enable(model := made(MODELS[name][0]).train(), **SETTINGS)
-    batches = [images(grid) for grid in ((9, 13), (13, 9), (8, 8))]
-    plain = gradients(model, *batches)
-    if name.startswith("timm"):
+    if name.startswith("ours"):
+        settings = SETTINGS if "built" in name else {}
+        model = made(
+            partial(of_timm, "localformer_nano", dynamic_img_size=True, drop_path_rate=0, **settings)
+        )
+    else:
+        model = made(MODELS[name][0])
+        model.forward = partial(model.forward, **MODELS[name][1])
+    if "built" not in name:
+        enable(model, **SETTINGS)
+    grids = (5, 8), (8, 5), (6, 6)
+    plain = gradients(model.train(), *map(images, grids))
+    if hasattr(model, "set_grad_checkpointing"):
         monkeypatch.setattr("timm.layers.config._USE_REENTRANT_CKPT", reentrant)
         model.set_grad_checkpointing()
     else:
         model.gradient_checkpointing_enable(gradient_checkpointing_kwargs={"use_reentrant": reentrant})
+    assert_close(gradients(model, *map(images, grids)), plain, atol=1e-4, rtol=1e-4)
+    assert_close(gradients_across_threads(model, grids), plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("part", ["blocks", "blocks.1", ""])
+def test_a_users_own_checkpoint_keeps_its_grid(part):
+    enable(model := made(MODELS["timm ViT"][0]), **SETTINGS)
+    batches = images((5, 8)), images((8, 5))
+    plain = gradients(model, *batches)
+    module, method = model.get_submodule(part), "forward" if part else "forward_features"
+    setattr(module, method, partial(checkpoint, getattr(module, method), use_reentrant=False))
     assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("offloaded", [True, False])
+def test_tokens_that_lost_their_grid_get_the_only_one_that_fits_or_are_refused(offloaded):
+    enable(model := made(MODELS["timm ViT"][0]), **SETTINGS)
+    batches = images((5, 8)), images((6, 6))
+    plain = gradients(model, *batches)
+    model.set_grad_checkpointing(offloaded)
+    if not offloaded:  # this checkpoint repeats the layer without its hooks
+        layer = model.blocks[0].attn
+        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
+    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone) if offloaded else nullcontext():
+        assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
+        with pytest.raises(UserError, match="5x8 or 8x5"):
+            gradients(model, images((5, 8)), images((8, 5)))
+
+
+@pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "localformer_nano"])
+def test_windows_follow_a_new_patch_size(name):
+    before, after = (made(partial(of_timm, name)) for _ in range(2))
+    enable(before, **SETTINGS)
+    before(images())
+    for model in (before, after):  # as many patches as before, on another grid
+        model.set_input_size(img_size=(52, 36), patch_size=4)
+    enable(after, **SETTINGS)
+    assert_close(outputs(before, images((26, 18))), outputs(after, images((26, 18))), atol=0, rtol=0)
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@torch.no_grad()
+def test_it_runs_under_vmap():
+    enable(model := made(MODELS["timm ViT"][0]), **SETTINGS)
+    assert_close(torch.vmap(model)(images()[:, None])[:, 0], model(images()), atol=1e-4, rtol=0)
 
 
 def test_a_thread_keeps_its_own_grid():
@@ -179,8 +252,7 @@ def test_a_thread_keeps_its_own_grid():
 
     def interrupt(*_):
         hook.remove()
-        with ThreadPoolExecutor(1) as other:
-            other.submit(model, images((13, 9))).result()
+        on_a_new_thread(model, images((13, 9)))
 
     hook = model.encoder.layer[1].register_forward_pre_hook(interrupt)
     assert_close(outputs(model, images()), alone)
