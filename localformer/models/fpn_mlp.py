@@ -17,6 +17,7 @@ from localformer.errors import UserError
 from localformer.families.fpn_mlp import PRESETS, FpnMlpOptions
 from localformer.models.neighbours import Grid, neighbour_conv
 from localformer.models.registry import register
+from localformer.models.tokens import only_pools
 
 
 class Block(nn.Module):
@@ -48,6 +49,8 @@ class FpnMlp(nn.Module):
 
     `**switches` are the options of `families/fpn_mlp.py`.
     """
+
+    global_pool = "avg"
 
     def __init__(
         self,
@@ -111,12 +114,15 @@ class FpnMlp(nn.Module):
         return fours.flatten(2)
 
     def forward_features(self, x: Tensor) -> Tensor:
-        return self.norm(list(self._stage_outputs(x))[-1])
+        """[B, 3, H, W] -> the last stage's [B, N, C], in raster order."""
+        return self.forward_intermediates(x, 1)[0]
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
         return x.mean(1) if pre_logits else self.head(x.mean(1))
 
     def forward(self, x: Tensor) -> Tensor:
+        if only_pools(self, FpnMlp):
+            return self.forward_head(self.norm(list(self._stage_outputs(x))[-1]))
         return self.forward_head(self.forward_features(x))
 
     def forward_intermediates(
@@ -128,7 +134,10 @@ class FpnMlp(nn.Module):
             curves.fold(outputs[i].mT, [side // self.patch_size >> i for side in x.shape[-2:]], self.curve)
             for i in feature_take_indices(len(outputs), indices)[0]
         ]
-        return maps if intermediates_only else (self.norm(outputs[-1]), maps)
+        if intermediates_only:
+            return maps
+        grid = [side // self.reduction for side in x.shape[-2:]]
+        return curves.fold(self.norm(outputs[-1]), grid, self.curve, dim=1).flatten(1, 2), maps
 
     def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
         """The layers for `optimizer.layer_decay`, as timm's models name theirs."""

@@ -15,7 +15,12 @@ from localformer.families.vit import PRESETS, VitOptions
 from localformer.models.aggregator import TokenAggregator, aggregate_before_block
 from localformer.models.positions import resize_positions
 from localformer.models.registry import register
-from localformer.models.tokens import embedding_layer, fold_maps
+from localformer.models.tokens import (
+    embedding_layer,
+    in_raster_order,
+    intermediates_in_raster_order,
+    only_pools,
+)
 from localformer.models.windowed import WindowedViT
 
 # The options that programs may pass by position. A new one is passed by name.
@@ -27,6 +32,8 @@ POSITIONAL = (
 
 class Localformer(WindowedViT):
     """timm's ViT with the paper's two additions, each a switch. With neither, it is timm's ViT.
+
+    Its blocks, and so an `attn_mask`, have the tokens in curve order. It returns them in raster order.
 
     Args:
         flatten: the curve along which tokens are read (Hilbert token sampling).
@@ -101,10 +108,26 @@ class Localformer(WindowedViT):
             tokens = torch.cat([prefix.expand(x.shape[0], -1, -1), tokens], dim=1)
         return self.pos_drop(tokens)
 
+    def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+        if only_pools(self, Localformer):
+            return self.forward_head(super().forward_features(x, attn_mask, is_causal))
+        return super().forward(x, attn_mask, is_causal)
+
+    def forward_features(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
+        """[B, 3, H, W] -> [B, prefix + N, C], with the patches in raster order, as in timm."""
+        tokens = super().forward_features(x, attn_mask, is_causal)
+        return in_raster_order(tokens, self._places(x), self.num_prefix_tokens)
+
     def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        """As in timm. "NCHW" maps are folded back along the curve; "NLC" tokens stay in curve order."""
         output = super().forward_intermediates(x, *args, **kwargs)
-        return output if "NLC" in (*args, kwargs.get("output_fmt")) else fold_maps(output, self.curve)
+        return intermediates_in_raster_order(output, self._places(x), self.num_prefix_tokens)
+
+    def _places(self, images: Tensor) -> Tensor:
+        """Each patch's index along the curve."""
+        if not self.dynamic_img_size:  # from the buffer, so that an export needs no operator of ours
+            return self.token_order.argsort()
+        height, width = self.patch_embed.dynamic_feat_size((images.shape[-2], images.shape[-1]))
+        return indices(self.curve, height, width, True, images.device)
 
     def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
         """As in timm, but the position table is resized by this model's `resize` method."""

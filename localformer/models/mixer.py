@@ -5,9 +5,10 @@ from typing import Any
 from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor
 
+from localformer.curves.flattening import indices
 from localformer.families.mixer import PRESETS, MixerOptions
 from localformer.models.registry import register
-from localformer.models.tokens import along_curve, fold_maps
+from localformer.models.tokens import along_curve, in_raster_order, intermediates_in_raster_order, only_pools
 
 
 class Mixer(MlpMixer):
@@ -21,10 +22,23 @@ class Mixer(MlpMixer):
         self.stem = along_curve(options.tokens, flatten)(img_size=stem.img_size, patch_size=stem.patch_size)
         self.stem.proj, self.stem.norm = stem.proj, stem.norm  # as timm initialised them
 
-    def forward_intermediates(self, x: Tensor, *args: Any, output_fmt: str = "NCHW", **kwargs: Any) -> Any:
-        """As in timm. "NCHW" maps are folded back along the curve."""
-        output = super().forward_intermediates(x, *args, output_fmt=output_fmt, **kwargs)  # type: ignore[misc]
-        return fold_maps(output, self.curve) if output_fmt == "NCHW" else output
+    def forward(self, x: Tensor) -> Tensor:
+        if only_pools(self, Mixer):
+            return self.forward_head(super().forward_features(x))
+        return super().forward(x)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """[B, 3, H, W] -> [B, N, C] in raster order, as in timm."""
+        return in_raster_order(super().forward_features(x), self._places(x))
+
+    def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
+        output = super().forward_intermediates(x, *args, **kwargs)
+        return intermediates_in_raster_order(output, self._places(x))
+
+    def _places(self, images: Tensor) -> Tensor:
+        """Each patch's index along the curve."""
+        height, width = self.stem.grid_size
+        return indices(self.curve, height, width, True, images.device)
 
 
 register(Mixer, PRESETS)

@@ -13,7 +13,8 @@ class Swin(SwinTransformer):
     """Patches are sampled along the curve, then laid row by row into Swin's grid.
 
     The paper does not say how the curve enters, and this is its literal reading. Under any curve but zigzag
-    a window then holds scattered patches, and the feature maps are no longer laid out like the image.
+    a window then holds scattered patches, and so does each merged token. Those have no place in the image,
+    so the feature maps cannot be laid out like it.
     """
 
     classifier_name = "head.fc"

@@ -4,9 +4,10 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import torch
 import torch.nn.functional as F
 from timm.layers import PatchEmbed
-from torch import Tensor
+from torch import Tensor, nn
 
 from localformer import curves
 from localformer.curves.flattening import indices
@@ -61,12 +62,35 @@ def _reorder(curve: str, layer: PatchEmbed, inputs: Any, tokens: Tensor) -> Tens
     return grid.flatten(1, 2).index_select(1, order).view(tokens.shape)
 
 
-def fold_maps(output: Any, curve: str) -> Any:
-    """timm's `forward_intermediates` lays tokens into maps row by row. Put them where the curve took them from."""
-    found = output["image_intermediates"] if isinstance(output, dict) else output
-    maps = found[1] if isinstance(found, tuple) else found
-    for i, entry in enumerate(maps):
-        rows, *prefix = entry if isinstance(entry, tuple) else (entry,)
-        folded = curves.fold(rows.flatten(2), rows.shape[2:], curve)
-        maps[i] = (folded, *prefix) if prefix else folded
-    return output
+def in_raster_order(tokens: Tensor, places: Tensor, prefix: int = 0) -> Tensor:
+    """[B, prefix + N, C] or [B, C, H, W], from curve order to raster order. `places` is the inverse order."""
+    if tokens.ndim == 4:
+        return tokens.flatten(2).index_select(2, places).view_as(tokens)
+    if tokens.shape[1] != prefix + places.shape[0]:  # patch dropout keeps a random few, in no order
+        return tokens
+    return tokens.index_select(1, torch.cat([torch.arange(prefix, device=places.device), prefix + places]))
+
+
+def intermediates_in_raster_order(output: Any, places: Tensor, prefix: int = 0) -> Any:
+    """Any form of what timm's `forward_intermediates` gives. Only its final tokens begin with the prefix."""
+    if isinstance(output, dict):
+        output["image_intermediates"] = intermediates_in_raster_order(output["image_intermediates"], places)
+        if "image_features" in output:
+            output["image_features"] = in_raster_order(output["image_features"], places, prefix)
+        return output
+    if isinstance(output, tuple):
+        final, layers = output
+        return in_raster_order(final, places, prefix), intermediates_in_raster_order(layers, places)
+    if isinstance(output[0], tuple):
+        return [(in_raster_order(patches, places), prefix_tokens) for patches, prefix_tokens in output]
+    return [in_raster_order(patches, places) for patches in output]
+
+
+def only_pools(model: nn.Module, family: type[nn.Module]) -> bool:
+    """Whether nothing but the family's own pooling gets the tokens, so that `forward` need not reorder them.
+
+    That saves a copy, and sums the tokens in the order in which stored runs were trained. A subclass, or a
+    method that was set on the model, may look at their order.
+    """
+    is_patched = "forward_features" in model.__dict__ or "forward_head" in model.__dict__
+    return type(model) is family and not is_patched and bool(model.global_pool)

@@ -42,6 +42,34 @@ def test_only_morton_runs_are_patches(name, curve):
     assert torch.allclose(runs, patches, atol=1e-5) == (curve == "morton")
 
 
+@pytest.mark.parametrize("name", ["localformer_nano", "mixer_nano", "fpn_mlp_nano"])
+def test_tokens_come_out_in_raster_order_and_are_pooled_in_curve_order(name):
+    model, images, made = build(name, flatten="hilbert"), torch.randn(2, 3, 32, 32), []
+    torch.nn.init.normal_(model.head.weight)
+    model.norm.register_forward_hook(lambda _, inputs, tokens: made.append(tokens))
+    tokens, prefix = model.forward_features(images), getattr(model, "num_prefix_tokens", 0)
+    side = round((tokens.shape[1] - prefix) ** 0.5)
+    assert torch.equal(tokens[:, prefix + localformer.order("hilbert", side, side)], made[0][:, prefix:])
+    assert torch.equal(model.forward_intermediates(images)[0], tokens)
+    assert torch.equal(model(images), model.forward_head(made[0]))
+
+
+@pytest.mark.parametrize("name", ["localformer_nano", "mixer_nano", "fpn_mlp_nano"])
+def test_forward_calls_a_users_own_methods_with_tokens_in_raster_order(name):
+    model, images = build(name, flatten="hilbert"), torch.randn(1, 3, 32, 32)
+    tokens, family = model.forward_features(images), type(model)
+    model.forward_head = lambda tokens: tokens
+    assert torch.equal(model(images), tokens)
+
+    class Doubled(family):
+        def forward_features(self, x, **arguments):
+            return 2 * super().forward_features(x, **arguments)
+
+    del model.forward_head
+    model.__class__ = Doubled
+    assert torch.equal(model(images), model.forward_head(2 * tokens))
+
+
 def test_zigzag_swin_is_timms():
     ours, theirs = (timm.create_model(name).eval() for name in ("swin_s3_t", "swin_s3_tiny_224"))
     ours.load_state_dict(theirs.state_dict())

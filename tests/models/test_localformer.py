@@ -1,6 +1,7 @@
 import pytest
 import timm
 import torch
+from timm.models import VisionTransformer
 
 import localformer.models  # noqa: F401
 from localformer import flatten, order
@@ -62,6 +63,41 @@ def test_feature_maps_are_folded_back(curve):
     torch.testing.assert_close(maps, expected, atol=1e-5, rtol=0)
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {},
+        {"reg_tokens": 4, "global_pool": ""},
+        {"dynamic_img_size": True, "img_size": 16},
+        {"window": 8, "pool": 1},
+    ],
+)
+def test_every_output_is_in_raster_order_as_timms(changes):
+    sizes = {"img_size": (12, 20), "patch_size": 4, "embed_dim": 16, "depth": 2, "num_heads": 2}
+    sizes |= {"mlp_ratio": 2, "global_pool": "token"} | changes
+    ours, x = create("vit_nano", flatten="hilbert", num_classes=3, **sizes), torch.randn(2, 3, 12, 20)
+    theirs = VisionTransformer(
+        num_classes=3, **{key: sizes[key] for key in sizes.keys() - {"window", "pool"}}
+    )
+    theirs.load_state_dict(ours.state_dict())
+
+    def outputs(model):
+        forms = {}, {"return_prefix_tokens": True}, {"output_dict": True}, {"intermediates_only": True}
+        layers = [
+            model.forward_intermediates(x, output_fmt=layout, **form)
+            for layout in ("NLC", "NCHW")
+            for form in forms
+        ]
+        return model(x), model.forward_features(x), model.get_intermediate_layers(x), layers
+
+    torch.testing.assert_close(outputs(ours), outputs(theirs), atol=1e-5, rtol=0)
+
+
+def test_patch_dropout_gives_the_tokens_that_it_keeps():
+    model = create("vit_nano", flatten="hilbert", patch_drop_rate=0.5, depth=1).train()
+    assert model.forward_features(torch.randn(2, 3, 32, 32)).shape[1] == 1 + 32
+
+
 def test_a_run_token_holds_consecutive_pixels_of_the_curve():
     model = create("vit_nano", flatten="hilbert", tokens="runs")
     x = torch.randn(1, 3, 32, 32, requires_grad=True)
@@ -71,7 +107,11 @@ def test_a_run_token_holds_consecutive_pixels_of_the_curve():
 
 def test_compiles_without_a_graph_break():
     model, x = create("localformer_nano", tokens="runs", depth=1), torch.randn(2, 3, 32, 32)
-    torch.testing.assert_close(torch.compile(model, fullgraph=True, backend="aot_eager")(x), model(x))
+
+    def both(x):
+        return model(x), model.forward_features(x)
+
+    torch.testing.assert_close(torch.compile(both, fullgraph=True, backend="aot_eager")(x), both(x))
 
 
 def test_a_size_that_the_patch_does_not_divide_is_refused():
