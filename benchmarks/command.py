@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from benchmarks.pipeline import compare_pipelines, measure_growth
+from benchmarks.recipes import compare_recipes
 from benchmarks.shards import compare_layouts, measure_index
 from benchmarks.training import compare_ema, compare_loops, compare_steps
 from localformer.cli.settings import compose
@@ -20,9 +21,13 @@ from localformer.runs.provenance import software
 from localformer.runs.sheet import Block, Sheet, as_markdown, as_text
 from localformer.training.ranks import Ranks
 
-PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", "shards", "ema", "curves", "windows")
-GPU_PARTS = ("imagenet", "windows")  # on a CPU they take hours, so they run only when they are named
-APART = ("shards", "ema")  # each has its own record
+PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", "shards", "ema", "recipes", "curves", "windows")
+GPU_PARTS = (
+    "imagenet",
+    "recipes",
+    "windows",
+)  # on a CPU they take hours, so they run only when they are named
+APART = ("shards", "ema", "recipes")  # each has its own record
 SCRIPTS = ("curves", "windows")  # each is scripts/benchmark_PART.py, with further options and its own record
 
 
@@ -48,6 +53,8 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
     if "ema" in given.parts:
         million = ("model=localformer_nano", "dataset=cifar10", "+model.extra.embed_dim=176")
         yield compare_ema(settings(128, *million), given.rounds, given.steps or (100 if gpu else 5))
+    if "recipes" in given.parts:
+        yield compare_recipes(given.rounds, given.steps or 3)
     if "imagenet" in given.parts:
         for model in ("localformer_t16", "localformer_s14"):
             config = settings(256 if gpu else 4, f"model={model}")
@@ -86,7 +93,7 @@ def main() -> None:
         "--parts",
         nargs="+",
         choices=PARTS,
-        help="by default all whose data is there; imagenet and windows only on a GPU",
+        help="by default all whose data is there; imagenet, recipes and windows only on a GPU",
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, help="in one measurement")
@@ -107,6 +114,7 @@ def main() -> None:
             given.rounds > 0 and (given.steps is None or given.steps > 0),
             "--rounds and --steps must be at least 1.",
         )
+        require(gpu or "recipes" not in (given.parts or ()), "recipes needs a GPU. Choose other parts.")
         given.parts = given.parts or [part for part in usual if part not in lacking]
         parts, out, device = given.parts, given.out.expanduser(), "cuda" if gpu else "cpu"
         records = {

@@ -30,8 +30,7 @@ def load(
         flatten: puts a plain ViT on another curve. The weights of other models depend on the curve, so
             loading them with another curve is an error.
         window, pool, keys: attention in windows along the curve, as in docs/large-images.md. A plain ViT
-            then goes on the Hilbert curve, unless `flatten` names another. `forward_features` gives its
-            tokens in the curve's order, and `forward_intermediates` gives maps that are laid out like the image.
+            then goes on the Hilbert curve, unless `flatten` names another.
         image_size: a side, or (height, width), for a ViT classifier and its `preprocess` to change to. One
             that takes any size, as DINOv2 does, still takes any.
     """

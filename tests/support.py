@@ -184,7 +184,8 @@ def write_result(folder, content):
 def metrics(folder):
     """Without the timings, which no two runs share."""
     lines = [json.loads(line) for line in Path(folder, "metrics.jsonl").read_text().splitlines()]
-    return [{k: v for k, v in line.items() if k not in ("images_per_second", "data_wait")} for line in lines]
+    timings = ("images_per_second", "data_wait", "seconds_left")
+    return [{key: value for key, value in line.items() if key not in timings} for line in lines]
 
 
 def assert_same_weights(first, second, atol=0.0):

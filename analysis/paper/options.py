@@ -23,25 +23,9 @@ RESERVED = {
     "dataset": "Use SCALE or DATA. At SCALE=small, dataset=cifar10 chooses the official archive.",
 } | dict.fromkeys(
     (
-        *(
-            "experiment",
-            "init",
-            "continue_from",
-            "model",
-            "flatten",
-            "task",
-            "model.name",
-            "flatten.name",
-            "dataset.name",
-        ),
-        *(
-            "model.tokens",
-            "model.pooling",
-            "model.aggregator",
-            "model.resize",
-            "model.patch_size",
-            "dataset.image_size",
-        ),
+        *("experiment", "init", "continue_from", "model", "flatten", "task", "model.name", "flatten.name"),
+        *("dataset.name", "dataset.image_size", "model.tokens", "model.pooling", "model.aggregator"),
+        *("model.resize", "model.patch_size"),
     ),
     "Each row sets that itself. For other settings, call train_cls.py.",
 )

@@ -52,11 +52,8 @@ def other_code_message(jobs: Sequence[Job], states: Sequence[State]) -> str | No
     if not changed:
         return None
     config, listed = jobs[0].config, first_few(list(changed), 5, "\n  ")
-    advice = ways_on(
-        changed.values(),
-        os.path.commonpath([*changed]) if config.run_dir else config.runs_dir,
-        config.imports,
-    )
+    runs = os.path.commonpath([*changed]) if config.run_dir else config.runs_dir
+    advice = ways_on(changed.values(), runs, config.imports)
     return f"{len(changed)} run(s) were made or submitted with other code:\n  {listed}\n{advice}"
 
 

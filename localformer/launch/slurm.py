@@ -166,7 +166,7 @@ def _executor(request: Request, array: Submission, after: str | None = None) -> 
         }
     if "mem" in parameters:
         parameters["mem"] = f"{parameters['mem']}GB"
-    python = shlex.join(python_in(Path(array.logs).with_name("code")))
+    python = shlex.join(python_in(Path(array.logs).absolute().with_name("code")))
     executor = _Executor(array.logs, max_num_timeout=parameters.pop("max_num_timeout"), python=python)
     executor.update_parameters(**parameters)
     return executor

@@ -117,10 +117,9 @@ def _state(run: Job | Path, folder: RunFolder, job: Queued | None) -> State:
         logs = [path for path in (folder.log, submission and submission.log()) if path and path.exists()]
         see = f"Log: {', '.join(map(str, logs))}" if logs else ""
         return State("failed", "\n".join(filter(None, [failure, progress, see])))
-    return State(
-        "missing",
-        f"stopped at {progress or 'a checkpoint'}; it will resume" if folder.checkpoint.exists() else "",
-    )
+    if folder.checkpoint.exists():
+        return State("missing", f"stopped at {progress or 'a checkpoint'}; it will resume")
+    return State("missing")
 
 
 def _failure(folder: RunFolder) -> str | None:

@@ -34,7 +34,8 @@ def collapse(peak: Line | None, last: Line, record: RunRecord) -> str | None:
     )  # four standard errors of a share, at their largest
     if peak is None or peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
         return None
-    return f"The run collapsed: its {SCORES[key]} fell from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}."
+    fall = f"from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}"
+    return f"The run collapsed: its {SCORES[key]} fell {fall}."
 
 
 def way_on(config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None) -> str:

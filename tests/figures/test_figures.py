@@ -81,7 +81,7 @@ def test_token_similarity_and_its_control(trained, vit):
     saved, model = np.load("results/figures/figure1.npz"), localformer.load(trained)
     tokens = model.forward_intermediates(
         inputs(model, images), [3], output_fmt="NLC", intermediates_only=True
-    )[0]
+    )[0][:, localformer.order("hilbert", 4, 4)]
     direct = torch.cosine_similarity(tokens[:, None], tokens[:, :, None], dim=-1).mean(0)
     np.testing.assert_allclose(
         saved["localformer_nano (hilbert) | in its hilbert order | blocks.3"], direct, atol=1e-5

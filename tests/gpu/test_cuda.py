@@ -21,6 +21,7 @@ from tests.support import (
     checkpoint,
     command,
     image_folder,
+    metrics,
     on_two_nodes,
     result,
     rows,
@@ -95,6 +96,31 @@ def test_compiling_breaks_no_graph_and_changes_no_weight():
     assert not counters["graph_break"]
     train(*SHORT, "run_dir=eager")
     assert_same_weights("compiled", "eager", atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        *(
+            (f"model={family}_nano", "dataset=digits", "flatten=hilbert")
+            for family in ("mixer", "fpn_mlp", "swin")
+        ),
+        (*DIGITS, "model.tokens=runs"),
+        SCENES,
+    ],
+    ids=" ".join,
+)
+def test_a_long_run_of_each_family_is_compiled_and_learns_as_an_eager_one(monkeypatch, words):
+    from torch._dynamo.utils import counters
+
+    counters.clear()
+    monkeypatch.setattr("localformer.training.loop.COMPILED_STEPS", 8)
+    entry, short = "train_seg" if words == SCENES else "train_cls", (*words, *SHORT[len(DIGITS) :])
+    command(entry, *short, "train.compile=false", "run_dir=eager")
+    assert counters["stats"]["unique_graphs"] == 0
+    command(entry, *short, "run_dir=compiled")
+    assert counters["stats"]["unique_graphs"] > 0
+    assert metrics("compiled")[0]["loss"] == pytest.approx(metrics("eager")[0]["loss"], rel=0.02)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
