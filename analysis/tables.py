@@ -1,6 +1,5 @@
 """`make tableN`, `make study`, `make tables` and `make status`."""
 
-from contextlib import closing
 from dataclasses import replace
 
 from localformer.cli.overrides import key_of
@@ -79,6 +78,7 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
     with composing("train_cls"):  # so that Hydra starts once for all runs
         layouts = _layouts(options, plan)
         arms = [arm for layout in layouts.values() for arm in layout.arms()]
+        plan.compose_ahead(arms)
         plan.check_switches(arms)
         jobs = [job for job, _ in plan.jobs(arms).values()]
     datasets = sorted({job.config.dataset.name for job in jobs})  # type: ignore[attr-defined]
@@ -127,10 +127,9 @@ def _print_status(options: Options) -> None:
 
 
 def _print_plan(options: Options) -> None:
-    with closing(ModelCounter(with_segmentation="table5" in _names(options))) as counter:
-        plan, layouts, jobs = _plan(options)
-        states = survey(jobs)
-        budget = Budget(jobs, states, counter)
+    plan, layouts, jobs = _plan(options)
+    states = survey(jobs)
+    budget = Budget(jobs, states, ModelCounter())
     if options.budget is not None:
         budget.limit(options.budget, comparisons(layouts, plan))
     sheet = budget.sheet(
@@ -163,8 +162,7 @@ def _train(
     if request or allowed is not None:
         states = survey(jobs, snapshot)
         refuse_other_code(jobs, states)
-        with closing(ModelCounter(with_segmentation=False)) as counter:
-            budget = Budget(jobs, states, counter)
+        budget = Budget(jobs, states, ModelCounter())
         if allowed is not None:
             budget.limit(allowed, comparisons(layouts, plan))
             jobs, allowed = budget.jobs, allowed - budget.hours(budget.costs)

@@ -1,44 +1,36 @@
-"""Counting models' multiply-adds and parameters in a second process.
+"""Models' multiply-adds and parameters, by torch's counter.
 
-That process imports torch while this one composes the runs' settings, which takes about as long.
+The counts of the tables' own models are kept in a file, so that a plan or a submission does not wait for torch.
+`python analysis/count_models.py` writes it again.
 """
 
-import multiprocessing
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import suppress
-from dataclasses import replace
-from importlib import import_module
+import json
+from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
-from localformer.config.sizes import Size, image_shape
-from localformer.errors import UserError
+from localformer.config.identity import leaves
+from localformer.config.sizes import Size, image_shape, size_label
+
+COUNTS = Path(__file__).with_name("model_counts.json")
+FREE = ("drop_path", "resize", "identity_start")  # the switches that change neither number
 
 
 class ModelCounter:
-    def __init__(self, with_segmentation: bool) -> None:
-        self._process = ProcessPoolExecutor(1, multiprocessing.get_context("fork"))
-        self._process.submit(_import, "segmentation.model" if with_segmentation else "weights.transfer")
-        self._counted: dict[str, tuple[int, int]] = {}
+    def __init__(self, counts: dict[str, list[int]] | None = None) -> None:
+        self.counts: dict[str, list[int]] = json.loads(COUNTS.read_bytes()) if counts is None else counts
 
-    def __call__(self, config: Any, image_size: Size, classes: int) -> tuple[int, int]:
-        """The switches that change neither number are left out, so that fewer models are counted."""
-        config = replace(
-            config, model=replace(config.model, drop_path=None, resize=None, identity_start=None)
-        )
-        if (key := repr((config.task, config.model, image_size, classes))) not in self._counted:
-            self._counted[key] = self._process.submit(_count, config, image_size, classes).result()
-        return self._counted[key]
-
-    def close(self) -> None:
-        self._process.shutdown()
+    def __call__(self, config: Any, image_size: Size, classes: int) -> list[int]:
+        model = replace(config.model, **dict.fromkeys(FREE))
+        settings = {**asdict(model), "head": asdict(config.head) if config.task == "segmentation" else {}}
+        given = [f"{key}={value}" for key, value in leaves(settings) if value is not None]
+        key = " ".join([size_label(image_size), f"classes={classes}", *given])
+        if key not in self.counts:
+            self.counts[key] = _count(replace(config, model=model), image_size, classes)
+        return self.counts[key]
 
 
-def _import(module: str) -> None:
-    with suppress(UserError):  # it is raised again if a model needs that module
-        import_module(f"localformer.{module}")
-
-
-def _count(config: Any, image_size: Size, classes: int) -> tuple[int, int]:
+def _count(config: Any, image_size: Size, classes: int) -> list[int]:
     import torch
 
     from localformer.measures.flops import multiply_adds
@@ -52,6 +44,5 @@ def _count(config: Any, image_size: Size, classes: int) -> tuple[int, int]:
             model: torch.nn.Module = Segmenter(architecture, classes, config.head, config.test)
         else:
             model = architecture.build()
-        return multiply_adds(model, image_shape(image_size)), sum(
-            weight.numel() for weight in model.parameters()
-        )
+        parameters = sum(weight.numel() for weight in model.parameters())
+        return [multiply_adds(model, image_shape(image_size)), parameters]

@@ -1,10 +1,11 @@
 """From a table's arms to jobs, each with its settings and the command that runs it by hand."""
 
+import multiprocessing
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,12 @@ from localformer.families import SWITCHES
 from localformer.families.arguments import has_use_for
 from localformer.launch.state import Job
 from localformer.runs.paths import find_rescue, rescued, run_path
+from localformer.runs.provenance import cores
 from localformer.runs.record import Kind, RunRecord
 from paper.layout import Arm, Evaluation, Training
+
+Command = tuple[str, tuple[str, ...]]  # its name and its overrides
+MAX_PROCESSES = 4  # a login node is shared
 
 
 @dataclass
@@ -33,11 +38,24 @@ class Planner:
     chosen_seeds: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        self._compose = cache(_compose)
+        self._composed: dict[Command, Any] = {}
         self._planned: dict[tuple[Arm, int], Job] = {}
         self.rescues: dict[
             Path, str
         ] = {}  # the runs that stand in for one that diverged, and how they differ
+
+    def compose_ahead(self, arms: Iterable[Arm]) -> None:
+        """Hydra takes a fifth of a second for each run's settings, so several processes share that work."""
+        trainings = [arm for last in arms for arm in lineage(last) if isinstance(arm, Training)]
+        commands = list({(arm.command, self._overrides(arm)) for arm in trainings} - self._composed.keys())
+        if (processes := min(cores(), MAX_PROCESSES, len(commands) // 8)) > 1:
+            with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+                self._composed |= zip(commands, pool.map(_compose, *zip(*commands, strict=True)), strict=True)
+
+    def _compose(self, command: str, overrides: tuple[str, ...]) -> Any:
+        if (command, overrides) not in self._composed:
+            self._composed[command, overrides] = _compose(command, overrides)
+        return self._composed[command, overrides]
 
     def seeds(self, arm: Arm) -> Sequence[int]:
         return self.chosen_seeds or range(arm.first_seed, arm.first_seed + arm.seeds)
@@ -101,21 +119,21 @@ class Planner:
         training = arm if isinstance(arm, Training) else arm.of
         return self._compose(training.command, training.overrides)
 
+    def _overrides(self, arm: Training) -> tuple[str, ...]:
+        withheld = (*self._protected(arm), *self._foreign(arm))
+        shared = [word for word in self.shared(arm.command) if word not in withheld]
+        return tuple({word.partition("=")[0]: word for word in [*arm.overrides, *shared]}.values())
+
     def _training(self, arm: Training, seed: int) -> tuple[Job, list[str]]:
         needs = self.job(arm.init, seed).path if arm.init else None
         fixed: dict[str, Any] = {"seed": seed, "runs_dir": str(self.runs)} | (
             {"init": str(needs / "last.pt")} if needs else {}
         )
-        shared = [
-            word
-            for word in self.shared(arm.command)
-            if word not in (*self._protected(arm), *self._foreign(arm))
-        ]
-        overrides = list({word.partition("=")[0]: word for word in [*arm.overrides, *shared]}.values())
+        overrides = self._overrides(arm)
         words = [f"{arm.command}.py", *overrides, f"seed={seed}", *self._runs_dir()]
         words += [f"init={shown(needs / 'last.pt')}"] if needs else []
         # No other setting depends on those in `fixed`, so an arm is composed once for all its seeds.
-        config = replace(deepcopy(self._compose(arm.command, tuple(overrides))), **fixed)
+        config = replace(deepcopy(self._compose(arm.command, overrides)), **fixed)
         config = normalized_and_checked(config)
         if rescue := find_rescue(config):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)

@@ -1,0 +1,32 @@
+"""Count the models of the tables at paper scale, for `RUN=plan`. Run it after changing a model's size."""
+
+import argparse
+import json
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from tables import LAYOUTS
+
+from localformer.cli.settings import composing
+from localformer.files import write_text
+from localformer.launch.state import survey
+from paper.budget import Budget
+from paper.model_counter import COUNTS, ModelCounter
+from paper.plan import Planner
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--out", type=Path, default=COUNTS)
+    out, counter = parser.parse_args().out, ModelCounter({})
+    with TemporaryDirectory() as no_runs, composing("train_cls"):
+        arms = [arm for layout in LAYOUTS.values() for arm in layout("paper").arms()]
+        jobs = [job for job, _ in Planner(lambda _: [], Path(no_runs)).jobs(arms).values()]
+        Budget(jobs, survey(jobs), counter)
+    lines = (f"{json.dumps(key)}: {counts}" for key, counts in sorted(counter.counts.items()))
+    write_text(out, "{\n" + ",\n".join(lines) + "\n}\n")
+    print(f"Wrote {out}")
+
+
+if __name__ == "__main__":
+    main()
