@@ -316,6 +316,7 @@ class PredictConfig:
     batch_size: int = 64
     masks: str | None = None  # for segmentation: the true masks, to score against
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation
+    overwrite: bool = False  # also writes over files that are not this command's own output
 
 
 @dataclass
@@ -331,6 +332,7 @@ class FeaturesConfig:
     previews: bool = False  # also draws each image's first three principal components
     pixel_range: list[float] | None = None  # as dataset.pixel_range; null: that of the checkpoint
     imports: list[str] = field(default_factory=list)
+    overwrite: bool = False  # as in a prediction
 
 
 @dataclass
@@ -340,6 +342,7 @@ class ExportConfig:
     format: str = MISSING  # hub or onnx
     image_size: Any = None  # for segmentation: the one size of your images; null: any size
     imports: list[str] = field(default_factory=list)
+    overwrite: bool = False  # as in a prediction
 
 
 SCHEMAS: dict[str, type[JobConfig]] = {
