@@ -14,6 +14,8 @@ hydra:
         localformer-export checkpoint=runs/mine out=my_model.onnx format=onnx
         localformer-export checkpoint=runs/my_segmenter out=my_segmenter.onnx format=onnx
 
+      It writes only over its own earlier output, unless overwrite=true is given.
+
       Settings:
 
       $CONFIG

@@ -14,6 +14,8 @@ hydra:
         localformer-features checkpoint=hf:facebook/dinov2-small images=maps out=features previews=true
         localformer-features checkpoint=hf:facebook/dinov2-small images=maps out=features method=windows longest_side=1120
 
+      It writes only over its own earlier output, unless overwrite=true is given.
+
       Settings:
 
       $CONFIG

@@ -14,6 +14,8 @@ hydra:
         localformer-predict checkpoint=hf:facebook/dinov2-small images=pets features=features.npy
         localformer-predict checkpoint=runs/my_segmenter images=streets out=predictions
 
+      It writes only over its own earlier output, unless overwrite=true is given.
+
       Settings:
 
       $CONFIG

@@ -25,15 +25,6 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[Any]]) 
         csv.writer(file, lineterminator="\n").writerows(map(_csv_cell, row) for row in [header, *rows])
 
 
-def read_header(path: Path) -> list[str]:
-    """The columns of a file that `write_csv` wrote, by which it is told from a user's own. Empty without a file."""
-    try:
-        with path.open(encoding="utf-8", errors="replace") as file:
-            return file.readline(2**22).rstrip("\n").split(",")
-    except OSError:
-        return []
-
-
 def markdown(text: str) -> str:
     return re.sub(r"([\\`*_\[\]<>|&$~#])", r"\\\1", " ".join(text.splitlines()))
 

@@ -67,7 +67,7 @@ def test_onnxruntime_runs_an_export_at_any_batch_size(run):
     session = onnxruntime.InferenceSession("model.onnx")
     assert_matches(lambda images: session.run(None, {"images": images.numpy()})[0], run)
     assert json.loads(session.get_modelmeta().custom_metadata_map["classes"]) == list("0123456789")
-    assert [path.name for path in Path().iterdir()] == ["model.onnx"]
+    assert [path.name for path in Path().glob("[!.]*")] == ["model.onnx"]
     assert not any(
         bytes(folder) in Path("model.onnx").read_bytes() for folder in (REPO, Path(torch.__file__).parent)
     )
@@ -126,6 +126,8 @@ def test_a_second_hub_export_keeps_an_edited_card_and_all_files_are_as_readable(
     assert card.read_text() == edited
     assert_matches(localformer.load("timm:local-dir:out"), trained)
     assert "being exported" in refusal(command, *words, "checkpoint=timm:local-dir:out")
+    Path("out/config.json").write_text("{}")
+    assert "config.json is not from" in refusal(command, *words, f"checkpoint={trained}")
 
 
 def test_a_hub_export_that_runs_out_of_room_leaves_nothing(trained):
@@ -142,8 +144,12 @@ def test_a_hub_export_that_runs_out_of_room_leaves_nothing(trained):
 def test_an_export_that_differs_is_not_written_and_a_users_folder_is_not_replaced(trained, monkeypatch):
     Path("mine").mkdir()
     Path("mine/README.md").write_text("mine")
-    assert "not an earlier export" in refusal(
+    assert "not from localformer-export" in refusal(
         command, "export", f"checkpoint={trained}", "out=mine", "format=hub"
+    )
+    Path("mine/model.onnx").write_text("mine")
+    assert "overwrite=true" in refusal(
+        command, "export", f"checkpoint={trained}", "out=mine/model.onnx", "format=onnx"
     )
     config = localformer.export.hub._config
     monkeypatch.setattr(

@@ -20,20 +20,21 @@ from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices, evaluation_batches
 from localformer.data.workers import in_workers
 from localformer.errors import UserError, not_finite, require
-from localformer.files import check_writable, replacing
-from localformer.runs.folder import RunFolder
-from localformer.text import read_header, write_csv
+from localformer.outputs import claim_file
+from localformer.text import write_csv
 from localformer.training.ranks import Ranks
 from localformer.weights.rebuilding import rebuild_classifier
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
+COMMAND = "localformer-predict"
 
 
 @torch.no_grad()
 def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
     """Write a row for each readable image to the CSV file `out`, and the same rows to `features`."""
-    table = _check_outputs(saved, config)
+    table, array = _output_paths(saved, config)
+    outputs = {path: claim_file(path, COMMAND, config.overwrite) for path in (table, array) if path}
     ranks = Ranks.alone()
     model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(ranks.device)
     preprocessing = replace(model.preprocess, pixel_range=config.pixel_range or model.preprocess.pixel_range)
@@ -60,12 +61,15 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConf
                 guesses = [(saved.classes[i], round(p, 6)) for i, p in zip(labels, chances, strict=True)]
                 rows.append([name, *(cell for guess in guesses for cell in guess)])
     if rows:
-        write_csv(table, _columns(top_k), rows)
+        if array:
+            outputs[array].clear()  # or a kill would leave the old features beside the new rows
+        with outputs[table].writing(table) as unfinished:
+            write_csv(unfinished, _columns(top_k), rows)
         log.info(f"Wrote {len(rows):,} rows to {table}")
-    if features and config.features:
-        with replacing(Path(config.features)) as unfinished, unfinished.open("wb") as file:
+    if features and array:
+        with outputs[array].writing(array) as unfinished, unfinished.open("wb") as file:
             np.save(file, torch.cat(features).numpy())
-        log.info(f"Wrote their features to {config.features}, in the same order")
+        log.info(f"Wrote their features to {array}, in the same order")
     report_left_out(faults, len(paths))
 
 
@@ -74,41 +78,20 @@ def _columns(top_k: int) -> list[str]:
     return ["path", *(column + end for end in endings for column in ("label", "probability"))]
 
 
-def _check_outputs(saved: SavedModel, config: PredictConfig) -> Path:
-    """The CSV file. With `features` alone it lies beside them, since it says which row is which image."""
+def _output_paths(saved: SavedModel, config: PredictConfig) -> tuple[Path, Path | None]:
+    """The CSV file and the features. Without `out` it lies beside them, since it says which row is which image."""
     require(
         saved.classes or config.features,
         f"{saved.source} has no classification head. Give features=FILE.npy, or train a head with init=.",
     )
-    table = Path(config.out) if config.out else Path(str(config.features)).with_suffix(".csv")
-    if table.suffix.lower() != ".csv" or table.is_dir():
-        raise UserError(f"A classifier's predictions go to a CSV file, not to {table}. Set out=FILE.csv")
-    if table.exists():
-        _check_replaceable(table, config)
-    check_writable(table)
-    if config.features:
-        features = Path(config.features)
-        require(
-            features.suffix.lower() == ".npy" and not features.is_dir(),
-            f"Set features=FILE.npy, not {features}.",
-        )
-        check_writable(features)
-    return table
-
-
-def _check_replaceable(table: Path, config: PredictConfig) -> None:
-    header = read_header(table)
-    is_prediction = header == _columns(len(header) // 2)
-    if RunFolder(table.parent).has_work() and not is_prediction:
-        raise UserError(f"{table} is part of a run. Choose another out.")
-    if config.out:
-        return
-    # The features are written last, so a table that is newer has been edited.
-    features = Path(str(config.features))
+    array = Path(config.features) if config.features else None
+    require(array is None or array.suffix.lower() == ".npy", f"Set features=FILE.npy, not {array}.")
+    table = Path(config.out) if config.out else Path(str(array)).with_suffix(".csv")
     require(
-        is_prediction and features.exists() and table.stat().st_mtime_ns <= features.stat().st_mtime_ns,
-        f"The rows of {features} would be listed in {table}, which exists. Name the list with out=FILE.csv.",
+        table.suffix.lower() == ".csv",
+        f"A classifier's predictions go to a CSV file, not to {table}. Set out=FILE.csv",
     )
+    return table, array
 
 
 def _read(

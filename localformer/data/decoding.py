@@ -92,6 +92,15 @@ def read_image(path: Path) -> Image.Image:
     return ImageReader().read(path)
 
 
+def stored_size(path: Path) -> tuple[int, int] | None:
+    """Without decoding the image. None for an unreadable one, whose fault is named when it is read."""
+    try:
+        with Image.open(path) as image:
+            return image.size
+    except _DAMAGE:
+        return None
+
+
 def orientation(image: Image.Image) -> Image.Transpose | None:
     """Only this field is read. Pillow's `exif_transpose` writes all others back, and fails on odd ones."""
     try:

@@ -4,7 +4,6 @@ import json
 import logging
 import shutil
 import tempfile
-import zlib
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -17,8 +16,8 @@ from timm.data import resolve_model_data_config
 from localformer.config.sizes import size_label
 from localformer.errors import UserError
 from localformer.export.checking import largest_difference
-from localformer.files import check_writable
 from localformer.models.abilities import classifier_names
+from localformer.outputs import Output
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
 from localformer.text import markdown
@@ -26,7 +25,8 @@ from localformer.weights.from_timm import PREPROCESSING_FILE
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
-SIGNATURE = "\n<!-- checksum "
+# In the order of writing. timm opens no folder without the last, so it never opens half an export.
+FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, "config.json")
 CARD = """---
 library_name: timm
 pipeline_tag: image-classification
@@ -59,27 +59,24 @@ gives the exact preprocessing, from `{preprocessing}`.
 """
 
 
-def export_hub(saved: SavedModel, model: Any, out: Path) -> float:
+def export_hub(saved: SavedModel, model: Any, out: Path, output: Output) -> float:
     """Returns the largest difference from `model`."""
-    if out.is_file() or (out.is_dir() and any(out.iterdir()) and not (out / PREPROCESSING_FILE).exists()):
-        raise UserError(f"{out} exists, and is not an earlier export. Choose a new folder as out.")
     if (
         saved.source.startswith("timm:local-dir:")
         and out.resolve() == Path(saved.source.split(":", 2)[2]).resolve()
     ):
         raise UserError(f"{out} holds the model that is being exported. Choose a new folder as out.")
+    files = [out / name for name in FILES]
+    if output.is_users(card := out / "README.md") and not output.overwrite:
+        log.warning(f"Warning: {card} was edited, so it is kept. For a new one, add overwrite=true.")
+        files.remove(card)
+    output.check(files)
     texts = {
+        "README.md": _card(saved),
         "config.json": json.dumps(_config(saved, model), indent=1),
         PREPROCESSING_FILE: json.dumps(asdict(saved.preprocessing), indent=1),
     }
-    check_writable(out)
     try:
-        if _is_edited(card := out / "README.md"):
-            log.warning(
-                f"Warning: {card} was edited, so it is kept. For a new one, move it away and export again."
-            )
-        else:
-            texts[card.name] = _signed(_card(saved))
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
             folder = Path(scratch)
             for name, text in texts.items():
@@ -87,24 +84,13 @@ def export_hub(saved: SavedModel, model: Any, out: Path) -> float:
             save_model(model, str(weights := folder / "model.safetensors"))
             shutil.copymode(folder / "config.json", weights)  # safetensors lets only the owner read it
             gap = largest_difference(_opened(folder), model, [saved.preprocessing.shape])
-            out.mkdir(exist_ok=True)
-            for path in sorted(folder.iterdir()):
-                path.replace(out / path.name)
+            output.remove(reversed(files))
+            for path in files:
+                with output.writing(path) as partial:
+                    shutil.move(folder / path.name, partial)
     except (OSError, SafetensorError) as error:
         raise UserError(f"Cannot write {out}: {error}. Free some space, or choose another place.") from error
     return gap
-
-
-def _signed(card: str) -> str:
-    """With a checksum, by which a later export sees whether the card was edited."""
-    return f"{card}{SIGNATURE}{zlib.crc32(card.encode()):08x} -->\n"
-
-
-def _is_edited(card: Path) -> bool:
-    if not card.exists():
-        return False
-    text = card.read_text(encoding="utf-8", errors="replace")
-    return text != _signed(text.rpartition(SIGNATURE)[0])
 
 
 def _config(saved: SavedModel, model: Any) -> dict[str, Any]:

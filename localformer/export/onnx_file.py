@@ -14,7 +14,7 @@ import torch
 
 from localformer.errors import UserError
 from localformer.export.checking import largest_difference
-from localformer.files import check_writable, replacing
+from localformer.outputs import Output
 from localformer.weights.saved import SavedModel
 
 MAX_BYTES = 2**31 - 2**24  # protobuf's limit on one file, less room for the graph
@@ -32,10 +32,8 @@ class Graph:
     grids: Sequence[Shape] = ()  # every grid of patches that it may meet, if its image size is free
 
 
-def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path) -> float:
+def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path, output: Output) -> float:
     """Returns the largest difference from `model`. The classes and the preprocessing are in the metadata."""
-    if out.suffix.lower() != ".onnx" or out.is_dir():
-        raise UserError(f"An ONNX export is one file, not {out}. Set out=FILE.onnx")
     orders = 2 * 4 * sum(height * width for height, width in graph.grids)  # and their inverses, as int32
     if orders + sum(weight.nbytes for weight in saved.weights.values()) > MAX_BYTES:
         raise UserError(
@@ -49,12 +47,11 @@ def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path) -> float
         raise UserError(
             f"format=onnx needs an extra ({error}). Run pip install -e '.[onnx]' in the checkout."
         ) from error
-    check_writable(out)
     program = _converted(graph)
     ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
     program.model.metadata_props["classes"] = json.dumps(saved.classes)
     program.model.metadata_props["preprocessing"] = json.dumps(graph.preprocessing)
-    with replacing(out) as partial:
+    with output.writing(out) as partial:
         program.save(partial, external_data=False)
         session = onnxruntime.InferenceSession(str(partial), providers=["CPUExecutionProvider"])
         return largest_difference(

@@ -1,6 +1,8 @@
 """One image's patch features, by windows, by tiles or by full attention."""
 
+import math
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,6 +18,8 @@ from localformer.weights.saved import SavedModel
 from localformer.windows import enable
 
 DEFAULT_WINDOW = 256
+# In one image. With patches of 14 pixels, these are about 13, 51 and 103 megapixels.
+MAX_PATCHES = {"full": 2**16, "windows": 2**18, "tiles": 2**19}
 
 
 class Extractor:
@@ -55,10 +59,28 @@ class Extractor:
                 self.settings["tile"] >= self.patch,
                 f"tile={tile} is less than one patch. Give {self.patch} or more.",
             )
+            largest = self.patch * math.isqrt(MAX_PATCHES["full"])
+            require(
+                self.settings["tile"] <= largest,
+                f"tile={tile} is too large for full attention. Give {largest} or less, or use method=windows.",
+            )
+
+    def check_size(self, path: Path, size: tuple[int, int], scale: float) -> None:
+        """Refuse an image that would run for hours, or out of memory."""
+        method, patches = self.settings["method"], math.prod(self._grid(size, scale))
+        other = "" if method == "tiles" else ", or use method=tiles"
+        require(
+            patches <= MAX_PATCHES[method],
+            f"{path} would have {patches:,} patches, and method={method} takes up to {MAX_PATCHES[method]:,}. "
+            f"Give a smaller scale or longest_side{other}.",
+        )
+
+    def _grid(self, size: tuple[int, int], scale: float) -> list[int]:
+        return [max(1, round(side * scale / self.patch)) for side in size]
 
     def pixels(self, image: Image.Image, scale: float) -> Tensor:
         """RGB -> the model's input, [1, 3, H, W]: all of the image, at the whole patches nearest to `scale`."""
-        width, height = (self.patch * max(1, round(side * scale / self.patch)) for side in image.size)
+        width, height = (self.patch * side for side in self._grid(image.size, scale))
         resized = torch.from_numpy(np.array(image.resize((width, height), Image.Resampling.BICUBIC)))
         return self.model.preprocess.normalize(resized.to(self.device).permute(2, 0, 1))[None].contiguous()
 

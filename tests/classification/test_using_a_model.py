@@ -1,6 +1,4 @@
-import os
 import shutil
-import time
 from pathlib import Path
 
 import numpy as np
@@ -75,19 +73,27 @@ def test_predict_writes_the_other_images_with_their_features_and_lists_a_broken_
     np.testing.assert_allclose(np.load("f.npy"), features.detach(), atol=1e-4)
 
 
-def test_predict_replaces_only_a_named_file_or_its_own_unedited_list(trained):
-    shutil.copytree(trained, "run")
-    words = ("predict", "checkpoint=run", f"images={image_folder('pets', 1)}")
-    Path("pets.csv").write_text("path,label\nmine.jpg,cat\n")
-    assert "pets.csv" in refusal(command, *words, "features=pets.npy")
-    assert (rows("pets.csv"), Path("pets.npy").exists()) == ([{"path": "mine.jpg", "label": "cat"}], False)
-    for _ in range(2):
-        command(*words, "features=new.npy")
-    os.utime("new.csv", (time.time() + 9,) * 2)  # as after an edit
-    assert "new.csv" in refusal(command, *words, "features=new.npy")
-    command(*words, "features=new.npy", "out=pets.csv")
-    assert rows("pets.csv") == rows("new.csv")
-    assert "part of a run" in refusal(command, *words, "out=run/per_class.csv")
+def test_predict_replaces_only_its_own_unedited_files(trained):
+    words = ("predict", f"checkpoint={trained}", f"images={image_folder('pets', 1)}")
+    mine = "path,label,probability\nmine.jpg,cat,1\n"
+    for name in ("pets.csv", "mine.npy"):
+        Path(name).write_text(mine)
+    for word, name in (
+        ("out=pets.csv", "pets.csv"),
+        ("features=pets.npy", "pets.csv"),
+        ("features=mine.npy", "mine.npy"),
+    ):
+        assert f"{name} is not from localformer-predict" in refusal(command, *words, word)
+    assert {path.name: path.read_text() for path in Path().glob("*.*")} == {
+        "pets.csv": mine,
+        "mine.npy": mine,
+    }
+    command(*words, "out=pets.csv", "overwrite=true")
+    command(*words, "out=pets.csv", "top_k=2")
+    assert [len(row) for row in rows("pets.csv")] == [5, 5, 5]
+    Path("pets.csv").write_text(edited := Path("pets.csv").read_text().replace("pets/red", "pets/RED"))
+    assert "overwrite=true" in refusal(command, *words, "out=pets.csv")
+    assert Path("pets.csv").read_text() == edited
 
 
 @pytest.mark.parametrize(

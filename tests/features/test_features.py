@@ -118,6 +118,23 @@ def test_a_folder_holds_the_features_of_one_set_of_settings():
         assert "were made with" in refusal(features, *words)
     tiny_dinov2("dino", seed=1)
     assert "made with weights=" in refusal(features, *WINDOWS)
+    Path("my images/a.png").rename("my images/b.png")
+    features("overwrite=true")
+    assert [path.name for path in Path("out").glob("*.npy")] == ["b.png.npy"]
+
+
+def test_features_that_were_cut_short_are_made_again_and_edited_ones_are_kept():
+    features()
+    whole = (file := Path("out/a.png.npy")).read_bytes()
+    for length in (0, 60, len(whole) - 4):
+        file.write_bytes(whole[:length])
+        features()
+        assert file.read_bytes() == whole
+    for mine in (found().numpy()[:3], {"pickled": 1}):
+        np.save(file, mine)
+        edited = file.read_bytes()
+        assert "a.png.npy is not from localformer-features" in refusal(features)
+        assert file.read_bytes() == edited
 
 
 @pytest.mark.parametrize(
@@ -129,8 +146,11 @@ def test_a_folder_holds_the_features_of_one_set_of_settings():
         (["method=full", "model.window=16"], "for method=windows"),
         (["method=full", "tile=8"], "for method=tiles"),
         (["method=tiles", "tile=1"], "less than one patch"),
+        (["method=tiles", "tile=600"], "512 or less"),
+        (["method=full", "longest_side=800"], "a.png would have 117,200 patches"),
+        (["longest_side=60000"], "method=tiles takes up to 524,288"),
         (["method=windows", "model.keys=20"], "more than window=256"),
-        (["out=my images"], "not from this command"),
+        (["out=my images"], "not from localformer-features"),
         (["out=my images/a.png"], "is a file"),
         (["checkpoint=timm:local-dir:resnet"], "not a ViT"),
     ],

@@ -119,9 +119,19 @@ def test_a_prediction_replaces_no_true_mask_and_no_file_of_a_run_or_a_user(segme
     words = ("predict", f"checkpoint={run}", f"images={root}/images/validation")
     command(*words, "out=out")
     assert "true masks" in refusal(command, *words, "out=out", "masks=out/masks")
-    assert "is a run" in refusal(command, *words, f"out={run}", "masks=out/masks")
-    Path("legend.csv").write_text("mine")
-    assert "legend.csv" in refusal(command, *words, "out=.")
+    assert "not from localformer-predict" in refusal(command, *words, f"out={run}", "masks=out/masks")
+    shutil.copy(root / "annotations/validation/0.png", "out/masks/1.png")  # as after a correction by hand
+    assert "out/masks/1.png is not from" in refusal(command, *words, "out=out")
+
+
+def test_a_second_prediction_leaves_nothing_of_the_first(segmenter):
+    run, root = segmenter
+    words = ("predict", f"checkpoint={run}", "out=out")
+    command(*words, f"images={root}/images/validation", f"masks={root}/annotations/validation")
+    Path("out/notes.txt").write_text("mine")
+    command(*words, f"images={root}/images/validation/1.jpg")
+    left = {str(path) for path in Path("out").rglob("[!.]*.*")}
+    assert left == {"out/masks/1.png", "out/overlays/1.jpg", "out/legend.csv", "out/notes.txt"}
 
 
 def test_the_manuals_script_gives_the_runs_masks_at_any_shape(segmenter):
