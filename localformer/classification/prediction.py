@@ -56,15 +56,16 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConf
                 logits = model(images)
             if not logits.amax(1).isfinite().all():
                 raise not_finite(saved.source)
-            best = logits.softmax(1).topk(top_k)
-            for name, labels, chances in zip(names, best.indices.tolist(), best.values.tolist(), strict=True):
+            best = logits.topk(top_k)  # before the sigmoid, which rounds large logits to one value
+            scores = _scores(logits, saved.problem_type).gather(1, best.indices)
+            for name, labels, chances in zip(names, best.indices.tolist(), scores.tolist(), strict=True):
                 guesses = [(saved.classes[i], round(p, 6)) for i, p in zip(labels, chances, strict=True)]
                 rows.append([name, *(cell for guess in guesses for cell in guess)])
     if rows:
         if array:
             outputs[array].clear()  # or a kill would leave the old features beside the new rows
         with outputs[table].writing(table) as unfinished:
-            write_csv(unfinished, _columns(top_k), rows)
+            write_csv(unfinished, _columns(top_k, saved.problem_type), rows)
         log.info(f"Wrote {len(rows):,} rows to {table}")
     if features and array:
         with outputs[array].writing(array) as unfinished, unfinished.open("wb") as file:
@@ -73,9 +74,19 @@ def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConf
     report_left_out(faults, len(paths))
 
 
-def _columns(top_k: int) -> list[str]:
+def _scores(logits: Tensor, problem_type: str | None) -> Tensor:
+    """As the image classification pipeline of `transformers` gives them."""
+    if problem_type == "regression":
+        return logits
+    if problem_type == "multi_label_classification" or logits.shape[1] == 1:
+        return logits.sigmoid()
+    return logits.softmax(1)
+
+
+def _columns(top_k: int, problem_type: str | None) -> list[str]:
+    score = "value" if problem_type == "regression" else "probability"
     endings = ["" if k == 1 else f"_{k}" for k in range(1, top_k + 1)]
-    return ["path", *(column + end for end in endings for column in ("label", "probability"))]
+    return ["path", *(column + end for end in endings for column in ("label", score))]
 
 
 def _output_paths(saved: SavedModel, config: PredictConfig) -> tuple[Path, Path | None]:

@@ -124,7 +124,7 @@ def open_validation(
     if found is None:  # the split that training makes
         splits = _read(name or "folder", config.root, index_dir, skipped)
     images, own = found or (splits.val, splits.classes)
-    knows_imagenet = wnids or all(map(is_wnid, classes))
+    knows_imagenet = all(map(is_wnid, wnids or classes))
     if found and knows_imagenet and all(each.isdecimal() and int(each) < 1000 for each in own):
         log.info("The classes' folders are read as ImageNet's class numbers from 0, as in ImageNetV2.")
         known = imagenet_wnids()
@@ -133,7 +133,10 @@ def open_validation(
         images = of_classes(images, own, imagenet100_wnids())
     if config.subset_classes:
         images = of_classes(images, own, config.subset_classes)
-    by_wnid = wnids and any(map(is_wnid, own))
+    named = set(map(canonical, own))
+    by_wnid = len(named.intersection(map(canonical, wnids))) > len(
+        named.intersection(map(canonical, classes))
+    )
     images = relabel(images.select(~find_skipped(images, skipped)), own, wnids if by_wnid else classes)
     return in_label_order(images) if found else images
 

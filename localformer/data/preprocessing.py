@@ -32,6 +32,11 @@ class Preprocessing:
         return image_shape(self.image_size)
 
     @property
+    def crop_mode(self) -> str:
+        """As timm names it."""
+        return "squash" if self.squash else "center"
+
+    @property
     def reader(self) -> ImageReader:
         return ImageReader(self.pixel_range, self.upright)
 

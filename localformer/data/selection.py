@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -20,14 +21,24 @@ Kind = TypeVar("Kind", bound=Images)
 
 def relabel(images: Kind, own: Sequence[str], classes: Sequence[str]) -> Kind:
     """From labels that index `own` to labels that index `classes`, matched by name."""
-    label_of = {canonical(name): label for label, name in enumerate(classes)}
-    labels = np.array([label_of.get(canonical(name), -1) for name in own])[images.labels]
+    labels_of = defaultdict(list)
+    for label, name in enumerate(classes):
+        labels_of[canonical(name)].append(label)
+    matches = [labels_of.get(canonical(name), [-1]) for name in own]
+    for label in np.unique(images.labels):
+        if len(matches[label]) > 1:
+            meant = " and ".join(f"output {each} ({classes[each]})" for each in matches[label])
+            raise UserError(
+                f"The class {own[label]} could be the model's {meant}. Name ImageNet's folders by their WNIDs, "
+                "as in n02012849. For other classes, give each its own name in the model's config.json."
+            )
+    labels = np.array([each[0] for each in matches])[images.labels]
     if (labels < 0).any():
         first = int(labels.argmin())
         name = own[images.labels[first]]
         where = f"{images.path(first)} is of" if isinstance(images, FileImages) else "The dataset has"
         raise UserError(
-            f"{where} the class {name}, which the model is not trained on.{suggest(name, label_of)} "
+            f"{where} the class {name}, which the model is not trained on.{suggest(name, labels_of)} "
             "Rename or remove that class, or list the classes to keep in dataset.subset=FILE."
         )
     return replace(images, labels=labels)

@@ -106,6 +106,7 @@ def _config(saved: SavedModel, model: Any) -> dict[str, Any]:
         "architecture": saved.architecture.name.partition(".")[0],
         "num_classes": len(saved.classes),
         "label_names": saved.classes,
+        "problem_type": saved.problem_type,
         "model_args": arguments,
         "pretrained_cfg": about,
     }

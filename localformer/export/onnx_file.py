@@ -51,6 +51,8 @@ def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path, output: 
     ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
     program.model.metadata_props["classes"] = json.dumps(saved.classes)
     program.model.metadata_props["preprocessing"] = json.dumps(graph.preprocessing)
+    if saved.problem_type:
+        program.model.metadata_props["problem_type"] = saved.problem_type
     with output.writing(out) as partial:
         program.save(partial, external_data=False)
         session = onnxruntime.InferenceSession(str(partial), providers=["CPUExecutionProvider"])

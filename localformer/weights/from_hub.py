@@ -3,6 +3,7 @@
 import json
 import pickle
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,9 +14,10 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from localformer.config.sizes import as_setting, image_shape
+from localformer.data.formats.wnids import imagenet_wnids
 from localformer.errors import UserError
 from localformer.weights.image_processor import read_processor
-from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
+from localformer.weights.public import fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
 RENAMES = (
@@ -45,7 +47,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
     try:
         config = json.loads(_fetch(repo, "config.json").read_bytes())
         _check_supported(config, source)
-        processor = json.loads(_fetch(repo, "preprocessor_config.json").read_bytes())
+        processor = _stored_processor(repo)
         weights = _rename(_read_weights(repo))
         if not keep_layer_scale:
             fold_layer_scale(weights)
@@ -54,7 +56,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
             raise UserError(f"{source} has a head on two poolings at once. Name its backbone instead.")
         preprocessing = read_processor(processor, config["model_type"], source)
         size = as_setting(config.get("image_size", 224))
-        patch = as_setting(config.get("patch_size", 16))
+        patch = as_setting(config.get("patch_size", 14 if config["model_type"] == "dinov2" else 16))
         if not isinstance(patch, int):
             raise UserError(f"{source} has patches of {patch}, and our ViTs have square ones.")
         architecture = plain_vit(
@@ -77,9 +79,35 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
             architecture = architecture.changed(reg_tokens=_place_registers(weights))
     except (json.JSONDecodeError, KeyError, SafetensorError) as error:
         raise UserError(f"{source} is damaged, or not a whole ViT or DINOv2 ({error!r}).") from error
-    classes = [config.get("id2label", {}).get(str(i), str(i)) for i in range(count)]
-    wnids = imagenet_classes()[1] if count == 1000 and classes[0].startswith("tench") else []
-    return SavedModel(source, "classification", architecture, preprocessing, classes, weights, wnids)
+    classes = _classes(config, count, source) if count else []
+    wnids = imagenet_wnids() if count == 1000 and classes[0].startswith("tench") else []
+    return SavedModel(
+        source,
+        "classification",
+        architecture,
+        preprocessing,
+        classes,
+        weights,
+        wnids,
+        problem_type=config.get("problem_type"),
+    )
+
+
+def _classes(config: dict[str, Any], count: int, source: str) -> list[str]:
+    names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
+    if names.keys() != set(map(str, range(count))):
+        raise UserError(
+            f"The id2label of {source} does not name the outputs 0 to {count - 1} of its head. Correct "
+            "config.json in a copy of the model, and give hf:FOLDER."
+        )
+    return [str(names[str(i)]) for i in range(count)]
+
+
+def _stored_processor(repo: str) -> dict[str, Any]:
+    """As in `transformers`, one that is saved as part of a whole processor comes first."""
+    with suppress(UserError, KeyError):
+        return json.loads(_fetch(repo, "processor_config.json").read_bytes())["image_processor"]
+    return json.loads(_fetch(repo, "preprocessor_config.json").read_bytes())
 
 
 def _read_weights(repo: str) -> dict[str, Tensor]:
@@ -135,9 +163,15 @@ def _check_supported(config: dict[str, Any], source: str) -> None:
         ("use_swiglu_ffn", False),
         ("qkv_bias", True),
         ("num_channels", 3),
+        ("head_dim", config["hidden_size"] // config["num_attention_heads"]),
     ):
         if config.get(key, plain) != plain:
             raise UserError(f"{source} has {key}={config[key]}, which our ViTs do not. Choose another size.")
+    for key in ("quantization_config", "pruned_heads", "transformers_weights"):
+        if config.get(key):
+            raise UserError(
+                f"{source} has {key}={config[key]}, which we cannot follow. Name the original model."
+            )
 
 
 def _rename(theirs: dict[str, Tensor]) -> dict[str, Tensor]:

@@ -1,14 +1,27 @@
 """`timm:NAME`: any of timm's pretrained models. A plain ViT becomes one of ours, and so fits every curve."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
-from timm.data import infer_imagenet_subset, resolve_model_data_config
+from huggingface_hub.errors import EntryNotFoundError
+from PIL import Image
+from timm.data import (
+    CustomDatasetInfo,
+    DatasetInfo,
+    DatasetInfoLabelMapper,
+    ImageNetInfo,
+    create_transform,
+    infer_imagenet_subset,
+    resolve_model_data_config,
+)
 from timm.models import get_model_args
+from timm.models._hub import download_from_hf
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
@@ -16,10 +29,32 @@ from localformer.config.sizes import Size, as_setting
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
 from localformer.weights.architecture import Architecture
-from localformer.weights.public import fold_layer_scale, imagenet_classes, plain_vit
+from localformer.weights.public import fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
 PREPROCESSING_FILE = "preprocessing.json"  # in our exports: it has what timm's config has no place for
+
+
+@dataclass(frozen=True)
+class TimmPreprocessing(Preprocessing):
+    """By timm's own transform, which also pads, and rounds a rectangle's sides in its own way."""
+
+    border: bool = False  # fit the whole image, and fill the rest with the mean
+
+    @property
+    def crop_mode(self) -> str:
+        return "border" if self.border else super().crop_mode
+
+    def view(self, image: Image.Image) -> np.ndarray:
+        transform: Any = create_transform(
+            (3, *self.shape),
+            crop_pct=self.crop,
+            crop_mode=self.crop_mode,
+            interpolation=self.interpolation,
+            mean=self.mean,
+            use_prefetcher=True,  # leaves the pixels as uint8
+        )
+        return transform(image).permute(1, 2, 0).contiguous().numpy()
 
 
 def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size | None = None) -> SavedModel:
@@ -34,14 +69,21 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
         and as_setting(get_model_args(model).get("img_size", timm_image_size)) != timm_image_size
     ):
         model = _create(name, img_size=timm_image_size)
-    classes = config.get("label_names") or [str(i) for i in range(model.num_classes)]
-    wnids: list[str] = []
-    if not config.get("label_names") and infer_imagenet_subset(model) == "imagenet-1k":
-        classes, wnids = imagenet_classes()
+    source = f"timm:{name}"
+    classes, wnids = _classes(model, source)
+    preprocessing = _preprocessing(model, source)
+    problem_type = _stored(model, "config.json").get("problem_type")
     own = Architecture(config["architecture"], get_model_args(model)), model.state_dict()
     architecture, weights = (timm_image_size is None and _as_ours(model, keep_layer_scale)) or own
     return SavedModel(
-        f"timm:{name}", "classification", architecture, _preprocessing(model), classes, weights, wnids
+        source,
+        "classification",
+        architecture,
+        preprocessing,
+        classes,
+        weights,
+        wnids,
+        problem_type=problem_type,
     )
 
 
@@ -55,13 +97,69 @@ def _create(name: str, **arguments: Any) -> Any:
         ) from error
 
 
-def _preprocessing(model: Any) -> Preprocessing:
-    folder = model.pretrained_cfg.get("file")
-    if folder and (exported := Path(folder, PREPROCESSING_FILE)).is_file():
-        return Preprocessing(**json.loads(exported.read_bytes()))
+def _stored(model: Any, name: str) -> dict[str, Any]:
+    """A JSON file beside the weights of local-dir:FOLDER or hf-hub:REPO. Empty if there is none."""
+    config = model.pretrained_cfg
+    try:
+        if config.get("source") == "local-dir":
+            return json.loads(Path(config["file"], name).read_bytes())
+        if config.get("source") == "hf-hub":
+            return json.loads(Path(download_from_hf(config["hf_hub_id"], name)).read_bytes())
+    except (FileNotFoundError, EntryNotFoundError):
+        pass
+    except (OSError, ValueError) as error:
+        raise UserError(f"Cannot read the model's {name}: {error}. Restore it.") from error
+    return {}
+
+
+def _classes(model: Any, source: str) -> tuple[list[str], list[str]]:
+    """The classes as timm describes them, and their short names, such as WNIDs, if those are others."""
+    config, outputs = model.pretrained_cfg, range(model.num_classes)
+    info: DatasetInfo
+    if config.get("label_names"):
+        try:
+            info = CustomDatasetInfo(config["label_names"], config.get("label_descriptions") or None)
+        except (TypeError, ValueError) as error:
+            raise UserError(
+                f"{source} has label_names or label_descriptions that timm refuses: {error} Correct config.json."
+            ) from error
+    elif subset := infer_imagenet_subset(model):
+        info = ImageNetInfo(subset)
+    else:
+        return [str(i) for i in outputs], []
+    described, named = (
+        list(map(DatasetInfoLabelMapper(info, kind), outputs)) for kind in ("description", "name")
+    )
+    return described, named if named != described else []
+
+
+def _preprocessing(model: Any, source: str) -> Preprocessing:
+    if exported := _stored(model, PREPROCESSING_FILE):
+        return TimmPreprocessing(**exported) if "border" in exported else Preprocessing(**exported)
     data = resolve_model_data_config(model)
-    size, squash = as_setting(data["input_size"][1:]), data["crop_mode"] == "squash"
-    return Preprocessing(size, data["crop_pct"], data["mean"], data["std"], data["interpolation"], squash)
+    is_usable = {
+        "input_size": data["input_size"][0] == 3,
+        "mean": len(data["mean"]) in (1, 3),
+        "std": len(data["std"]) in (1, 3),
+        "interpolation": data["interpolation"] in (each.name.lower() for each in Image.Resampling),
+        "crop_mode": data["crop_mode"] in ("center", "squash", "border"),
+    }
+    for key, usable in is_usable.items():
+        if not usable:
+            raise UserError(
+                f"{source} has {key}={data[key]}, which we cannot apply to an RGB image. Choose another model, "
+                "or correct config.json in a copy of this one."
+            )
+    mean, std = (tuple(np.broadcast_to(data[key], 3).tolist()) for key in ("mean", "std"))
+    return TimmPreprocessing(
+        as_setting(data["input_size"][1:]),
+        data["crop_pct"],
+        mean,
+        std,
+        data["interpolation"],
+        squash=data["crop_mode"] == "squash",
+        border=data["crop_mode"] == "border",
+    )
 
 
 @torch.no_grad()

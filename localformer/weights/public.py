@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from timm.data import ImageNetInfo
 from torch import Tensor
 
 from localformer.families.vit import VIT_SIZES
@@ -22,9 +21,3 @@ def fold_layer_scale(weights: dict[str, Tensor]) -> None:
         layer = key.replace("ls1.gamma", "attn.proj").replace("ls2.gamma", "mlp.fc2")
         weights[f"{layer}.weight"] = weights[f"{layer}.weight"] * gain[:, None]
         weights[f"{layer}.bias"] = weights[f"{layer}.bias"] * gain
-
-
-def imagenet_classes() -> tuple[list[str], list[str]]:
-    """ImageNet-1K's classes in words, and as the WNIDs that name its folders."""
-    info = ImageNetInfo("imagenet-1k")
-    return [info.index_to_description(i) for i in range(1000)], list(info.label_names())

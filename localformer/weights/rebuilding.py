@@ -76,13 +76,14 @@ def rebuild_classifier(
         model.set_input_size(image_shape(size))
     preprocessing = replace(preprocessing, image_size=as_setting(size))
     model.classes, model.preprocess = saved.classes, preprocessing
+    model.problem_type = saved.problem_type
     model.pretrained_cfg = getattr(model, "pretrained_cfg", {"architecture": architecture.name})
     model.pretrained_cfg.update(  # so that timm's `resolve_model_data_config` gives the same preprocessing
         input_size=(3, *preprocessing.shape),
         mean=tuple(preprocessing.mean),
         std=tuple(preprocessing.std),
         crop_pct=preprocessing.crop,
-        crop_mode="squash" if preprocessing.squash else "center",
+        crop_mode=preprocessing.crop_mode,
         interpolation=preprocessing.interpolation,
     )
     return model.eval()

@@ -32,6 +32,7 @@ class SavedModel:
     scores: dict[str, Any] = field(
         default_factory=dict
     )  # of best.pt or ema.pt, which are not the run's result
+    problem_type: str | None = None  # of a public head, as `transformers` names it
 
     @property
     def is_converted(self) -> bool:
