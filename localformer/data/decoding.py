@@ -5,9 +5,10 @@ import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin
+from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, TiffImagePlugin
 from pillow_heif import register_heif_opener
 
 from localformer.errors import UserError
@@ -51,15 +52,18 @@ class ImageReader:
 
     def convert(self, image: Image.Image, name: str = "The image") -> Image.Image:
         """From an image as `Image.open` gives it. Converting the result again changes nothing."""
+        _check_planar(image, name)
         if (deep := _deep_colour(image)) is not None:
             values, turn = deep
             converted = self._to_8_bits(values, name)
         else:
-            image.load()  # before the orientation is read, since Pillow turns a TIFF as it loads it
+            load(image)  # before the orientation is read, since Pillow turns a TIFF as it loads it
             turn, converted = orientation(image), image
             if image.mode.startswith(("I", "F")):
                 is_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
                 converted = self._to_8_bits(np.asarray(image, np.uint16 if is_16_bits else None), name)
+            elif image.mode == "RGBA" and not _has_alpha(image):
+                converted = image.convert("RGB")
         converted = _to_rgb(converted)
         if turn is not None and self.upright:
             converted = converted.transpose(turn)
@@ -90,6 +94,41 @@ class ImageReader:
 
 def read_image(path: Path) -> Image.Image:
     return ImageReader().read(path)
+
+
+def load(image: Image.Image) -> None:
+    """Decode the pixels.
+
+    Where Pillow knows the name of an uncompressed TIFF, it maps the file into memory. It does so by the upright
+    size, which scrambles a turned image.
+    """
+    if not isinstance(image, TiffImagePlugin.TiffImageFile):
+        image.load()
+        return
+    name, image.filename = image.filename, ""
+    try:
+        image.load()
+    finally:
+        image.filename = name
+
+
+def _has_alpha(image: Image.Image) -> bool:
+    """A TIFF's fourth band is opacity only if it is tagged so. Otherwise it is data, such as near infrared."""
+    return image.format != "TIFF" or any(_tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1])
+
+
+def _check_planar(image: Image.Image, name: str) -> None:
+    """Of TIFFs that store one band after another, OpenCV misreads those of 16 bits, and Pillow an untagged band."""
+    if _tiff_tag(image, TiffImagePlugin.PLANAR_CONFIGURATION) != 2 or not image.mode.startswith("RGB"):
+        return
+    if 16 in _tiff_tag(image, TiffImagePlugin.BITSPERSAMPLE) or (
+        image.mode == "RGBA" and not _has_alpha(image)
+    ):
+        raise UnreadableImage(f"{name} stores its bands one after another. Save it with interleaved pixels.")
+
+
+def _tiff_tag(image: Image.Image, tag: int) -> Any:
+    return getattr(image, "tag_v2", {}).get(tag, ())
 
 
 def stored_size(path: Path) -> tuple[int, int] | None:
@@ -126,7 +165,10 @@ def _deep_colour(image: Image.Image) -> tuple[np.ndarray, Image.Transpose | None
         raise OSError("its pixels are damaged")
     with Image.open(io.BytesIO(content)) as copy:  # reading a PNG's metadata would load the original
         turn = orientation(copy) if image.format == "PNG" else None  # OpenCV has turned a TIFF
-    return values[..., [2, 1, 0, 3][: values.shape[2]]], turn
+    values = values[..., [2, 1, 0, 3] if values.shape[2] == 4 and _has_alpha(image) else [2, 1, 0]]
+    if _tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1] == (1,):  # colours are multiplied by the opacity
+        values[..., :3] = (values[..., :3] * (65535 / values[..., 3:].clip(min=1))).clip(max=65535)
+    return values, turn
 
 
 def _to_rgb(image: Image.Image) -> Image.Image:

@@ -10,6 +10,8 @@ from PIL import Image
 from localformer.config.schema import AugmentConfig
 from localformer.data.augment.views import RandomView
 from localformer.data.decoding import ImageReader, read_image
+from localformer.data.formats.masks import Labelling
+from localformer.data.formats.pairs import FilePairs
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError
 from tests.support import image_folder, script
@@ -110,6 +112,50 @@ def test_preprocess_sees_what_the_commands_see():
         expected = preprocess.view(image).transpose(2, 0, 1) / 255
         for given in (opened, opened, image):
             np.testing.assert_allclose(preprocess(given), expected, atol=1e-6, err_msg=str(path))
+
+
+def tiff(name, values, tags):
+    """An uncompressed TIFF of [H, W, bands] with exactly these further tags, which Pillow would choose itself."""
+    height, width, bands = values.shape
+    fields = {256: width, 257: height, 258: 8 * values.itemsize, 262: 2 if bands > 2 else 1, 273: 8}
+    fields |= {277: bands, 278: height, 279: values.nbytes, **tags}
+    table = b"".join(struct.pack("<HHIHH", tag, 3, 1, value, 0) for tag, value in sorted(fields.items()))
+    start = b"II*\0" + struct.pack("<I", 8 + values.nbytes)
+    Path(name).write_bytes(start + values.tobytes() + struct.pack("<H", len(fields)) + table + bytes(4))
+    return Path(name)
+
+
+@pytest.mark.parametrize(("orientation", "quarters"), [(3, 2), (6, -1), (8, 1)])
+def test_an_uncompressed_tiff_is_turned_upright_as_an_image_and_as_a_mask(orientation, quarters):
+    values = np.random.default_rng(0).integers(9, size=(24, 40, 1), dtype=np.uint8)
+    path, upright = tiff("grey.tif", values, {274: orientation}), np.rot90(values, quarters)
+    with Image.open(path) as opened:
+        for image in (read_image(path), ImageReader().convert(opened)):
+            np.testing.assert_array_equal(image, upright.repeat(3, 2))
+    pairs = FilePairs.of([path], Path(), path, Labelling(9, 255, False), ImageReader())
+    np.testing.assert_array_equal(pairs.pair(0)[1], upright[..., 0])
+
+
+@pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
+@pytest.mark.parametrize(
+    ("tags", "pixel", "shown"),
+    [
+        ({}, (20, 40, 60, 30), (20, 40, 60)),
+        ({338: 0}, (20, 40, 60, 30), (20, 40, 60)),
+        ({338: 2}, (20, 40, 60, 30), (227, 230, 232)),
+        ({338: 1}, (20, 40, 60, 128), (147, 167, 187)),
+    ],
+    ids=["no tag", "data", "alpha", "premultiplied"],
+)
+def test_a_tiffs_fourth_band_is_opacity_only_if_it_is_tagged_so(tags, pixel, shown, scale):
+    path = tiff("bands.tif", np.full((4, 6, 4), pixel, np.uint8) * scale, tags)
+    np.testing.assert_allclose(read_image(path), np.full((4, 6, 3), shown), atol=1)
+
+
+@pytest.mark.parametrize("values", [np.ones((4, 6, 3), np.uint16), np.ones((4, 6, 4), np.uint8)])
+def test_a_planar_tiff_that_would_be_misread_is_refused(values):
+    with pytest.raises(UserError, match=r"planar\.tif stores its bands one after another"):
+        read_image(tiff("planar.tif", values, {284: 2}))
 
 
 def test_a_large_colour_profile_and_an_iphones_format_are_read():

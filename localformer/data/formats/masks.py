@@ -11,7 +11,7 @@ from PIL import Image
 
 from localformer.config.lists import canonical
 from localformer.config.schema import SegmentationData
-from localformer.data.decoding import orientation
+from localformer.data.decoding import load, orientation
 from localformer.data.formats.mask_colors import UNREADABLE, labels_by_color, rgba
 from localformer.data.image_files import images_at
 from localformer.errors import UserError, first_few
@@ -59,7 +59,8 @@ class Labelling:
         """As `read`, and whether the mask has an EXIF orientation of its own, which is applied."""
         try:
             with Image.open(path) as opened:
-                opened.load()
+                is_turned = orientation(opened) is not None  # Pillow turns a TIFF as it loads it, and forgets
+                load(opened)
                 kind, turn = opened.format, orientation(opened)
                 mask = opened.copy() if turn is None else opened.transpose(turn)
         except UNREADABLE as error:
@@ -70,10 +71,10 @@ class Labelling:
                 "one number or one colour for each class."
             )
         if not self.mask_colors:
-            return self._labels_by_value(mask, path), turn is not None
+            return self._labels_by_value(mask, path), is_turned
         label_of = {color: label for label, color in enumerate(self.mask_colors)}
         label_of |= dict.fromkeys(self.ignore_colors, IGNORED)
-        return labels_by_color(mask, label_of, path), turn is not None
+        return labels_by_color(mask, label_of, path), is_turned
 
     def _labels_by_value(self, mask: Image.Image, path: Path) -> np.ndarray:
         if (values := np.asarray(mask)).ndim != 2:
