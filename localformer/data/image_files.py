@@ -76,6 +76,11 @@ def find_images(folder: Path, root: Path | None = None) -> list[str]:
     return sorted(_walk(folder, "", root or folder, {folder.resolve()}))
 
 
+def holds_images(folder: Path, root: Path) -> bool:
+    """Stops at the first, so it is quick on a large folder."""
+    return any(_walk(folder, "", root, {folder.resolve()}))
+
+
 def _walk(folder: Path, prefix: str, root: Path, above: set[Path]) -> Iterator[str]:
     found = entries(folder)
     if RUN_FILES.issubset(entry.name for entry in found):

@@ -25,13 +25,15 @@ def counts(root="root", **settings):
         ("Training", "Testing"),
         ("Train set", "valid-2024"),
         ("train", "my_test"),
+        ("trainset", "TestSet"),
     ],
 )
-def test_splits_under_other_names_are_not_classes(train, val):
+def test_splits_under_other_names_are_not_classes(train, val, caplog):
     image_folder(f"root/{train}")
     image_folder(f"root/{val}", 1)
     image_folder("root", 1, {"seg_pred": (0, 0, 0)})
     assert counts() == (sorted(COLOURS), 12, 3)
+    assert "the images in root/seg_pred are left out" in caplog.text
 
 
 def test_val_is_preferred_to_test():
@@ -40,11 +42,46 @@ def test_val_is_preferred_to_test():
     assert counts()[2] == 3
 
 
-def test_splits_under_unknown_names_are_pointed_out(caplog):
-    image_folder("root/Entrenamiento")
-    image_folder("root/Prueba")
-    counts()
-    assert "name the outer folders train and val" in caplog.text
+def test_folders_whose_subfolders_share_names_are_classes_only_within_train():
+    for name in ("Entrenamiento", "Prueba"):
+        image_folder(f"root/{name}")
+    image_folder("root", 2, {"sin etiqueta": (0, 0, 0)})
+    with pytest.raises(
+        UserError, match=r"Entrenamiento and root/Prueba both hold a folder blue.*root/train/"
+    ):
+        counts()
+    Path("moved").mkdir()
+    Path("root").rename("moved/train")
+    assert counts("moved")[0] == ["Entrenamiento", "Prueba", "sin etiqueta"]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ["a/images", "b/images"],
+        ["steam train", "diesel train"],
+        ["valid", "invalid"],
+        ["restraint", "contest"],
+    ],
+)
+def test_classes_that_only_resemble_splits_are_classes(folders):
+    image_folder("root", 5, dict.fromkeys(folders, (0, 0, 0)))
+    assert counts()[0] == sorted(name.partition("/")[0] for name in folders)
+
+
+@pytest.mark.parametrize(
+    ("folders", "table"),
+    [
+        (["train", "valid", "test"], "train/_classes.csv"),
+        (["train_images", "test_images", "extra"], "train.csv"),
+    ],
+)
+def test_flat_splits_with_a_table_of_labels_are_not_classes(folders, table):
+    (image_folder("root", 2, dict.fromkeys(folders, (0, 0, 0))) / table).write_text("0.png,cat\n")
+    with pytest.raises(
+        UserError, match=f"no class folders. Labels are not read from a file such as root/{table}"
+    ):
+        counts()
 
 
 @pytest.mark.parametrize("folder", ["root", "root/train"])
@@ -58,6 +95,7 @@ def test_a_class_may_be_named_train_or_test(folder):
     [
         (["train/steam", "train/diesel", "bus"], "could be a split, or a class"),
         (["train", "test"], "hold images but no class folders"),
+        (["train", "valid", "test"], "hold images but no class folders"),
         (["train/a", "train/b", "test"], "test holds 2 images but no class folders"),
         (["train_a/x", "train_b/x", "val/x"], "Both .*train_a and .*train_b"),
     ],

@@ -11,6 +11,7 @@ from scipy.spatial.distance import pdist
 from localformer.cli.settings import compose
 from localformer.data.decoding import ImageReader
 from localformer.data.formats.masks import PALETTE, Labelling
+from localformer.data.formats.pair_folders import find_pair_folders
 from localformer.data.formats.pairs import FilePairs, check_class_shares, open_pairs
 from tests.segmentation.data import COLOURED, SETTINGS, colour_tiles, pair_folder, train_seg
 from tests.support import refusal, script
@@ -156,6 +157,14 @@ def test_masks_of_0_and_255_are_refused_until_their_values_are_stated():
     mask = np.asarray(Image.open("root/annotations/validation/0.png"))
     np.testing.assert_array_equal(pairs.pair(0)[1], mask // 255)
     np.testing.assert_array_equal(pairs.labelling.as_mask(mask // 255), mask)
+
+
+def test_a_folder_of_images_beside_the_splits_is_named(caplog):
+    root = pair_folder(Path("scenes"))
+    shutil.copytree(root / "images/validation", root / "images/more")
+    [train], [val] = find_pair_folders(root, "")
+    assert (train.images.name, val.images.name) == ("training", "validation")
+    assert "the images in scenes/images/more are left out" in caplog.text
 
 
 def test_a_class_without_pixels_and_mostly_ignored_masks_are_said(caplog):

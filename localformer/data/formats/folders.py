@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import unicodedata
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -17,6 +18,7 @@ from localformer.data.formats.split_folders import (
     find_own_splits,
     find_split,
     holds_runs,
+    warn_of_unused,
 )
 from localformer.data.image_files import find_images, image_names, repeats_images, subfolders
 from localformer.data.images import FileImages, Labelled
@@ -86,9 +88,11 @@ def read_own_folder(root: Path, hint: str, skipped: Collection[Path] = ()) -> Sp
     train, val = find_own_splits(root)
     if val is not None:
         log.info(f"Training on {train}, and validating on {val}")
+        warn_of_unused(root, [each for each in (train, val) if each])
         return _read_splits(root, train, val, hint, skipped)
     images, classes = read_classes(train or root, hint, skipped)
-    _warn_of_hidden_splits(images, classes)
+    if train is None:
+        _refuse_hidden_splits(images)
     held_out = np.zeros(len(images), bool)
     for label in range(len(classes)):
         # By a hash of the name: consecutive photos are often alike, and every seed must get the same split.
@@ -103,13 +107,22 @@ def read_own_folder(root: Path, hint: str, skipped: Collection[Path] = ()) -> Sp
     return Splits(images.select(~held_out), images.select(held_out), classes)
 
 
-def _warn_of_hidden_splits(images: FileImages, classes: list[str]) -> None:
-    """Splits under names that we do not know look like classes that all hold the same folders."""
-    inner: list[set[bytes]] = [set() for _ in classes]
-    for name, label in zip(images.names, images.labels, strict=True):
-        inner[label].update(name.split(b"/")[1:-1][:1])
-    if len(classes) > 1 and len(shared := set.intersection(*inner)) > 1:
-        log.warning(
-            f"Warning: the classes are {', '.join(classes[:5])}, and each holds folders of the same names, such "
-            f"as {os.fsdecode(min(shared))}. If those are the classes, name the outer folders train and val."
-        )
+def _refuse_hidden_splits(images: FileImages) -> None:
+    """Splits under names that we do not know look like classes that hold folders of the same names."""
+    inner: dict[str, set[str]] = defaultdict(set)
+    for name in map(os.fsdecode, images.names):
+        outer, *folders, _ = name.split("/")
+        inner[outer].update(map(canonical, folders[:1]))
+    holders: dict[str, list[str]] = defaultdict(list)
+    for outer, names in inner.items():
+        for name in sorted(names):
+            holders[name].append(outer)
+    for name, outers in holders.items():
+        # One folder in each class, as in Tiny ImageNet's CLASS/images/, only wraps the images.
+        if len(outers) > 1 and any(len(inner[outer]) > 1 for outer in outers):
+            root = images.folder
+            raise UserError(
+                f"{root / outers[0]} and {root / outers[1]} both hold a folder {name}, so they seem to be splits "
+                f"and not classes. If so, name them train and val. If they are classes, move all classes into "
+                f"{root}/train/."
+            )

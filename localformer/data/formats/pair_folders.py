@@ -1,17 +1,20 @@
 """Finding folders of images beside folders of masks, and telling which split each belongs to."""
 
-import logging
-import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from localformer.config.lists import canonical
-from localformer.data.formats.split_folders import TRAIN_NAMES, VAL_NAMES, find_split
+from localformer.data.formats.split_folders import (
+    TRAIN_NAMES,
+    VAL_NAMES,
+    find_split,
+    split_words,
+    warn_of_unused,
+)
 from localformer.data.image_files import repeats_images, subfolders
 from localformer.errors import UserError
 
-log = logging.getLogger(__name__)
 MASK_NAMES = ("annotations", "masks")
 
 
@@ -22,14 +25,13 @@ class PairFolder(NamedTuple):
 
 def find_pair_folders(root: Path, hint: str) -> tuple[list[PairFolder], list[PairFolder]]:
     """Those for training and those for validation. Where no folder names a split, all are for training."""
-    train, unnamed, val = list[PairFolder](), list[PairFolder](), dict[str, list[PairFolder]]()
+    by_split: dict[str | None, list[PairFolder]] = defaultdict(list)
     for folder in _walk(root, root):
-        words = re.findall(r"[^\W\d_]+", canonical(str(folder.images.relative_to(root))))
-        name = next((word for word in reversed(words) if word in (*TRAIN_NAMES, *VAL_NAMES)), None)
-        (unnamed if name is None else train if name in TRAIN_NAMES else val.setdefault(name, [])).append(
-            folder
-        )
-    chosen = next((val[name] for name in VAL_NAMES if name in val), [])
+        words = split_words(str(folder.images.relative_to(root)))
+        name = words[-1] if words else None
+        by_split["train" if name in TRAIN_NAMES else name].append(folder)
+    train, unnamed = by_split["train"], by_split[None]
+    chosen = next((by_split[name] for name in VAL_NAMES if name in by_split), [])
     if not (train or chosen or unnamed):
         raise UserError(f"{root} has no folder images with a folder masks or annotations beside it. {hint}")
     if unnamed and (named := train or chosen):
@@ -37,6 +39,7 @@ def find_pair_folders(root: Path, hint: str) -> tuple[list[PairFolder], list[Pai
             f"{named[0].images} is named as a split, and {unnamed[0].images} is not. Move each below a folder "
             "train or val, or rename the first so that all are one set."
         )
+    warn_of_unused(root, {path for folder in (*train, *unnamed, *chosen) for path in folder})
     return train or unnamed, chosen
 
 
@@ -47,8 +50,6 @@ def _walk(folder: Path, root: Path) -> Iterator[PairFolder]:
             yield from splits  # a whole dataset, so other folders here are no part of it
             return
         yield PairFolder(images, masks)
-    elif images:
-        log.warning(f"Warning: {images} has no folder masks or annotations beside it, so it is left out.")
     for each in subfolders(folder):
         if each not in (images, masks) and not repeats_images(each, root):
             yield from _walk(each, root)
