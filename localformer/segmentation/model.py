@@ -2,6 +2,7 @@
 
 import logging
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from localformer.config.sizes import image_shape
 from localformer.data.formats.masks import IGNORED, Labelling
 from localformer.data.preprocessing import Preprocessing
 from localformer.errors import UserError, not_finite
+from localformer.runs.folder import RunFolder
 from localformer.segmentation.backbone import check_backbone
 from localformer.segmentation.views import WholeView
 from localformer.weights.architecture import Architecture
@@ -156,15 +158,25 @@ def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> Non
     fill(model, weights, source.source, "Choose the head.* settings of that run.")
 
 
+def scored_as(saved: SavedModel) -> TestConfig:
+    """Scoring a finished run in another mode changes its result.json, and leaves its checkpoints as they are."""
+    file = Path(saved.source)
+    run = RunFolder(file.parent)
+    result = run.read_result() if file in (run.checkpoint, run.best, run.ema) else None
+    if result is not None and isinstance(result.config, SegmentationConfig):
+        return result.config.test
+    return TestConfig(**saved.segmenter["test"])
+
+
 def rebuild_segmenter(
     saved: SavedModel,
     flatten: str | None = None,
     test: TestConfig | None = None,
     windows: WindowConfig | None = None,
 ) -> Segmenter:
-    """In eval mode. What `test` leaves open is as in training."""
-    details, asked = saved.segmenter, asdict(test or TestConfig())
-    test = TestConfig(**{key: value or details["test"][key] for key, value in asked.items()})
+    """In eval mode. What `test` leaves open is as in the run's result."""
+    details, asked, own = saved.segmenter, test or TestConfig(), scored_as(saved)
+    test = TestConfig(asked.mode or own.mode, asked.stride or own.stride)
     backbone = rearranged(saved, flatten, windows)
     model = Segmenter(backbone, len(saved.classes), HeadConfig(**details["head"]), test)
     fill(model, saved.weights, saved.source, "The file was changed after it was written.")

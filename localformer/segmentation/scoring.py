@@ -75,6 +75,7 @@ def evaluate_on_rank(
     scores, text = report(total, saved.classes, len(pairs), folder.path / "per_class.csv")
     details = {
         "cells": [scores],
+        "test_mode": model.test_cfg.mode,
         "wall_seconds": round(time.monotonic() - began, 1),
         "hardware": ranks.hardware(),
         **software(),

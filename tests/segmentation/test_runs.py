@@ -36,6 +36,7 @@ from tests.support import (
     started,
     unpack,
     wait_until,
+    write_result,
 )
 
 RUN = (
@@ -148,6 +149,20 @@ def test_the_manuals_script_gives_the_runs_masks_at_any_shape(segmenter):
         found["session"].run(None, {"images": np.zeros((1, 3, 24, 24), np.float32)})
 
 
+@torch.no_grad()
+def test_a_run_that_was_scored_by_sliding_window_is_exported_so_or_refused(segmenter):
+    slid = result(segmenter[0])
+    slid["config"]["test"]["mode"] = "slide"
+    write_result(shutil.copytree(segmenter[0], "run"), slid)
+    assert "test.mode=slide" in refusal(command, "export", "checkpoint=run", "out=a.onnx", "format=onnx")
+    sliding, whole = localformer.load("run"), localformer.load(segmenter[0])
+    for size in ([16, 36], [64, 10]):
+        graph = segmenter_graph(read_saved("run"), size)[1]
+        images = torch.randn(2, 3, *graph.traced)
+        torch.testing.assert_close(graph.module(images), sliding(images), atol=1e-4, rtol=0)
+        assert not torch.allclose(graph.module(images), whole(images), atol=1e-2)
+
+
 def test_a_model_with_windows_needs_the_one_size_to_export_for(segmenter):
     saved = read_saved(segmenter[0])
     saved = replace(saved, architecture=saved.architecture.changed(window=8))
@@ -232,6 +247,9 @@ def test_the_pass_names_a_run_and_a_new_test_mode_only_scores_it_again(capsys):
     capsys.readouterr()
     train_seg(*words)
     assert f"already done: mIoU {whole['miou']:.2f}" in capsys.readouterr().out
+    command("eval_extrapolation", f"checkpoint={run}", "run_dir=scores")
+    assert result("scores")["cells"][0]["class_iou"] == result(run)["class_iou"]
+    assert localformer.load(run).test_cfg.mode == "slide"
 
 
 def test_loader_workers_have_no_opencv_threads():
