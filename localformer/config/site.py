@@ -68,6 +68,11 @@ def _checked(site: dict[str, Any], path: Path) -> dict[str, Any]:
             raise UserError(f"{path}: SLURM expands no variables in {key}. Write the value out.")
         if isinstance(value, dict) != (key == "sbatch") or isinstance(value, list):
             raise UserError(f"{path}: {key} is not laid out as in site.example.yaml.")
+        for text in [*value, *value.values()] if key == "sbatch" else [value]:
+            if not isinstance(text, str) or "\n" in text or "\r" in text:
+                raise UserError(
+                    f"{path}: {key} has {text!r}. Write it on one line. Shell lines go under setup."
+                )
         if key != "sbatch" and len(value.split()) > 1:
             raise UserError(f"{path}: SLURM takes no spaces in the {key}, `{value}`.")
     try:

@@ -42,6 +42,8 @@ def test_the_example_is_a_site_file(monkeypatch):
         ("site.yaml", "gpus: 1\ngpus: 2", "twice"),
         ("site.yaml", "partition=gpu", "key: value"),
         ("site.yaml", "sbatch:\n  mail-user: ${USER}", "Write the value out"),
+        ("site.yaml", 'sbatch:\n  comment: "mine\\necho run"', "one line"),
+        ("site.yaml", "partition: |\n  gpu\n", "one line"),
         ("site.yml", CLEAN, "Rename site.yml"),
     ],
 )

@@ -3,7 +3,7 @@
 import csv
 import json
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from localformer.config.lists import read_lines
 from localformer.errors import UserError
@@ -22,21 +22,33 @@ def read_reference(path: Path) -> Reference:
     lines = read_lines("--reference", path.expanduser())
     series: dict[str, dict[float, float]] = {key: {} for key in KEYS.values()}
     try:
-        is_json = any(line.startswith("{") for line in lines)
-        rows = (
-            [json.loads(line) for line in lines if line.startswith("{")] if is_json else csv.DictReader(lines)
-        )
-        for row in rows:
+        for row in _rows(lines):
             for theirs, ours in KEYS.items():
-                if row["epoch"] != "epoch" and row.get(theirs) not in (None, ""):  # timm repeats its header
-                    series[ours][float(row["epoch"]) + 1] = float(row[theirs])
+                if row.get(theirs) not in (None, "", theirs):  # timm repeats its header
+                    series[ours][_number(row, "epoch") + 1] = _number(row, theirs)
+        if not all(0 <= top1 <= 100 for top1 in series["top1"].values()):
+            raise ValueError("a top-1 is not from 0 to 100")
         if not series["top1"]:
-            raise ValueError("it has no top-1")
-    except (ValueError, KeyError, TypeError, csv.Error) as error:
+            raise ValueError("it has no test_acc1, and no eval_top1 in its first line")
+    except (ValueError, TypeError, csv.Error) as error:
         raise UserError(
-            f"Cannot read --reference {path} ({error!r}). Give DeiT's log.txt, with epoch and test_acc1 in each "
-            "line, or timm's summary.csv as timm wrote it, with the columns epoch and eval_top1."
+            f"Cannot read --reference {path} ({error}). Give DeiT's log.txt, with epoch and test_acc1 in each "
+            "line, or timm's summary.csv, with the columns epoch and eval_top1."
         ) from error
     return Reference(
         "/".join(path.parts[-2:]), {key: dict(sorted(each.items())) for key, each in series.items()}
     )
+
+
+def _rows(lines: list[str]) -> list[dict[str, Any]]:
+    if objects := [json.loads(line) for line in lines if line.startswith("{")]:
+        return objects
+    # A spreadsheet saves with the separator of its region.
+    separator = max(",;\t", key="".join(lines[:1]).count)
+    return list(csv.DictReader((line.lower().replace(" ", "") for line in lines), delimiter=separator))
+
+
+def _number(row: dict[str, Any], key: str) -> float:
+    if row.get(key) in (None, ""):
+        raise ValueError(f"a line has no {key}")
+    return float(str(row[key]).replace(",", "."))  # some regions write a decimal comma
