@@ -196,8 +196,11 @@ COLOURS = {"red": (200, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 200)}
 
 
 def image_folder(root, count=4, classes=COLOURS, size=(20, 16)):
-    """`root`/CLASS/N.png: noisy images, of one colour for each class."""
-    rng = np.random.default_rng(0)
+    """`root`/CLASS/N.png: noisy images, of one colour for each class.
+
+    They follow from the name of `root`, so that val holds no copies of train, which no score would count.
+    """
+    rng = np.random.default_rng(list(os.fsencode(Path(root).name)))
     for name, colour in classes.items():
         Path(root, name).mkdir(parents=True, exist_ok=True)
         for i in range(count):

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from localformer.data.loader import BatchLoader
 from localformer.data.sampling import evaluation_batches
-from localformer.errors import UserError, not_finite
+from localformer.errors import not_finite
 from localformer.training.ranks import Ranks
 from localformer.training.stopping import StopFlag, Stopped
 
@@ -35,8 +35,6 @@ def classify(
 
     With `stop`, a signal ends the work. All ranks then raise `Stopped` together, so that none is left waiting.
     """
-    if getattr(model, "problem_type", None) == "regression":
-        raise UserError(f"{source} has problem_type=regression, and so no accuracy. Use localformer-predict.")
     found = torch.zeros(2, len(loader.images), dtype=torch.int64, device=ranks.device)
     index_batches = evaluation_batches(len(loader.images), batch_size, ranks.rank, ranks.world)
     with closing(loader.batches(index_batches)) as batches:
@@ -44,10 +42,6 @@ def classify(
             if stop is not None and stop.number:
                 break
             logits = model(batch.images)
-            if logits.shape[1] == 1:
-                raise UserError(
-                    f"{source} has one output (num_labels=1), so its top-1 is always 100. Use localformer-predict."
-                )
             best = logits.topk(min(TOP, logits.shape[1])).indices
             hits = best == batch.labels[:, None]
             places = torch.where(hits.any(1), hits.int().argmax(1), TOP)

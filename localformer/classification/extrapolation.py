@@ -29,6 +29,7 @@ from localformer.data.formats.wnids import is_wnid
 from localformer.data.images import Images
 from localformer.data.loader import BatchLoader
 from localformer.data.splits import digests
+from localformer.data.trained_on import log_note
 from localformer.errors import RunFailure, check_choice, require
 from localformer.files import write_text
 from localformer.runs.folder import RunFolder
@@ -56,6 +57,14 @@ def open_evaluation(config: ExtrapolationConfig, saved: SavedModel) -> Opened:
     """Check everything that can be checked before the first image is scored."""
     require(saved.classes, f"{saved.source} has no classification head to score. Train one with init=.")
     require(
+        saved.problem_type != "regression",
+        f"{saved.source} has problem_type=regression, and so no accuracy. Use localformer-predict.",
+    )
+    require(
+        len(saved.classes) > 1,
+        f"{saved.source} has one output (num_labels=1), so its top-1 is always 100. Use localformer-predict.",
+    )
+    require(
         config.test == TestConfig(),
         f"test.* is for segmentation, and {saved.source} is a classifier. Drop it.",
     )
@@ -67,8 +76,15 @@ def open_evaluation(config: ExtrapolationConfig, saved: SavedModel) -> Opened:
     for curve in config.curves:
         curves.order(curve, 1, 1)
         rearranged(saved, curve, config.model)
-    images = open_validation(_validation_data(config, saved), saved.classes, saved.wnids, config.runs_dir)
-    return images, {"val": len(images), **digests(images), "weights": saved.digest()}
+    on_purpose = config.score_training_images
+    trained_on = saved.trained_on.recovered(config.dataset.root, on_purpose)
+    split = None if on_purpose else saved.dataset.get("split") or "content"
+    images = open_validation(
+        _validation_data(config, saved), saved.classes, saved.wnids, config.runs_dir, split
+    )
+    is_scored, counts = trained_on.to_score(images, on_purpose)
+    images = images.select(is_scored)
+    return images, {"val": len(images), **digests(images), "weights": saved.digest(), **counts}
 
 
 def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
@@ -142,6 +158,7 @@ def evaluate_on_rank(
         log.info(found if is_plain else f"{cell if config.sizes else cell.flatten}: {found}")
     if not ranks.is_main_rank:
         return
+    log_note(data)
     if detailed := [cell for cell in wanted if "guesses" in finished[cell]]:  # early cells have none
         write_per_class(folder.path, saved.classes, images.labels, np.array(finished[detailed[0]]["guesses"]))
         if not is_plain:

@@ -21,6 +21,7 @@ from localformer.data.loader import Batch, BatchLoader
 from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices
 from localformer.data.splits import Splits
+from localformer.data.trained_on import for_training, log_note
 from localformer.errors import UserError
 from localformer.families import PRESETS
 from localformer.training.ranks import Ranks
@@ -50,13 +51,18 @@ class Classification:
         if saved is None:
             source = read_init(config.init, config.model, config.dataset.image_size)
             model, about = first_model(config, data.classes, source)
+            if source is not None:
+                inherited = source.trained_on.recovered(config.dataset.root, config.score_training_images)
+                about = replace(about, trained_on=inherited)
         else:  # `init` is not read again: it may be gone by now
             about = SavedModel.from_checkpoint(saved, str(folder))
             model = about.architecture.build()
         if config.train.activation_checkpointing:
             _checkpoint_activations(model, config.model.name)
-        self.model, self.about = model.to(ranks.device), replace(about, weights={})
-        self.data, self.ranks, self.eval_batch = data.summary(), ranks, config.train.micro_batch_size
+        trained_on, is_scored, self.data = for_training(data, about.trained_on, config.score_training_images)
+        data = replace(data, val=data.val.select(is_scored))
+        self.model, self.about = model.to(ranks.device), replace(about, weights={}, trained_on=trained_on)
+        self.ranks, self.eval_batch = ranks, config.train.micro_batch_size
         self.classes, self.folder = data.classes, folder
         self.repeats, self.smoothing = config.augment.repeats, config.augment.smoothing
         log.info(
@@ -88,6 +94,7 @@ class Classification:
         if final and self.ranks.is_main_rank:
             write_per_class(self.folder, self.classes, self.val.images.labels, guesses.numpy())
             warn_if_near_chance(found["top1"], self.val.images.labels)
+            log_note(self.data)
         return found
 
     def evaluate_only(self, indices: np.ndarray) -> None:

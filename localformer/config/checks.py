@@ -81,6 +81,7 @@ SLURM_RANGES: dict[str, tuple[float, float]] = {
     "slurm.throttle": (1, 10**5),
 }
 CHOICES = {
+    "dataset.split": ("content", "name"),
     "optimizer.name": ("adamw", "sgd"),
     "optimizer.decay": ("cosine", "linear"),
     "train.precision": ("auto", "bf16", "fp16", "fp32"),
@@ -130,6 +131,10 @@ def _check_run(config: RunConfig) -> None:
     require(
         config.dataset.root or config.dataset.name not in OWN_DATA,
         f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your images.",
+    )
+    require(
+        config.dataset.split is None or config.dataset.name in OWN_DATA,
+        f"dataset.split is for your own images, and dataset={config.dataset.name} keeps its splits. Drop it.",
     )
     check_curve_name(config.flatten.name, config.imports)
     check_image_size("dataset.image_size", config.dataset.image_size)

@@ -80,6 +80,8 @@ class DatasetConfig:
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
     own_normalization: bool = False  # with `init`: use this mean and std, not those of the weights
     pixel_range: list[float] | None = None  # the values of black and white in 16-bit, 32-bit and float images
+    # How your own images are held out: by content, or by name as up to format 3. The summary of the data covers it.
+    split: str | None = runtime(None)  # null: as in the stored run or `continue_from`, or else by content
 
 
 @dataclass
@@ -206,6 +208,7 @@ class JobConfig:
     runs_dir: str = runtime("runs")  # where all runs live
     run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
     imports: list[str] = runtime(list)  # your own modules, which register models and curves
+    score_training_images: bool = False  # does not leave them out of the scores, and labels those
     command: str = runtime("")  # filled in by the command line, for the job's command.txt
     launcher: str = runtime("local")
     slurm: SlurmConfig = runtime(SlurmConfig)
@@ -327,6 +330,7 @@ class PredictConfig:
     image_size: Any = None  # a side, or [height, width]; null: that of the checkpoint
     batch_size: int = 64
     masks: str | None = None  # for segmentation: the true masks, to score against
+    score_training_images: bool = False  # with `masks`: does not leave them out of the score, and labels it
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation
     overwrite: bool = False  # also writes over files that are not this command's own output
 

@@ -1,8 +1,10 @@
 """The classification datasets by name, and what to do when one is missing."""
 
 import logging
+import os
 import shlex
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +13,7 @@ import numpy as np
 from localformer.config.lists import canonical
 from localformer.config.schema import ClassificationData, ValidationData
 from localformer.data.decoding import ImageReader
+from localformer.data.fixed_splits import fifth_of_each_class, share_of_each_class
 from localformer.data.formats import imagenet
 from localformer.data.formats.cifar import LAYOUTS, read_cifar
 from localformer.data.formats.cifar_download import download_if_missing, manual_download
@@ -18,8 +21,9 @@ from localformer.data.formats.folders import read_classes, read_own_folder, read
 from localformer.data.formats.imagenet import IMAGENETS
 from localformer.data.formats.split_folders import TRAIN_NAMES, find_own_splits, find_split
 from localformer.data.formats.wnids import imagenet100_wnids, imagenet_wnids, is_wnid
+from localformer.data.holding_out import content_digests, digest_of, held_out_by_content
 from localformer.data.image_files import refuse_unreadable
-from localformer.data.images import ArrayImages, Images
+from localformer.data.images import ArrayImages, FileImages, Images
 from localformer.data.selection import (
     find_skipped,
     hold_out,
@@ -63,9 +67,16 @@ def existing_root(name: str, root: str | None, hint: str, alternative: str) -> P
     return Path(root)
 
 
-def open_dataset(config: ClassificationData, runs_dir: str = "runs") -> Splits:
+def open_dataset(
+    config: ClassificationData, runs_dir: str = "runs", earlier_digests: Mapping[str, int] | None = None
+) -> Splits:
+    """`earlier_digests` is the `digests_by_name` of the run that resumes."""
     skipped = read_skipped(config.skip, config.root)
-    splits = _read(config.name, config.root, Path(runs_dir, INDEX_FOLDER), skipped)
+    if config.name == "folder":
+        splits = _read_own(config.root, skipped, config.split, earlier_digests or {})
+    else:
+        splits = _read(config.name, config.root, Path(runs_dir, INDEX_FOLDER), skipped)
+    digests_by_name = splits.digests_by_name
     if config.subset_classes:
         splits = keep_subset(splits, config.subset_classes)
     if len(splits.classes) < 2:
@@ -74,7 +85,7 @@ def open_dataset(config: ClassificationData, runs_dir: str = "runs") -> Splits:
             f"{_how_to_prepare('folder', Path())}"
         )
     if config.holdout:
-        splits = hold_out(splits, config.holdout)
+        splits = hold_out(splits.train, _holdout(splits.train, config), splits.classes)
     if skipped:
         splits = skip_images(splits, skipped, Path(config.root or ""))
     if config.name == "folder":
@@ -82,7 +93,45 @@ def open_dataset(config: ClassificationData, runs_dir: str = "runs") -> Splits:
         for images in (splits.train, splits.val):
             sample = images.select(slice(None, None, -(-len(images) // CHECKED_FIRST)))
             refuse_unreadable(partial(sample.image, reader=reader), len(sample))
-    return splits
+    return replace(splits, digests_by_name=digests_by_name)
+
+
+def _holdout(images: Images, config: ClassificationData) -> np.ndarray:
+    digests = getattr(images, "digests", None)  # a benchmark has none
+    if digests is None or config.split == "name":
+        return share_of_each_class(images.labels, config.holdout)
+    return held_out_by_content(digests, images.labels, config.holdout, second_draw=True)
+
+
+def _list_own(root: str | None, skipped: frozenset[Path]) -> tuple[FileImages, FileImages | None, list[str]]:
+    hint = _how_to_prepare("folder", Path(root or "ROOT"))
+    folder = existing_root("folder", root, hint, "model=localformer_nano dataset=digits")
+    return read_own_folder(folder, hint, skipped)
+
+
+def _read_own(
+    root: str | None, skipped: frozenset[Path], split: str | None, earlier_digests: Mapping[str, int]
+) -> Splits:
+    images, val, classes = _list_own(root, skipped)
+    names = list(map(os.fsdecode, images.names))
+    # A skipped file may be damaged or gone by now. It must stay on its side, or the run could not resume.
+    of_skipped = {
+        index: earlier_digests.get(names[index], digest_of(images.names[index]))
+        for index in np.flatnonzero(find_skipped(images, skipped)).tolist()
+    }
+    digests = content_digests(images, of_skipped)
+    images = replace(images, digests=digests)
+    if val is None:
+        held_out = (
+            fifth_of_each_class(images) if split == "name" else held_out_by_content(digests, images.labels)
+        )
+        splits = hold_out(images, held_out, classes)
+        log.info(
+            f"{root} has no val folder, so {held_out.sum():,} of its {len(images):,} images are held out."
+        )
+    else:
+        splits = Splits(images, replace(val, digests=content_digests(val)), classes)
+    return replace(splits, digests_by_name=dict(zip(names, digests.tolist(), strict=True)))
 
 
 def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]) -> Splits:
@@ -93,8 +142,6 @@ def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]
     folder = existing_root(name, root, hint, "model=localformer_nano dataset=digits")
     if name in LAYOUTS:
         return read_cifar(name, folder, hint)
-    if name == "folder":
-        return read_own_folder(folder, hint, skipped)
     if name not in IMAGENETS:
         return read_split_folders(folder, hint, skipped)
     val = imagenet.read_split(folder, "validation", index_dir, hint, skipped)
@@ -112,18 +159,26 @@ def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]
 
 
 def open_validation(
-    config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str
+    config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str, split: str | None
 ) -> Images:
     """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the data's classes are.
 
     Without a name, the root holds a validation split in any layout, or is itself a folder of classes.
+    `split` says how a `folder` without a validation split is held out. With None, all its images are taken.
     """
     name, index_dir = config.name, Path(runs_dir, INDEX_FOLDER)
     skipped = read_skipped(config.skip, config.root)
     found = None if name in ("digits", *LAYOUTS) else _validation_split(name, config.root, index_dir, skipped)
-    if found is None:  # the split that training makes
-        splits = _read(name or "folder", config.root, index_dir, skipped)
-    images, own = found or (splits.val, splits.classes)
+    if found is not None:
+        images, own = found
+    elif name == "folder" and split is None:
+        images, _, own = _list_own(config.root, skipped)
+    elif name == "folder":
+        splits = _read_own(config.root, skipped, split, {})
+        images, own = splits.val, splits.classes
+    else:
+        splits = _read(str(name), config.root, index_dir, skipped)
+        images, own = splits.val, splits.classes
     knows_imagenet = all(map(is_wnid, wnids or classes))
     if found and knows_imagenet and all(each.isdecimal() and int(each) < 1000 for each in own):
         log.info("The classes' folders are read as ImageNet's class numbers from 0, as in ImageNetV2.")

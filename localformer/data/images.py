@@ -6,7 +6,7 @@ an item writes to its reference count.
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
@@ -44,6 +44,7 @@ class FileImages:
     names: np.ndarray  # bytes [N]
     labels: np.ndarray  # int64 [N]
     flat: bool = False  # the files lie in `folder` itself, and not in a folder for each class
+    digests: np.ndarray | None = field(default=None, kw_only=True)  # int64 [N], of a user's own images
 
     @classmethod
     def unlabelled(cls, paths: Sequence[Path]) -> "FileImages":
@@ -74,7 +75,8 @@ class FileImages:
         return reader.read(self.path(index))
 
     def select(self, chosen: np.ndarray | slice) -> Self:
-        return replace(self, names=self.names[chosen], labels=self.labels[chosen])
+        digests = None if self.digests is None else self.digests[chosen]
+        return replace(self, names=self.names[chosen], labels=self.labels[chosen], digests=digests)
 
 
 Images = ArrayImages | FileImages

@@ -75,16 +75,13 @@ def keep_subset(splits: Splits, wanted: Sequence[str]) -> Splits:
     return Splits(train, val, classes)
 
 
-def hold_out(splits: Splits, share: float) -> Splits:
-    """Validates on `share` of each class's training images, which are the same for every seed."""
-    labels = splits.train.labels
-    held_out = np.zeros(len(labels), bool)
-    shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy never changes this generator
-    for members in np.split(shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels).cumsum()):
-        held_out[members[: min(round(share * len(members)), len(members) - 1)]] = True
+def hold_out(images: Images, held_out: np.ndarray, classes: list[str]) -> Splits:
+    """Validates on the `images` that `held_out` marks."""
     if not held_out.any():
-        raise UserError(f"dataset.holdout={share} of {len(labels):,} images holds out none. Raise it.")
-    return Splits(splits.train.select(~held_out), splits.train.select(held_out), splits.classes)
+        raise UserError(
+            f"None of the {len(images):,} images is held out. Add more images, or raise dataset.holdout."
+        )
+    return Splits(images.select(~held_out), images.select(held_out), classes)
 
 
 def read_skipped(file: str | None, root: str | None) -> frozenset[Path]:

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -24,6 +24,7 @@ class Splits:
     classes: list[str]
     skipped: tuple[str, ...] = ()  # the paths below the root that `dataset.skip` took out
     unskipped: "Splits | None" = None  # the same splits with those images
+    digests_by_name: dict[str, int] = field(default_factory=dict)  # of a user's images that may be held out
 
     def summary(self) -> dict[str, Any]:
         """What a run records of its data, to notice later that it is given other data.

@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from localformer.config.identity import OWN_DATA
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import RunFailure, UserError
 from localformer.families import PRESETS
@@ -62,7 +63,26 @@ def upgraded(content: Any, path: Path) -> dict[str, Any]:
     found = {"first_format": version, **content, "format_version": FORMAT_VERSION}
     if version <= 2:  # format 2 only added facts to format 1
         found = _from_format_2(found)
+    if (
+        found["first_format"] <= 3
+    ):  # also once it is written again, since a command may leave this setting open
+        found = _split_by_name(found)
     return _from_format_3(found) if version <= 3 else found
+
+
+def _own_dataset(content: dict[str, Any]) -> dict[str, Any] | None:
+    """The settings of the data, if this is a training run on a user's own."""
+    config = content.get("config")
+    if not isinstance(config, dict) or config.get("task") == "extrapolation":
+        return None
+    dataset = config.get("dataset")
+    return dataset if isinstance(dataset, dict) and dataset.get("name") in OWN_DATA else None
+
+
+def _split_by_name(content: dict[str, Any]) -> dict[str, Any]:
+    if dataset := _own_dataset(content):
+        content["config"] = content["config"] | {"dataset": dataset | {"split": "name"}}
+    return content
 
 
 def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
@@ -80,7 +100,12 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
 
 
 def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
-    """An aggregator started at random unless the run said otherwise, and a guess stood in for the code."""
+    """An aggregator started at random unless the run said otherwise, and a guess stood in for the code.
+
+    A checkpoint had no digests of its training images, so only its unchanged data can tell them.
+    """
+    if "model" in content and (dataset := _own_dataset(content)):
+        content["unrecorded_runs"] = [{"dataset": dataset, "data": content["data"]}]
     config = content.get("config")
     if isinstance(config, dict) and isinstance(model := config.get("model"), dict) and "name" in model:
         start = aggregator_start(model, has_init=config.get("init") is not None, default=False)

@@ -107,7 +107,8 @@ class Facts:
 
 def _data_differences(there: dict[str, Any], here: dict[str, Any]) -> Iterator[Difference]:
     there, here = ({"skipped": [], **data} for data in (there, here))
-    kinds = {"skipped": Kind.SKIPPED, "scored": Kind.SCORED_IMAGES, "weights": Kind.WEIGHTS}
+    of_scoring = ("scored", "training_images_left_out", "training_images_scored")
+    kinds = {"skipped": Kind.SKIPPED, "weights": Kind.WEIGHTS} | dict.fromkeys(of_scoring, Kind.SCORED_IMAGES)
     changed = [key for key in there if key in here and there[key] != here[key]]
     for key in changed:
         if key != "content" or "skipped" not in changed:  # it leaves out the skipped files, which may be gone

@@ -87,9 +87,24 @@ def _scored_images(result: RunRecord) -> str:
     return f"{scores['num_images']:,} {split} images of {name}"
 
 
+def training_images_note(data: Mapping[str, Any]) -> str | None:
+    """What a score did about the model's training images. `data` is the summary in its result."""
+    if count := data.get("training_images_left_out"):
+        return f"Left out of the score: {count:,} image(s) that the model was trained on, or copies of them."
+    if count := data.get("training_images_scored"):
+        included = "an unknown number of images" if count == "unknown" else f"{count:,} image(s)"
+        return f"Not a held-out score: it includes {included} that the model was trained on."
+    return None
+
+
 def shortfalls(results: Iterable[RunRecord]) -> list[str]:
     """For the caution above a table."""
-    return sorted({result.shortfall for result in results if result.shortfall})
+    cautions = set()
+    for result in results:
+        cautions.add(result.shortfall)
+        if (data := result.facts.data) and data.get("training_images_scored"):
+            cautions.add(training_images_note(data))
+    return sorted(filter(None, cautions))
 
 
 def seeds_and_hardware(results: Sequence[RunRecord]) -> Iterator[str]:

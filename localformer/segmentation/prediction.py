@@ -13,6 +13,7 @@ from localformer.data.decoding import ImageReader
 from localformer.data.formats.masks import Labelling, refuse_twins
 from localformer.data.formats.pairs import FilePairs, check_pairs
 from localformer.data.image_files import report_left_out
+from localformer.data.trained_on import log_note
 from localformer.errors import UserError, require
 from localformer.outputs import claim_folder
 from localformer.runs.metrics import format_scores
@@ -48,7 +49,9 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
     paths = [path for path in paths if not any(map(path.resolve().is_relative_to, ours))]
     if not paths:
         raise UserError(f"The predictions would replace the images in {images}. Choose another out.")
-    legend, table = out / "legend.csv", out / "per_class.csv"
+    on_purpose = config.score_training_images
+    legend = out / "legend.csv"
+    table = out / ("per_class_with_training_images.csv" if on_purpose else "per_class.csv")
     masks = [out / "masks" / path.relative_to(root).with_suffix(".png") for path in paths]
     overlays = [out / "overlays" / path.relative_to(root).with_suffix(".jpg") for path in paths]
     # An edited file of an earlier prediction could not be cleared, and would pass for part of this one.
@@ -57,8 +60,9 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
     reader = ImageReader(config.pixel_range or saved.preprocessing.pixel_range)
     refuse_twins(paths, root)
     truth = FilePairs.of(paths, root, Path(config.masks), labelling, reader) if config.masks else None
-    if truth:  # a score must count every image
-        check_pairs(truth)
+    if truth:
+        check_pairs(truth)  # a score must not lack an image because it cannot be read
+        is_scored, counts = saved.trained_on.recovered(None, on_purpose).to_score(truth, on_purpose)
     model = rebuild_segmenter(saved, config.flatten, config.test, config.model).to(Ranks.alone().device)
 
     output.clear()
@@ -79,13 +83,14 @@ def predict_masks(saved: SavedModel, paths: Sequence[Path], config: PredictConfi
             labelling.as_mask(labels).save(partial)
         with output.writing(overlays[index]) as partial:
             Image.blend(image, Image.fromarray(palette[labels]), OPACITY).save(partial, quality=90)
-        if truth:
+        if truth and is_scored[index]:
             total += areas(
                 torch.from_numpy(labels), torch.from_numpy(truth.pair(index)[1]), len(saved.classes)
             )
     log.info(f"Wrote {len(paths) - len(faults):,} masks and overlays to {out}")
     if truth:
         with output.writing(table) as partial:
-            scores, text = report(total, saved.classes, len(paths), partial)
+            scores, text = report(total, saved.classes, int(is_scored.sum()), partial)
         log.info(f"{text}\n{format_scores(scores)}")
+        log_note(counts)
     report_left_out(faults, len(paths))

@@ -8,6 +8,7 @@ from typing import Any
 from localformer.config.schema import ExtrapolationConfig, SegmentationData
 from localformer.config.sizes import shortfall
 from localformer.data.formats.pairs import Pairs, check_pairs, open_validation_pairs
+from localformer.data.trained_on import log_note
 from localformer.errors import require
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
@@ -35,8 +36,13 @@ def open_evaluation(config: ExtrapolationConfig, saved: SavedModel) -> Opened:
         asked.name in (None, own["name"]),
         f"{saved.source} was trained on dataset={own['name']}. For other images, give only dataset.root=FOLDER.",
     )
-    pairs = open_validation_pairs(_dataset(config, saved), as_in_training=_is_own_data(config, saved))
-    return pairs, {"val": len(pairs), **check_pairs(pairs)[0], "weights": saved.digest()}
+    on_purpose = config.score_training_images
+    trained_on = saved.trained_on.recovered(asked.root, on_purpose)
+    as_in_training = _is_own_data(config, saved) and not on_purpose
+    pairs = open_validation_pairs(_dataset(config, saved), as_in_training)
+    is_scored, counts = trained_on.to_score(pairs, on_purpose)
+    pairs = pairs.select(is_scored)
+    return pairs, {"val": len(pairs), **check_pairs(pairs)[0], "weights": saved.digest(), **counts}
 
 
 def _is_own_data(config: ExtrapolationConfig, saved: SavedModel) -> bool:
@@ -82,4 +88,6 @@ def evaluate_on_rank(
         **({"incomplete": lacking} if lacking else {}),
     }
     folder.write_result(RunRecord(config, facts, details=details))
-    log.info(f"{text}\n{format_scores(scores)}\nDone: {folder.result}")
+    log.info(f"{text}\n{format_scores(scores)}")
+    log_note(data)
+    log.info(f"Done: {folder.result}")

@@ -16,6 +16,7 @@ from localformer.config.schema import SegmentationConfig
 from localformer.data.formats.masks import Labelling
 from localformer.data.formats.pairs import PairSplits
 from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
+from localformer.data.trained_on import for_training, log_note
 from localformer.data.workers import ahead_on_device, in_workers
 from localformer.errors import UserError
 from localformer.segmentation.evaluation import count_areas, report
@@ -45,6 +46,9 @@ class Segmentation:
             source = read_init(config.init, config.model, config.dataset.image_size)
             model, about = first_model(config, class_names(config), source)
             self.has_trained_head = bool(source and source.segmenter and keeps_head(source, about.classes))
+            if source is not None:
+                inherited = source.trained_on.recovered(config.dataset.root, config.score_training_images)
+                about = replace(about, trained_on=inherited)
         else:
             about = SavedModel.from_checkpoint(saved, str(folder))
             about = replace(about, segmenter=about.segmenter | {"test": asdict(config.test)})
@@ -54,8 +58,10 @@ class Segmentation:
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         model.source = str(folder)
         self.model: Any = model.to(ranks.device)
-        self.about, self.classes = replace(about, weights={}), about.classes
-        self.pairs, self.data, self.ranks = data, data.summary(), ranks
+        trained_on, is_scored, self.data = for_training(data, about.trained_on, config.score_training_images)
+        data = replace(data, val=data.val.select(is_scored))
+        self.about, self.classes = replace(about, weights={}, trained_on=trained_on), about.classes
+        self.pairs, self.ranks = data, ranks
         self.whole = WholeView(about.preprocessing, config.dataset.scale)
         self.random_view = RandomCropView(config.augment, self.whole)
         self.workers, self.table = ranks.workers(config.train.workers), folder / "per_class.csv"
@@ -89,6 +95,7 @@ class Segmentation:
         scores, text = report(total, self.classes, len(self.pairs.val), self.table if is_shown else None)
         if is_shown:
             log.info(text)
+            log_note(self.data)
         return scores
 
     def evaluate_only(self, indices: np.ndarray) -> None:

@@ -5,11 +5,13 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 import timm
+import torch
 from torch import Tensor, nn
 
 from localformer.curves.names import split_name
 from localformer.curves.orders import CURVES
 from localformer.data.preprocessing import Preprocessing
+from localformer.data.trained_on import TrainedOn
 from localformer.errors import UserError, first_few
 from localformer.weights.architecture import Architecture
 
@@ -31,6 +33,7 @@ class SavedModel:
         default_factory=dict
     )  # of best.pt or ema.pt, which are not the run's result
     problem_type: str | None = None  # of a public head, as `transformers` names it
+    trained_on: TrainedOn = field(default_factory=TrainedOn)
 
     @property
     def is_converted(self) -> bool:
@@ -54,6 +57,10 @@ class SavedModel:
                 imports=content["config"].get("imports", []),
                 new_layers=content["new_layers"],
                 scores=content.get("scores", {}),
+                trained_on=TrainedOn(
+                    content.get("trained_on", torch.zeros(0, dtype=torch.int64)).numpy(),
+                    content.get("unrecorded_runs", []),
+                ),
             )
         except (KeyError, TypeError) as error:
             raise UserError(
@@ -72,12 +79,16 @@ class SavedModel:
     def description(self) -> dict[str, Any]:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
-        description = {
+        description: dict[str, Any] = {
             "task": self.task,
             **parts,
             "new_layers": self.new_layers,
             "classes": self.classes,
         }
+        if len(self.trained_on.digests):
+            description["trained_on"] = torch.from_numpy(self.trained_on.digests)
+        if self.trained_on.unrecorded:
+            description["unrecorded_runs"] = self.trained_on.unrecorded
         return description | {"segmenter": self.segmenter} if self.segmenter else description
 
 

@@ -50,10 +50,14 @@ def test_case_spaces_and_accents_do_not_split_a_class():
     assert (data.classes, data.val.labels.tolist()) == (["Café", "tea"], [0, 1])
 
 
-def test_an_unsplit_folder_holds_out_a_fifth_of_each_class():
+def test_an_unsplit_folder_holds_out_the_same_images_under_any_names():
     data = open_dataset("folder", image_folder("root", 10))
-    assert np.bincount(data.val.labels).tolist() == [2, 2, 2]
-    assert len({*data.train.names, *data.val.names}) == 30
+    assert (len(data.val), len({*data.train.names, *data.val.names})) == (4, 30)
+    held_out = {data.val.content(index) for index in range(4)}
+    for path in list(Path("root").glob("*/*")):
+        path.rename(path.with_name(f"renamed {path.name}"))
+    val = open_dataset("folder", "root").val
+    assert {val.content(index) for index in range(len(val))} == held_out
 
 
 def test_a_broken_image_stops_a_small_folder_before_training():

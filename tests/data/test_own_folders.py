@@ -87,7 +87,8 @@ def test_flat_splits_with_a_table_of_labels_are_not_classes(folders, table):
 @pytest.mark.parametrize("folder", ["root", "root/train"])
 def test_a_class_may_be_named_train_or_test(folder):
     image_folder(folder, 5, VEHICLES)
-    assert counts() == (sorted(VEHICLES), 12, 3)
+    classes, train, val = counts()
+    assert (classes, train + val) == (sorted(VEHICLES), 15)
 
 
 @pytest.mark.parametrize(
@@ -119,10 +120,10 @@ def test_runs_and_links_back_are_no_data():
 
 
 def test_a_link_to_images_elsewhere_is_a_class_and_a_dangling_one_is_refused():
-    image_folder("root", 5)
+    before = counts(image_folder("root", 5))
     Path("root/red").rename("elsewhere")
     Path("root/red").symlink_to("../elsewhere")
-    assert counts() == (sorted(COLOURS), 12, 3)
+    assert counts() == before
     shutil.rmtree("elsewhere")
     with pytest.raises(UserError, match="root/red is a link"):
         counts()
@@ -146,11 +147,12 @@ def test_tiny_imagenets_val_is_labelled_by_its_table():
         counts()
 
 
-def test_a_holdout_comes_from_each_class_of_the_training_set():
+@pytest.mark.parametrize(("name", "held_out"), [("folder", [3, 2]), ("cifar10_folder", [2, 2, 2])])
+def test_a_holdout_comes_from_the_training_set(name, held_out):
     image_folder("root/train", 10)
     image_folder("root/val", 1)
-    data = open_dataset("folder", "root", holdout=0.2)
-    assert np.bincount(data.val.labels).tolist() == [2, 2, 2]
+    data = open_dataset(name, "root", holdout=0.2)
+    assert np.bincount(data.val.labels).tolist() == held_out
     assert data.val.folder.name == "train"
     assert len({*data.train.names, *data.val.names}) == 30
 
@@ -159,8 +161,9 @@ def test_a_holdout_comes_from_each_class_of_the_training_set():
 def test_an_image_that_is_edited_under_its_name_changes_the_summary(read_in_full, monkeypatch):
     monkeypatch.setattr("localformer.data.splits.READ_IN_FULL", read_in_full)
     monkeypatch.setattr("localformer.data.splits.SAMPLE", 1)
-    before = open_dataset("folder", image_folder("root", 5)).summary()
-    shutil.copy(image_folder("other", 1, size=(9, 9)) / "red/0.png", "root/red/3.png")
+    image_folder("root/train")
+    before = open_dataset("folder", image_folder("root/val").parent).summary()
+    shutil.copy(image_folder("other", 1, size=(9, 9)) / "red/0.png", "root/val/red/3.png")
     after = open_dataset("folder", "root").summary()
     assert [key for key in before if before[key] != after[key]] == ["content", "scored"]
 

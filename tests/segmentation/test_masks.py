@@ -76,9 +76,9 @@ def test_splits_are_read_within_or_around_the_two_folders():
     assert "more/Images is not" in refusal(train_seg, *SETTINGS, f"dataset.root={root}")
 
 
-def test_colour_masks_give_their_labels_and_a_fifth_is_held_out():
+def test_colour_masks_give_their_labels_and_a_part_is_held_out():
     data, plain = opened(colour_tiles(Path("tiles")), *COLOURED), opened("tiles plain").train
-    assert (len(data.train), len(data.val)) == (6, 2)
+    assert (len(data.train), len(data.val)) == (7, 1)
     found, expected = (
         {pairs.content(i): pairs.pair(i)[1].tolist() for pairs in sets for i in range(len(pairs))}
         for sets in ((data.train, data.val), (plain,))

@@ -1,6 +1,5 @@
 """Datasets laid out as one folder for each class."""
 
-import hashlib
 import logging
 import os
 import unicodedata
@@ -27,7 +26,6 @@ from localformer.data.splits import Splits
 from localformer.errors import UserError
 
 log = logging.getLogger(__name__)
-HELD_OUT = 5  # without a validation folder, one image in this many is held out
 
 
 def read_classes(folder: Path, hint: str = "", skipped: Collection[Path] = ()) -> Labelled:
@@ -70,21 +68,24 @@ def _class_folders(folder: Path, hint: str, skipped: Collection[Path]) -> dict[s
 
 def read_split_folders(root: Path, hint: str, skipped: Collection[Path] = ()) -> Splits:
     """`root`/train/CLASS/ and `root`/val/CLASS/."""
-    return _read_splits(root, find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES), hint, skipped)
+    train, val = find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES)
+    return Splits(*_read_splits(root, train, val, hint, skipped))
 
 
 def _read_splits(
     root: Path, train: Path | None, val: Path | None, hint: str, skipped: Collection[Path]
-) -> Splits:
+) -> tuple[FileImages, FileImages, list[str]]:
     validation = read_classes(val, hint, skipped) if val else None  # first, since train/ takes long to list
     if train is None or validation is None:
         raise UserError(f"{root} has no {'val' if train else 'train'} folder. {hint}")
     images, classes = read_classes(train, hint, skipped)
-    return Splits(images, relabel(*validation, classes), classes)
+    return images, relabel(*validation, classes), classes
 
 
-def read_own_folder(root: Path, hint: str, skipped: Collection[Path] = ()) -> Splits:
-    """As `read_split_folders`, but images that have not been split get a part held out."""
+def read_own_folder(
+    root: Path, hint: str, skipped: Collection[Path] = ()
+) -> tuple[FileImages, FileImages | None, list[str]]:
+    """The images for training, those of the validation folder if there is one, and the classes."""
     train, val = find_own_splits(root)
     if val is not None:
         log.info(f"Training on {train}, and validating on {val}")
@@ -93,18 +94,7 @@ def read_own_folder(root: Path, hint: str, skipped: Collection[Path] = ()) -> Sp
     images, classes = read_classes(train or root, hint, skipped)
     if train is None:
         _refuse_hidden_splits(images)
-    held_out = np.zeros(len(images), bool)
-    for label in range(len(classes)):
-        # By a hash of the name: consecutive photos are often alike, and every seed must get the same split.
-        members = sorted(
-            np.flatnonzero(images.labels == label).tolist(),
-            key=lambda i: hashlib.sha256(canonical(images.path(i).stem).encode(errors="replace")).digest(),
-        )
-        held_out[members[1::HELD_OUT]] = True
-    if not held_out.any():
-        raise UserError(f"{root} has one image a class, so none can be held out. Add more, or a val folder.")
-    log.info(f"{root} has no val folder, so {held_out.sum()} of its {len(images)} images are held out.")
-    return Splits(images.select(~held_out), images.select(held_out), classes)
+    return images, None, classes
 
 
 def _refuse_hidden_splits(images: FileImages) -> None:

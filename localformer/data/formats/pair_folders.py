@@ -1,7 +1,7 @@
 """Finding folders of images beside folders of masks, and telling which split each belongs to."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,11 +23,13 @@ class PairFolder(NamedTuple):
     masks: Path
 
 
-def find_pair_folders(root: Path, hint: str) -> tuple[list[PairFolder], list[PairFolder]]:
+def find_pair_folders(
+    root: Path, hint: str, splits_in: Callable[[str], list[str]] = split_words
+) -> tuple[list[PairFolder], list[PairFolder]]:
     """Those for training and those for validation. Where no folder names a split, all are for training."""
     by_split: dict[str | None, list[PairFolder]] = defaultdict(list)
     for folder in _walk(root, root):
-        words = split_words(str(folder.images.relative_to(root)))
+        words = splits_in(str(folder.images.relative_to(root)))
         name = words[-1] if words else None
         by_split["train" if name in TRAIN_NAMES else name].append(folder)
     train, unnamed = by_split["train"], by_split[None]

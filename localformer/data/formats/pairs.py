@@ -13,14 +13,15 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from localformer.config.lists import canonical
 from localformer.config.schema import SegmentationData
 from localformer.data.datasets import existing_root, read_digits
 from localformer.data.decoding import ImageReader, orientation
-from localformer.data.formats.folders import HELD_OUT
+from localformer.data.fixed_splits import fifth_of_pairs, whole_split_words
 from localformer.data.formats.mask_colors import check_numbered
 from localformer.data.formats.masks import IGNORED, Labelling, pair_with_masks
 from localformer.data.formats.pair_folders import PairFolder, find_pair_folders
+from localformer.data.formats.split_folders import split_words
+from localformer.data.holding_out import content_digests, held_out_by_content
 from localformer.data.image_files import images_at
 from localformer.errors import UserError, first_few
 from localformer.runs.provenance import cores
@@ -34,6 +35,7 @@ class FilePairs:
     paths: np.ndarray  # bytes [N, 2]: of each image and its mask
     labelling: Labelling
     reader: ImageReader
+    digests: np.ndarray | None = None  # int64 [N], of a user's own images
 
     @classmethod
     def of(
@@ -46,10 +48,14 @@ class FilePairs:
         return len(self.paths)
 
     def select(self, chosen: np.ndarray) -> "FilePairs":
-        return replace(self, paths=self.paths[chosen])
+        digests = None if self.digests is None else self.digests[chosen]
+        return replace(self, paths=self.paths[chosen], digests=digests)
+
+    def name(self, index: int) -> str:
+        return os.fsdecode(self.paths[index, 0])
 
     def content(self, index: int) -> bytes:
-        return Path(os.fsdecode(self.paths[index, 0])).read_bytes()
+        return Path(self.name(index)).read_bytes()
 
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """uint8 [H, W, 3] and [H, W]."""
@@ -148,12 +154,11 @@ def _read_splits(config: SegmentationData) -> tuple[Pairs, Pairs]:
         return pairs, _read(val, config)
     if len(pairs) < 3:
         raise UserError(f"{config.root} has {len(pairs)} image(s). Training and validating take at least 3.")
-    # By a hash of the name: every seed gets the same split, and adding images changes little of it.
-    names = (
-        Path(os.fsdecode(image)).relative_to(str(config.root)).with_suffix("") for image in pairs.paths[:, 0]
-    )
-    hashes = [hashlib.sha256(os.fsencode(canonical(str(name)))).hexdigest() for name in names]
-    held_out = np.argsort(hashes, kind="stable").argsort() < round(len(pairs) / HELD_OUT)
+    if config.split == "name":
+        held_out = fifth_of_pairs(list(map(pairs.name, range(len(pairs)))), str(config.root))
+    else:
+        assert pairs.digests is not None
+        held_out = held_out_by_content(pairs.digests, np.zeros(len(pairs), np.int64))
     log.info(f"{config.root} has no validation split, so {held_out.sum():,} of its images are held out.")
     return pairs.select(~held_out), pairs.select(held_out)
 
@@ -166,7 +171,7 @@ def _folders(config: SegmentationData) -> tuple[list[PairFolder], list[PairFolde
             f"  python scripts/prepare_ade20k.py ADEChallengeData2016.zip {shlex.quote(str(config.root))}"
         )
     root = existing_root(config.name, config.root, hint, "model=localformer_nano dataset=digit_scenes")
-    train, val = find_pair_folders(root, hint)
+    train, val = find_pair_folders(root, hint, whole_split_words if config.split == "name" else split_words)
     if config.name == "ade20k" and not val:  # a score on held-out images would pass for ADE20K's
         raise UserError(f"{root} has no folder images/validation. {hint}")
     return train, val
@@ -175,7 +180,8 @@ def _folders(config: SegmentationData) -> tuple[list[PairFolder], list[PairFolde
 def _read(folders: Sequence[PairFolder], config: SegmentationData) -> FilePairs:
     labelling, reader = Labelling.of(config), ImageReader(config.pixel_range)
     parts = [FilePairs.of(images_at(images), images, masks, labelling, reader) for images, masks in folders]
-    return replace(parts[0], paths=np.concatenate([part.paths for part in parts]))
+    pairs = replace(parts[0], paths=np.concatenate([part.paths for part in parts]))
+    return replace(pairs, digests=content_digests(pairs)) if config.name == "seg_folder" else pairs
 
 
 def check_pairs(*sets: Pairs) -> tuple[dict[str, str], list[np.ndarray]]:

@@ -1,0 +1,111 @@
+"""The images that a model was trained on, and keeping them out of its scores."""
+
+import hashlib
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from localformer.config.schema import ClassificationData, SegmentationData
+from localformer.data.datasets import open_dataset
+from localformer.data.formats.pairs import FilePairs, Pairs, PairSplits, open_pairs
+from localformer.data.holding_out import content_digests
+from localformer.data.images import FileImages, Images
+from localformer.data.splits import Splits
+from localformer.errors import UserError
+from localformer.runs.record import Facts, Kind
+from localformer.runs.summaries import training_images_note
+
+log = logging.getLogger(__name__)
+ENOUGH = 10  # images that are left to score. Of a small set, a tenth is enough
+ON_PURPOSE = "add score_training_images=true, which labels the score"
+
+
+@dataclass(frozen=True)
+class TrainedOn:
+    """The user's own images that a run trained on, with those of the runs that it started from."""
+
+    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    # Runs from before digests were kept. Each has the settings `dataset` and the summary `data`.
+    unrecorded: list[dict[str, Any]] = field(default_factory=list)
+
+    def with_images(self, data: Splits | PairSplits, summary: dict[str, Any]) -> "TrainedOn":
+        """After training on `data`. A benchmark's images have no digests, and add nothing."""
+        if (digests := getattr(data.train, "digests", None)) is None:
+            return self
+        unrecorded = [run for run in self.unrecorded if not _is_same_data(run["data"], summary)]
+        return TrainedOn(np.union1d(self.digests, digests), unrecorded)
+
+    def recovered(self, other_root: str | None, on_purpose: bool) -> "TrainedOn":
+        """With the images of the unrecorded runs, whose data must lie unchanged in its root or in `other_root`."""
+        found = self
+        for run in self.unrecorded:
+            for root in dict.fromkeys(filter(None, (run["dataset"]["root"], other_root))):
+                if run in found.unrecorded:
+                    found = found._with_run(run, root)
+        if found.unrecorded and not on_purpose:
+            raise UserError(
+                "These weights come from a run of an earlier release, which did not record its training images, "
+                f"and {found.unrecorded[0]['dataset']['root']} no longer holds its data unchanged. So any image "
+                f"may be one that it trained on. Restore that folder, or train again. To go on anyway, {ON_PURPOSE}."
+            )
+        return found
+
+    def _with_run(self, run: dict[str, Any], root: str) -> "TrainedOn":
+        log.info(f"An earlier release recorded no training images, so they are looked for in {root}.")
+        settings = run["dataset"] | {"root": root}
+        with suppress(UserError):
+            data: Splits | PairSplits
+            if settings["name"] == "folder":
+                data = open_dataset(ClassificationData(**settings))
+            else:
+                data = open_pairs(SegmentationData(**settings))
+            if _is_same_data(run["data"], summary := data.summary()):
+                return self.with_images(data, summary)
+        return self
+
+    def to_score(self, images: Images | Pairs, on_purpose: bool) -> tuple[np.ndarray, dict[str, Any]]:
+        """Which of `images` are scored, as bool [N], and what the result records of that."""
+        is_trained = np.zeros(len(images), bool)
+        if len(self.digests) and isinstance(images, FileImages | FilePairs):
+            digests = content_digests(images) if images.digests is None else images.digests
+            is_trained = np.isin(digests, self.digests)
+        count = int(is_trained.sum())
+        if on_purpose:
+            return np.ones(len(images), bool), {
+                "training_images_scored": "unknown" if self.unrecorded else count
+            }
+        if len(images) - count < min(ENOUGH, len(images) / ENOUGH):
+            raise UserError(
+                f"{count:,} of the {len(images):,} images to score are training images of this model or of a run "
+                f"that it started from, or copies of them. Too few are left. Give other images, or {ON_PURPOSE}."
+            )
+        return ~is_trained, {"training_images_left_out": count} if count else {}
+
+
+def for_training(
+    data: Splits | PairSplits, before: TrainedOn, on_purpose: bool
+) -> tuple[TrainedOn, np.ndarray, dict[str, Any]]:
+    """What a run will have trained on, which validation images it scores, and the summary of its data.
+
+    The summary's counts include the images that are left out, since those depend on more than the data.
+    """
+    summary = data.summary()
+    trained_on = before.with_images(data, summary)
+    is_scored, counts = trained_on.to_score(data.val, on_purpose)
+    if not is_scored.all():
+        summary["scored"] = hashlib.sha256(summary["scored"].encode() + is_scored.tobytes()).hexdigest()[:16]
+    log_note(counts)
+    return trained_on, is_scored, summary | counts
+
+
+def log_note(data: Mapping[str, Any]) -> None:
+    if note := training_images_note(data):
+        log.info(note)
+
+
+def _is_same_data(stored: dict[str, Any], found: dict[str, Any]) -> bool:
+    return not Facts(stored).differences(Facts(found), Kind.DATA)
