@@ -73,7 +73,7 @@ def open_dataset(
     """`earlier_digests` is the `digests_by_name` of the run that resumes."""
     skipped = read_skipped(config.skip, config.root)
     if config.name == "folder":
-        splits = _read_own(config.root, skipped, config.split, earlier_digests or {})
+        splits = _read_own(config, skipped, config.split, earlier_digests or {})
     else:
         splits = _read(config.name, config.root, Path(runs_dir, INDEX_FOLDER), skipped)
     digests_by_name = splits.digests_by_name
@@ -110,9 +110,14 @@ def _list_own(root: str | None, skipped: frozenset[Path]) -> tuple[FileImages, F
 
 
 def _read_own(
-    root: str | None, skipped: frozenset[Path], split: str | None, earlier_digests: Mapping[str, int]
+    config: ClassificationData | ValidationData,
+    skipped: frozenset[Path],
+    split: str | None,
+    earlier_digests: Mapping[str, int],
 ) -> Splits:
-    images, val, classes = _list_own(root, skipped)
+    images, val, classes = _list_own(config.root, skipped)
+    if config.subset_classes:  # first, or all held-out images might be of other classes
+        images = of_classes(images, classes, config.subset_classes)
     names = list(map(os.fsdecode, images.names))
     # A skipped file may be damaged or gone by now. It must stay on its side, or the run could not resume.
     of_skipped = {
@@ -127,7 +132,7 @@ def _read_own(
         )
         splits = hold_out(images, held_out, classes)
         log.info(
-            f"{root} has no val folder, so {held_out.sum():,} of its {len(images):,} images are held out."
+            f"{config.root} has no val folder, so {held_out.sum():,} of {len(images):,} images are held out."
         )
     else:
         splits = Splits(images, replace(val, digests=content_digests(val)), classes)
@@ -174,7 +179,7 @@ def open_validation(
     elif name == "folder" and split is None:
         images, _, own = _list_own(config.root, skipped)
     elif name == "folder":
-        splits = _read_own(config.root, skipped, split, {})
+        splits = _read_own(config, skipped, split, {})
         images, own = splits.val, splits.classes
     else:
         splits = _read(str(name), config.root, index_dir, skipped)

@@ -87,7 +87,7 @@ def test_sliding_windows_count_the_same_pixels(segmenter):
 def test_an_evaluation_gives_the_scores_of_a_prediction(segmenter):
     run, root = segmenter
     for kind, name in (("images", "images"), ("annotations", "masks")):
-        shutil.copytree(root / kind / "training", Path("more", name))
+        shutil.copytree(root / kind / "validation", Path("more", name))
     words = (f"checkpoint={run}", "test.mode=slide")
     command("predict", *words, "images=more/images", "masks=more/masks", "out=out")
     command("eval_extrapolation", *words, "dataset.root=more", "run_dir=scores")
