@@ -123,17 +123,22 @@ def _follow(code: UserCode, name: str) -> None:
     """Add the module `name` and the packages above it, as far as they are the user's own."""
     parts = name.split(".")
     is_named = parts[0] in (each.partition(".")[0] for each in code.named)
-    for length in range(1, len(parts) + 1):
-        spec = _find(".".join(parts[:length]), code.folders)
+    bare: list[list[str]] = []  # folders without __init__.py. They are the user's if a module in them is
+    for path in (parts[:length] for length in range(1, len(parts) + 1)):
+        spec = _find(".".join(path), code.folders)
         if spec is None or parts[0] == "localformer":
             return
-        if spec.origin is None:  # a folder without __init__.py
+        if spec.origin is None:
+            bare.append(path)
             continue
         file = Path(spec.origin)
         if file.suffix != ".py" or (_is_installed(file) and not is_named):
             return
-        label = "/".join(parts[:length]) + ("/__init__.py" if file.stem == "__init__" else ".py")
-        _add(code, ".".join(parts[:length]), file, label)
+        label = "/".join(path) + ("/__init__.py" if file.stem == "__init__" else ".py")
+        for package in bare:
+            init = Path(*package, "__init__.py")
+            _add(code, ".".join(package), file.parents[label.count("/")] / init, init.as_posix())
+        _add(code, ".".join(path), file, label)
 
 
 def _is_installed(file: Path) -> bool:
@@ -146,7 +151,7 @@ def _add(code: UserCode, name: str, file: Path, label: str) -> None:
         return
     if any(module.label == label for module in code.modules):
         label = f"{len(code.modules)}_{label}"
-    module = Module(name, label, str(file), str(file), file.read_bytes())
+    module = Module(name, label, str(file), str(file), file.read_bytes() if file.exists() else b"")
     code.modules.append(module)
     for imported in _imported_names(module):
         _follow(code, imported)
@@ -171,7 +176,7 @@ class _Finder:
         self.modules = {module.name: module for module in modules}
 
     def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
-        if (module := self.modules.get(name)) is None:
+        if (module := self.modules.get(name)) is None or not Path(module.path).exists():
             return None
         is_package = Path(module.origin).stem == "__init__"
         return spec_from_file_location(

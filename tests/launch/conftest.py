@@ -33,9 +33,12 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MpiDefault=none
 ReturnToService=2
 GresTypes=gpu
+PreemptType=preempt/partition_prio
+PreemptMode=REQUEUE
 NodeName=node1 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[1]} CPUs=2 RealMemory=8000 Gres=gpu:8
 NodeName=node2 NodeHostname={host} NodeAddr=127.0.0.1 Port={ports[2]} CPUs=2 RealMemory=8000 Gres=gpu:8
-PartitionName=main Nodes=node1 Default=YES MaxTime=INFINITE State=UP
+PartitionName=main Nodes=node1 Default=YES MaxTime=INFINITE State=UP GraceTime=600
+PartitionName=urgent Nodes=node1 MaxTime=INFINITE State=UP PriorityTier=2
 PartitionName=both Nodes=ALL MaxTime=INFINITE State=UP
 """
 

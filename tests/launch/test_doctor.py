@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from localformer.classification.task import Classification
+from localformer.launch.doctor.machine import hang_findings
 from tests.support import DIGITS, TINY, command, image_folder, stop_at, train
 
 
@@ -93,3 +94,28 @@ def test_the_doctor_times_an_evaluation_with_the_decoding_that_the_whole_set_nee
     words = ("dataset=folder", "dataset.root=root", "dataset.image_size=8", "train.micro_batch_size=4")
     assert report(capsys, DIGITS[0], *TINY, *words)[1] == 0
     assert (len(seen[-1].images), seen[-1].resident) == (16, None)
+
+
+@pytest.mark.parametrize(
+    ("nodes", "variables", "fix"),
+    [
+        (1, {"SLURM_GPUS_PER_TASK": "1"}, "--gpu-bind=none"),
+        (1, {"SLURM_GPUS_PER_TASK": "1", "SLURM_GPU_BIND": "none"}, ""),
+        (2, {}, "GLOO_SOCKET_IFNAME"),
+        (2, {"GLOO_SOCKET_IFNAME": "ib0"}, ""),
+    ],
+)
+def test_the_usual_causes_of_a_hang_are_named(monkeypatch, nodes, variables, fix):
+    step = {
+        "STEP_NUM_TASKS": 2,
+        "STEP_NUM_NODES": nodes,
+        "GTIDS": "0,1",
+        "PROCID": 0,
+        "LOCALID": 0,
+        "NODEID": 0,
+    }
+    for name, value in ({f"SLURM_{name}": value for name, value in step.items()} | variables).items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr("socket.gethostbyname", lambda _: "127.0.1.1")
+    [finding] = hang_findings()
+    assert (finding.status, fix in finding.fix) == ("warn" if fix else "ok", True)

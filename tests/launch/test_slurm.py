@@ -1,28 +1,36 @@
 """Against a real slurmctld and slurmd. Nothing here is a mock."""
 
+import os
+import re
+import shutil
 import signal
 import subprocess
 import sys
+import time
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 
 from localformer.cli.settings import compose
 from localformer.launch.queue import Submission
-from localformer.launch.state import survey
+from localformer.launch.state import Job, survey
 from localformer.runs.folder import RunFolder
 from localformer.runs.paths import run_path
 from tests.support import (
+    DATA,
     DIGITS,
     REPO,
     assert_same_weights,
     checkpoint,
     make,
     metrics,
+    need,
     refusal,
     result,
     started,
     table,
+    tables,
     train,
     wait_until,
 )
@@ -37,7 +45,7 @@ def ask(*words):
 
 def jobs(fields):
     """Every job of the arrays that were submitted from this folder."""
-    names = ",".join(path.name for path in Path("runs/.sweeps").glob("localformer-*"))
+    names = ",".join(f"{path.parent.name}-{path.name}" for path in Path("runs/.sweeps").glob("*/[0-9]*"))
     listing = ask("squeue", "--noheader", "--array", "--states=all", f"--name={names}", f"--format={fields}")
     return sorted(listing.splitlines())
 
@@ -73,6 +81,7 @@ def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     assert "ArrayTaskThrottle=2" in request
     assert "gpu:4" in request
     assert "Comment=mine" in request
+    assert "wckey" not in next(Path("runs/.sweeps").glob("*/0/*.sh")).read_text()
     assert Path("ran").read_text().count("in localformer-") == 4
 
 
@@ -129,29 +138,123 @@ def test_slurm_reports_a_failing_job_as_failed_also_when_it_is_submitted_from_a_
         monkeypatch.setenv(name, "1")
     message = refusal(train, *SWEEP, "train.max_steps=8", "optimizer.lr=1e-3,1e30")
     (failed,) = (path.parent for path in Path("runs").glob("digits/*/failure.txt"))
-    assert f"failed   {failed.resolve()}" in message
+    assert f"failed    {failed.resolve()}" in message
     assert "not finite" in message
     assert str(failed / "train.log") in message
     assert len(list(Path("runs").glob("digits/*/result.json"))) == 1
     wait_until(lambda: jobs("%K %T") == ["0 COMPLETED", "1 FAILED"], 30)
 
 
-def test_slurm_fills_table7(slurm):
-    words = ("table7", "SCALE=smoke", "RUN=slurm", "SEEDS=0", "ARGS=train.max_steps=2")
-    done = make(*words)
-    assert done.returncode == 0, done.stdout + done.stderr
-    assert done.stdout.index("In all: 9 job(s)") < done.stdout.index("Submitted")
-    ours = [
-        line for (block, *_), line in table("results/smoke/table7.csv").items() if block.startswith("digits")
-    ]
-    assert {line["n"] for line in ours} == {"1"}
-    assert "Submitted" not in make(*words).stdout
-    assert len(jobs("%i")) == len(list(Path("runs/digits").iterdir())) == 9
+GATE = """
+import time
+from pathlib import Path
+
+import weighting
+from localformer.classification.task import Classification
+
+real_loss, calls = Classification.loss, []
+
+
+def loss(task, model, batch):
+    calls.append(None)
+    while len(calls) == 3 and Path("closed").exists():
+        Path(f"waiting-{task.about.architecture.name}").touch()
+        time.sleep(0.1)
+    return real_loss(task, model, batch) * weighting.WEIGHT
+
+
+Classification.loss = loss
+"""
+
+
+def gate(weight):
+    """A user's module that holds each run in its third step while the file `closed` exists, and its helper."""
+    Path("gate.py").write_text(GATE)
+    Path("weighting.py").write_text(f"WEIGHT = {weight}\n")
+    Path("closed").touch()
+
+
+def both_wait():
+    return wait_until(lambda: len(list(Path().glob("waiting-*"))) == 2)
+
+
+def some_cifar(root):
+    need((DATA / "cifar10-jpeg.tar.xz").exists(), "needs the sample data cifar10-jpeg.tar.xz")
+    Path(root).mkdir()
+    ask("tar", "xf", DATA / "cifar10-jpeg.tar.xz", "-C", root, "--wildcards", "*/000?.jpg")
+
+
+def test_one_submission_outlives_its_submitter_an_edit_and_a_preemption(slurm):
+    for folder in ("localformer", "analysis"):
+        shutil.copytree(REPO / folder, f"checkout/{folder}", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(REPO / "Makefile", "checkout")
+    some_cifar("data")
+    gate(1)
+    words = ("table4", "table6", "SCALE=small", "SEEDS=0")
+    words += ("ARGS=imports=[gate] train.epochs=6 train.batch_size=50",)
+    environment = os.environ | {"PYTHONPATH": str(Path("checkout").resolve()), "OMP_NUM_THREADS": "1"}
+    line = ["make", "-f", "checkout/Makefile", f"PYTHON={sys.executable}", *words, "RUN=slurm"]
+    with subprocess.Popen(
+        line, env=environment, stdout=subprocess.PIPE, text=True, start_new_session=True
+    ) as own:
+        said = "".join(takewhile(lambda text: "Submitted 8 job(s)" not in text, own.stdout))
+        os.killpg(own.pid, signal.SIGKILL)
+    assert said.count("In all: 8 job(s)") == 1
+    Path("checkout/localformer/classification/task.py").write_text("raise SystemExit('edited')")
+    Path("weighting.py").unlink()
+
+    both_wait()
+    ask("sbatch", "--partition=urgent", "--wrap=true")
+    wait_until(lambda: re.search(r"PreemptTime=\d", ask("scontrol", "show", "jobs")))
+    time.sleep(1)  # the signal is on its way
+    Path("closed").unlink()
+    wait_until(lambda: not ask("squeue", "--noheader"), 400)
+    assert jobs("%T") == ["COMPLETED"] * 8
+    logs = [path.read_text() for path in Path("runs").glob("*/*/train.log")]
+    assert (
+        sum("Stopped and saved after step 3" in log and "Resuming after step 3" in log for log in logs) == 1
+    )
+
+    Path("weighting.py").write_text("WEIGHT = 1\n")
+    undisturbed = make(
+        *words, "RUN=local", "RUNS=whole", "OUT=whole", env=os.environ | {"OMP_NUM_THREADS": "1"}
+    )
+    assert undisturbed.returncode == 0, undisturbed.stdout + undisturbed.stderr
+    runs = list(Path("runs/cifar10_folder").iterdir())
+    assert len(runs) == 6
+    for run in runs:
+        assert_same_weights(run, Path("whole", *run.parts[1:]))
+    assert "Submitted" not in make(*words, "RUN=slurm").stdout
+    assert table("results/small/table6.csv") == table("whole/small/table6.csv")
+
+
+def test_a_cancelled_job_stays_away_and_jobs_end_with_the_cause_of_their_parent(slurm, capsys):
+    gate("float('nan')")
+    words = ("--scale=smoke", "--seeds=0", "--args=imports=[gate]")
+    with started("table6", *words, "--run=slurm", entry="analysis/tables.py") as submitter:
+        both_wait()
+        tables("status", *words)
+        status = capsys.readouterr().out
+        assert "2 running, 6 pending" in status
+        assert "pending (Dependency)" in status
+        cancelled = next(job for job in jobs("%i %T") if "RUNNING" in job).split()[0]
+        ask("scancel", cancelled)
+        Path("closed").unlink()
+        said = submitter.communicate(timeout=180)[0]
+    assert submitter.returncode == 1
+    assert len(re.findall(r"It needs \S+localformer_nano\S+ which failed: The loss is not finite", said)) == 3
+    assert len(re.findall(r"It needs \S+vit_nano\S+ which failed", said)) == 3
+    assert re.search(r"continue_from=\S+step-0.pt .*launcher=slurm -m", said)
+    assert all(part in ask("scontrol", "show", "job", cancelled) for part in ("=CANCELLED", "Restarts=0"))
 
 
 @pytest.mark.parametrize(
     ("words", "said"),
-    [((*SWEEP, "slurm.partition=nowhere"), "invalid partition"), (SWEEP[1:], "-m")],
+    [
+        ((*SWEEP, "slurm.partition=nowhere"), "invalid partition"),
+        (SWEEP[1:], "-m"),
+        ((*SWEEP, "runs_dir=runs/%j"), "would expand the %j"),
+    ],
 )
 def test_slurm_request_that_cannot_work_trains_nothing(slurm, words, said):
     assert said in refusal(train, *words)
@@ -174,6 +277,6 @@ def test_a_job_that_has_just_completed_is_not_failed_while_its_result_is_on_its_
     Submission("just-completed", 0, "logs").write(RunFolder(run_path(config)))
     ask("sbatch", "--job-name=just-completed", "--wrap=true")
     wait_until(lambda: "COMPLETED" in ask("squeue", "--states=all", "--name=just-completed", "--format=%T"))
-    assert survey([config])[0].name == "running"
+    assert survey([Job(config)])[0].name == "running"
     monkeypatch.setattr("localformer.launch.queue.FILE_DELAY_SECONDS", 0)
-    assert survey([config])[0].name == "failed"
+    assert survey([Job(config)])[0].name == "failed"

@@ -30,7 +30,7 @@ def test_a_residual_aggregator_starts_as_the_vit_and_every_part_of_it_learns(mor
 @pytest.mark.parametrize("taps", ["sequence", "direction", "grid"])
 def test_an_identity_start_only_normalises(taps):
     tokens = torch.randn(2, 64, 64)
-    aggregator = build("localformer_nano", identity_start=True, taps=taps).aggregator
+    aggregator = build("localformer_nano", taps=taps).aggregator
     torch.testing.assert_close(aggregator(tokens, (8, 8)), F.layer_norm(tokens, [64], eps=1e-6))
 
 

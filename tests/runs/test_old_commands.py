@@ -8,10 +8,11 @@ import yaml
 
 from localformer.cli.settings import compose
 from localformer.runs.paths import run_path
-from tests.runs.test_stored import CLASSIFIER, SEGMENTER
-from tests.support import command, result, train
+from tests.runs.test_stored import AT_RANDOM, CLASSIFIER, SEGMENTER
+from tests.support import checkpoint, command, refusal, result, table, train
 
 FORMAT_1 = Path(__file__).parent / "format1"
+OLD_NAME = "runs/digits/localformer_nano-hilbert-fbdb23cc-seed0"  # as format 3 named the stored classifier
 
 
 def stored_as(name, folder, change):
@@ -21,6 +22,39 @@ def stored_as(name, folder, change):
     change(settings)
     (folder / "config.yaml").write_text(yaml.safe_dump(settings))
     return folder.resolve()
+
+
+@pytest.mark.parametrize("release", ["format1", "format2", "format3"])
+def test_a_random_start_keeps_its_meaning_under_the_new_default(release, capsys):
+    default = [word for word in CLASSIFIER if word != AT_RANDOM]
+    shutil.copytree(FORMAT_1.with_name(release) / "classifier", old := Path(OLD_NAME))
+    train(*default, "seed=1")
+    train(*default)
+    assert "already done" not in capsys.readouterr().out
+    train(*CLASSIFIER)
+    assert f"{old} is already done" in capsys.readouterr().out
+    assert "model.identity_start: False there, True here" in refusal(train, *default, f"run_dir={old}")
+    command("compare", "runs")
+    cells = table("runs/comparison.csv")
+    assert [cells["digits", start, "top-1"]["n"] for start in ("false", "true")] == ["1", "2"]
+    train(f"continue_from={old}", "train.max_steps=9", "run_dir=longer")
+    assert checkpoint("longer")["config"]["model"]["identity_start"] is False
+
+
+def test_the_start_names_only_the_runs_that_it_changes():
+    def path(*words):
+        return run_path(compose("train_cls", ["dataset=digits", *words]))
+
+    assert path("model=localformer_nano") == path("model=localformer_nano", "model.identity_start=true")
+    for words, is_changed in (
+        (["model=vit_nano"], False),
+        (["model=mixer_nano"], False),
+        (["model=localformer_nano", "model.aggregator=false"], False),
+        (["model=localformer_nano", "init=hf:some/vit"], False),
+        (["model=localformer_nano", "init=hf:some/vit", "model.residual=false"], True),
+        (["model=vit_nano", "model.aggregator=true"], True),
+    ):
+        assert (path(*words) != path(*words, AT_RANDOM)) == is_changed, words
 
 
 def test_a_segmentation_run_is_found_under_a_digest_that_left_out_its_pass(capsys):

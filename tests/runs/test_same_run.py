@@ -8,6 +8,7 @@ import torch
 
 import localformer
 from localformer.cli.settings import compose
+from localformer.models import Localformer
 from localformer.runs.paths import run_path
 from localformer.user_modules import import_modules
 from tests.support import (
@@ -24,56 +25,12 @@ from tests.support import (
     write_result,
 )
 
-IDEAS = """
-from timm.models import register_model
-from torch import nn
-
-class Reader(nn.Module):
-    def __init__(self, num_classes):
-        super().__init__()
-        self.embed, self.head = nn.Conv2d(3, 8, 4, 4), nn.Linear(8, num_classes)
-
-    def forward(self, images):
-        return self.head(self.embed(images).flatten(2).mT.mean(1))
-
-@register_model
-def reader(num_classes, **unused):
-    return Reader(num_classes)
-"""
-READER = ("model=timm", "model.name=reader", "dataset=digits", "train.max_steps=2")
 FOLDER = ("model=vit_nano", *TINY, "dataset=folder", "dataset.image_size=8", "train.max_steps=1")
-pytestmark = pytest.mark.filterwarnings("ignore:Overwriting")
-
-
-def ideas(version, text):
-    """Each version lies in a folder of its own, under one name."""
-    Path(version).mkdir()
-    Path(version, "ideas.py").write_text(text)
-    return f"imports=[{version}/ideas.py]"
 
 
 def compared(*words):
     command("compare", "runs", *words)
     return table("runs/comparison.csv")
-
-
-def test_an_edited_model_is_another_model_and_an_edited_comment_is_not(capsys):
-    train(ideas("v1", IDEAS), *READER)
-    (first,) = Path("runs/digits").iterdir()
-    assert (first / "imports/ideas.py").read_text() == IDEAS
-    commented = ideas("v2", f"# A comment, and a second model.\n{IDEAS}\nclass Other(nn.Module): pass\n")
-    train(commented, *READER)
-    assert "already done" in capsys.readouterr().out
-    train(commented, *READER, "seed=1")
-    assert compared()["digits", "reader", "top-1"]["n"] == "2"
-    assert "Not all of these runs imported the same files" in capsys.readouterr().out
-
-    edited = ideas("v3", IDEAS.replace(".mean(1)", "[:, 0]"))
-    assert "code of reader" in refusal(train, edited, *READER)
-    with pytest.raises(ValueError, match="has changed since"):
-        localformer.load(first)
-    train(edited, *READER, "seed=2")
-    assert sorted(line["n"] for (*_, column), line in compared().items() if column == "top-1") == ["1", "2"]
 
 
 def test_a_model_loads_under_any_setting_of_precision(trained):
@@ -173,11 +130,15 @@ def test_a_result_without_a_score_is_named_and_stops_no_comparison(trained, scor
     assert cells["digits", "localformer_nano", "top-1"]["n"] == "1"
 
 
-def test_outputs_that_are_not_finite_give_no_score_and_no_predictions(trained):
-    broken = IDEAS.replace(".mean(1))", ".mean(1)) * (1 if self.training else float('nan'))")
-    assert "/run gives outputs that are not finite" in refusal(
-        train, ideas("v1", broken), *READER, "run_dir=run"
-    )
+def test_outputs_that_are_not_finite_give_no_score_and_no_predictions(trained, monkeypatch):
+    forward = Localformer.forward
+    with monkeypatch.context() as patch:
+        patch.setattr(
+            Localformer, "forward", lambda model, x: forward(model, x) * (model.training or torch.nan)
+        )
+        message = refusal(train, *DIGITS, *TINY, "train.max_steps=2", "run_dir=run")
+    assert "/run gives outputs that are not finite" in message
+    assert "continue_from=" in message
     assert not Path("run/result.json").exists()
     state = checkpoint(trained)
     state["model"]["head.bias"][3] = torch.nan

@@ -11,10 +11,11 @@ import localformer
 from tests.support import DIGITS, command, metrics, result, rows, train
 
 TINY = ("+model.extra.embed_dim=8", "+model.extra.depth=2")
-CLASSIFIER = (*DIGITS, *TINY, "train.max_steps=8", "train.log_every=2")
+AT_RANDOM = "model.identity_start=false"  # the default of formats 1 to 3
+CLASSIFIER = (*DIGITS, *TINY, AT_RANDOM, "train.max_steps=8", "train.log_every=2")
 SEGMENTER = (
     *("model=localformer_nano", "dataset=digit_scenes", "+model.extra.embed_dim=8", "train.max_steps=2"),
-    *("head.channels=4", "head.auxiliary_channels=4"),
+    *("head.channels=4", "head.auxiliary_channels=4", AT_RANDOM),
 )
 
 
@@ -50,7 +51,11 @@ def test_a_stopped_run_resumes_to_the_same_end(capsys):
     train(*CLASSIFIER, "run_dir=stopped")
     assert "Resuming after step 4" in capsys.readouterr().out
     assert_gives("stopped", "classifier")
-    assert metrics("stopped") == [pytest.approx(line, abs=0.3) for line in metrics("classifier")]
+    resumed = [
+        {key: line[key] for key in whole}
+        for line, whole in zip(metrics("stopped"), metrics("classifier"), strict=True)
+    ]
+    assert resumed == [pytest.approx(line, abs=0.3) for line in metrics("classifier")]
 
 
 def test_an_evaluation_keeps_its_cells_and_takes_more():

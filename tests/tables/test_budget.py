@@ -1,6 +1,7 @@
 """What a table will cost, and the parts of it that fit one GPU."""
 
 import json
+import os
 import re
 import shutil
 from pathlib import Path
@@ -8,7 +9,18 @@ from pathlib import Path
 import pytest
 
 from localformer.data.formats.wnids import imagenet100_wnids
-from tests.support import REPO, command, cut_down_cifar, image_folder, refusal, result, table, tables
+from tests.support import (
+    REPO,
+    command,
+    cut_down_cifar,
+    image_folder,
+    make,
+    refusal,
+    result,
+    script,
+    table,
+    tables,
+)
 
 SMALL = "train.max_steps=1 +model.extra.embed_dim=6 +model.extra.depth=1"
 
@@ -18,6 +30,63 @@ def planned(capsys, *words):
     tables(*words, "--run=plan")
     said = capsys.readouterr().out
     return said, [re.split(r"\s{2,}", line) for line in said.splitlines() if re.match(r"\d+ ", line)]
+
+
+def total(said):
+    [hours] = re.findall(r"In all: .* ([\d,.]+) GPU-hours", said)
+    return float(hours.replace(",", ""))
+
+
+def hours_of(jobs, model):
+    return float(next(job for job in jobs if f"/{model}-" in job[1])[5].replace(",", ""))
+
+
+def test_the_kept_counts_are_those_of_the_models():
+    script("analysis/count_models.py", "--out=counts.json")
+    assert Path("counts.json").read_text() == (REPO / "analysis/paper/model_counts.json").read_text()
+
+
+def test_tables_of_one_command_share_one_plan_which_does_not_wait_for_torch():
+    Path("torch.py").write_text("raise SystemExit('torch was imported')")
+    done = make("table4", "table7", "RUN=plan", env=os.environ | {"PYTHONPATH": f"{Path.cwd()}:{REPO}"})
+    assert done.returncode == 0, done.stderr
+    assert re.findall(r"In all: (\d+) job", done.stdout) == [str(10 + 13 - 2)]  # both have the B/16 pair
+
+
+def test_the_cost_counts_recomputed_activations_and_kept_checkpoints(capsys):
+    said, jobs = planned(capsys, "table4")
+    more, recomputed = planned(
+        capsys, "table4", "--args=train.activation_checkpointing=true train.keep_checkpoints=0"
+    )
+    assert hours_of(recomputed, "vit_l14") / hours_of(jobs, "vit_l14") == pytest.approx(4 / 3, rel=0.01)
+    for text, checkpoints in ((said, 8), (more, 3)):
+        peak, end = map(
+            float, re.search(r"up to ([\d.]+) GB .* ([\d.]+) GB", " ".join(text.split())).groups()
+        )
+        assert peak / end == pytest.approx(checkpoints, rel=0.01)
+
+
+def test_a_budget_takes_the_cheapest_whole_comparisons(capsys):
+    said, jobs = planned(capsys, "table4", "--budget=420")
+    models = [job[1].split("/")[1].split("-")[0] for job in jobs]
+    assert models == [
+        f"{family}_{size}" for size in ("t16", "s14", "b16") for family in ("vit", "localformer")
+    ]
+    assert total(said) <= 420
+    left_out = re.findall(r"Left out by BUDGET: table4, ImageNet-1K: (\S+ \w+)", said)
+    assert left_out == ["Localformer-B/16, average", "Localformer-L/14, average"]
+    tables("table4", "--scale=smoke", "--run=local", "--budget=0")
+    assert "No comparison that is missing fits" in capsys.readouterr().out
+    assert not Path("runs").exists()
+    assert "BUDGET=400" in refusal(tables, "table4", "--budget=400h")
+
+
+@pytest.mark.parametrize(("data_wait", "rate"), [(0, 2500), (0.5, 1000)])
+def test_a_small_model_is_no_faster_than_the_loader_after_the_doctor_has_measured(capsys, data_wait, rate):
+    speed = {"model": "vit_b16", "gpu": "A100", "multiply_adds": 17_563_828_224, "data_wait": data_wait}
+    Path("site.speeds.json").write_text(json.dumps([speed | {"training": 1 / 1000, "evaluation": 0}]))
+    images = 300 * (1_281_167 + 50_000)
+    assert hours_of(planned(capsys, "table4")[1], "vit_t16") == pytest.approx(images / rate / 3600, rel=0.01)
 
 
 def test_the_plan_needs_no_data_and_no_slurm_and_starts_nothing(capsys, monkeypatch):
@@ -42,11 +111,12 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
     assert len(ladder) == 4
     for words, hours, gigabytes in ladder:
         options = [f"--{word.lower()}" for word in words.split() if "=" in word]
-        said = "".join(planned(capsys, name, *options)[0] for name in words.split() if "=" not in name)
-        totals = re.findall(r"In all: .* ([\d,.]+) GPU-hours", said)
-        assert f"{sum(float(total.replace(',', '')) for total in totals):,.0f}" == hours
+        said = planned(capsys, *(name for name in words.split() if "=" not in name), *options)[0]
+        assert f"{total(said):,.0f}" == hours
         if gigabytes:
-            assert float(re.search(r"need ([\d.]+) GB", said)[1]) == pytest.approx(int(gigabytes), abs=0.5)
+            assert float(re.search(r"need up to ([\d.]+) GB", said)[1]) == pytest.approx(
+                int(gigabytes), abs=0.5
+            )
         printed += said
     assert re.search(r"- In all: .*", readme)[0] in printed
 
@@ -79,9 +149,11 @@ def test_medium_is_imagenet_100_and_a_switch_reaches_only_the_rows_that_have_it(
     tables("table4", "--scale=medium", "--run=local", f"--args={SMALL} train.batch_size=4")
     assert {result(run)["data"]["classes"] for run in Path("runs/imagenet100").iterdir()} == {100}
     capsys.readouterr()
-    tables("table4", "--scale=medium", f"--args={SMALL} train.batch_size=4 model.identity_start=true")
+    tables("table4", "--scale=medium", f"--args={SMALL} train.batch_size=4 model.identity_start=false")
     missing = [
-        line.split()[2] for line in capsys.readouterr().out.splitlines() if "identity_start=true seed" in line
+        line.split()[2]
+        for line in capsys.readouterr().out.splitlines()
+        if "identity_start=false seed" in line
     ]
     assert missing == ["model=localformer_t16", "model=localformer_s14"]
     cells = table("results/medium/table4.csv")

@@ -23,13 +23,14 @@ def run_study(trained, monkeypatch):
     def run(top1):
         started = []
 
-        def finish(configs):
-            for config in configs:
+        def finish(jobs, snapshot):
+            for config in (job.config for job in jobs):
                 started.append(config)
                 changes = {"config": asdict(config), "top1": top1(config)}
                 write_result(run_path(config), result(trained) | changes)
+            return {}
 
-        monkeypatch.setattr("localformer.launch.local.run_locally", finish)
+        monkeypatch.setattr("localformer.launch.schedule.run_locally", finish)
         tables("study", "--scale=smoke", "--run=local")
         return started
 
@@ -63,16 +64,18 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     confirmed = {config.seed for config in started if not config.dataset.holdout}
     assert (screened, confirmed) == ({0}, {10, 11, 12, 13, 14})
     headline = [config for config in started if config.augment.padding]
-    assert [config.train.epochs for config in headline] == [6] * 10
+    assert [config.train.epochs for config in headline] == [6] * 15
     choices = (("vit_nano", 4e-3), ("localformer_nano", 1e-3))
     assert {(c.model.name, c.optimizer.lr, c.seed) for c in headline if not c.dataset.holdout} == {
         (*choice, seed) for choice in choices for seed in (10, 11, 12)
     }
 
 
-def test_the_released_reading_can_be_chosen_and_is_then_listed_once(run_study):
+def test_the_first_reading_can_be_chosen_and_is_then_listed_once(run_study):
     run_study(lambda config: 40 if config.model.residual else 50 + (config.flatten.name == "hilbert"))
-    assert difference("Localformer, hilbert", "Localformer, zigzag") == 1
+    assert difference("random start, hilbert", "random start, zigzag") == 1
     lines = Path("results/smoke/study.md").read_text().splitlines()
-    assert sum(line.startswith("| Localformer, ") for line in lines) == 3 + 2  # and two with more epochs
-    assert sum(line.startswith("| Localformer | zigzag") for line in lines) == 2  # screened, and confirmed
+    assert sum(line.startswith("| random start, ") for line in lines) == 3 + 3 + 1  # and with more epochs
+    assert (
+        sum(line.startswith("| random start | zigzag") for line in lines) == 4
+    )  # screened and confirmed, twice

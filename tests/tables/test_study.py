@@ -57,7 +57,7 @@ def test_the_records_give_the_committed_study_and_the_recommended_reading():
     assert "To fill the missing cells" not in text
     assert text == page("results/small/study.md")
     assert "chose the reading 'identity start'" in text
-    assert compose("train_cls", ["experiment=localformer_b16_identity"]).model.identity_start
+    assert compose("train_cls", ["experiment=localformer_b16"]).model.identity_start
 
 
 def test_the_records_give_the_committed_claims(claims):

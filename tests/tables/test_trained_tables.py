@@ -54,10 +54,11 @@ def test_every_experiment_opens_with_its_command_and_builds(name):
     words = shlex.split(text.splitlines()[1])
     assert words[:4] == ["#", "python", "train_cls.py", f"experiment={name}"]
     config = compose("train_cls", words[3:])
-    assert "not a row of the paper" in text or 70 < config.paper["top1"] < 90
+    assert 70 < config.paper["top1"] < 90
     classes, side = 1000 if config.dataset.name == "imagenet" else 10, config.dataset.image_size
     with torch.device("meta"):
         model = choose_architecture(config.model, config.flatten.name, side, classes, None).build()
+    assert config.dataset.eval_crop == (0.875 if side == 224 else 1)
     assert (model.curve, model.num_classes) == (config.flatten.name, classes)
     if side == 224:
         millions = sum(weight.numel() for weight in model.parameters()) / 1e6
@@ -126,7 +127,7 @@ def test_the_printed_commands_are_the_tables_runs():
     planned = succeed("status", *words)
     assert len(lines) == 8
     for _, entry, *overrides in lines:
-        assert f"missing  {run_path(compose(entry.removesuffix('.py'), overrides))}\n" in planned
+        assert f"missing   {run_path(compose(entry.removesuffix('.py'), overrides))}\n" in planned
     assert Path("a b/smoke/table6.md").exists()
 
 
@@ -148,7 +149,7 @@ def test_a_failed_run_is_reported_and_the_others_go_on(copy):
     assert done.returncode != 0
     assert str(broken / "train.log") in done.stderr
     assert result(absent)["step"] == 4
-    assert "3 done, 0 running, 1 failed" in succeed("status", *SMOKE)
+    assert "3 done, 1 failed" in succeed("status", *SMOKE)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,7 @@ import torch
 
 from localformer.cli.settings import compose
 from localformer.launch import gpus
-from localformer.launch.state import survey
+from localformer.launch.state import Job, survey
 from localformer.runs.failures import explain
 from localformer.runs.folder import RunFolder
 from tests.support import (
@@ -43,7 +44,7 @@ OWN = (
 
 
 def state(*words):
-    return survey([compose("train_cls", words)])[0]
+    return survey([Job(compose("train_cls", words))])[0]
 
 
 @pytest.fixture(scope="module")
@@ -74,6 +75,16 @@ def test_a_rank_fails_with_its_own_cause_and_the_sweep_goes_on(monkeypatch, faul
 
 def test_a_full_gpu_comes_with_the_fix():
     assert "Halve train.micro_batch_size" in explain(torch.OutOfMemoryError("CUDA out of memory."))
+
+
+def test_a_model_that_does_not_compile_comes_with_the_fix(monkeypatch):
+    def broken(*_):
+        raise OSError("no C compiler")
+
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
+    with pytest.raises(Exception, match="no C compiler"):
+        train(*RUN, "train.compile=true", "run_dir=run")
+    assert "Add train.compile=false" in state(*RUN, "run_dir=run").detail
 
 
 def test_killing_a_sweep_ends_its_training():
@@ -152,9 +163,10 @@ def test_damaged_files_are_named_and_hide_no_other_run(whole, content):
     stop_at(3, *RUN, "run_dir=run")
     with Path("run/metrics.jsonl").open("ab") as file:
         file.write(content)
-    assert state(*RUN, "run_dir=run") == ("missing", "stopped at step 3; it will resume")
+    assert state(*RUN, "run_dir=run").name == "missing"
+    assert state(*RUN, "run_dir=run").detail.startswith("stopped at epoch 0.1, step 3, 0:00:")
     Path("run/config.yaml").write_bytes(content)
-    broken, done = survey([compose("train_cls", [*RUN, f"run_dir={run}"]) for run in ("run", whole)])
+    broken, done = survey([Job(compose("train_cls", [*RUN, f"run_dir={run}"])) for run in ("run", whole)])
     assert (broken.name, done.name) == ("failed", "done")
     assert "config.yaml is damaged" in broken.detail
     assert "config.yaml is damaged" in refusal(train, *RUN, "run_dir=run")

@@ -66,11 +66,11 @@ def test_the_average_follows_its_formula_and_is_scored_stored_and_resumed(monkey
 
 
 def test_the_best_weights_outlast_a_resume_into_worse_epochs(monkeypatch, capsys):
-    evaluate, scores = Classification.evaluate, iter([30, 20, 10])
+    evaluate, scores = Classification.evaluate, iter([30, 28, 26])
     monkeypatch.setattr(Classification, "evaluate", lambda *given: evaluate(*given) | {"top1": next(scores)})
     stop_at(3, *RUN, "train.keep_best=true", "run_dir=run")
     train(*RUN, "train.keep_best=true", "run_dir=run")
-    assert result("run")["top1"] == 10
+    assert result("run")["top1"] == 26
     assert result("run")["best"] == {"step": 2, "num_images": 360, "top1": 30, "chosen_on": "validation"}
     assert "top-1 30.00 on 360 images, chosen on validation" in capsys.readouterr().out
     monkeypatch.setattr(Classification, "evaluate", evaluate)

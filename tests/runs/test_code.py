@@ -1,0 +1,245 @@
+"""A run knows the code that trained it."""
+
+import json
+import re
+import shlex
+import shutil
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+
+import localformer
+from localformer.cli.settings import compose
+from localformer.runs import source
+from localformer.runs.source import Snapshot, Source, version
+from tests.support import (
+    DIGITS,
+    REPO,
+    TINY,
+    command,
+    refusal,
+    result,
+    started,
+    stop_at,
+    table,
+    tables,
+    train,
+    wait_until,
+)
+
+IDEAS = """
+from timm.models import register_model
+from torch import nn
+
+from parts import layers
+
+
+class Reader(nn.Module):
+    def __init__(self, num_classes):
+        super().__init__()
+        self.embed, self.head = nn.Conv2d(3, 8, 4, 4), nn.Linear(8, num_classes)
+        self.drop = layers.dropout()
+
+    def forward(self, images):
+        return self.head(self.drop(self.embed(images).flatten(2).mT.mean(1)))
+
+
+@register_model
+def reader(num_classes, **unused):
+    return Reader(num_classes)
+"""
+LAYERS = "from torch import nn\ndef dropout():\n    return nn.Dropout(0.1)\n"
+READER = ("imports=[ideas]", "model=timm", "model.name=reader", "dataset=digits", "train.max_steps=3")
+RUN = (*DIGITS, *TINY, "train.max_steps=3")
+SMOKE = ("--scale=smoke", f"--args=train.max_steps=1 {' '.join(TINY)}")
+pytestmark = pytest.mark.filterwarnings("ignore:Overwriting")
+
+
+@pytest.fixture
+def ideas(monkeypatch):
+    """A user's model, which imports another of their modules."""
+    for name in ("path", "meta_path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    Path("parts").mkdir()
+    Path("parts/layers.py").write_text(LAYERS)
+    Path("ideas.py").write_text(IDEAS)
+    yield
+    for name in ("ideas", "parts", "parts.layers"):
+        sys.modules.pop(name, None)
+
+
+@pytest.fixture
+def edit(monkeypatch):
+    """Appends to a file in a copy of the package, which the commands take for their own source."""
+    shutil.copytree(source.PACKAGE, "package", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.setattr(source, "PACKAGE", Path("package").resolve())
+
+    def append(name, text="EDITED = 1"):
+        with (source.PACKAGE / name).open("a") as file:
+            file.write(f"\n{text}\n")
+
+    return append
+
+
+def accept(message, *more):
+    [line] = set(re.findall(r"localformer-accept .*", message))
+    command("accept", *shlex.split(line)[1:], *more)
+
+
+def counts():
+    command("compare", "runs")
+    return sorted(
+        line["n"] for (*_, column), line in table("runs/comparison.csv").items() if column == "top-1"
+    )
+
+
+def digest(text):
+    return Source({"file.py": text.encode()}).code
+
+
+def test_comments_docstrings_and_formatting_do_not_count():
+    plain = "def f(a, b):\n    return {'x': (a + b) * 2, 'y': f'{a:>{b}}'}\n"
+    dressed = '"""Doc."""\r\n\r\ndef f(\r\n\ta,  # é\r\n\tb,\r\n):\r\n\t"""Doc."""\r\n'
+    dressed += '\treturn {"x": ((a+b)*2), "y": f"{a:>{b}}",}'
+    assert (
+        digest(plain) == digest(f"\ufeff{dressed}") == {"file.py": "e9bae4451b75"}
+    )  # under any release of Python
+    for old, new in (
+        ("(a + b) * 2", "a + b * 2"),
+        ("2", "2.0"),
+        ("2", "'2'"),
+        ("a, b", "b, a"),
+        (":>", ":<"),
+    ):
+        assert digest(plain.replace(old, new)) != digest(plain)
+
+
+def test_only_files_that_can_affect_the_run_count(edit):
+    def today():
+        return version(Snapshot().source(compose("train_cls", RUN)).code)
+
+    before = today()
+    for name in ("runs/sheet.py", "training/progress.py", "models/mixer.py", "segmentation/task.py"):
+        edit(name)
+    edit("training/loop copy.py", "not Python at all")
+    edit("training/loop.py", "# a comment")
+    assert today() == before
+    for name in ("models/aggregator.py", "classification/task.py", "data/loader.py", "my_loss.py"):
+        edit(name)
+        assert today() != before, name
+        before = today()
+
+
+def test_an_edit_to_a_module_that_the_model_imports_is_other_code(ideas, capsys):
+    train(*READER)
+    stop_at(1, *READER, "seed=1")
+    first, stopped = sorted(Path("runs/digits").iterdir())
+    Path("ideas.py").write_text(f"# A comment.\n{IDEAS}")
+    train(*READER)
+    assert "already done" in capsys.readouterr().out
+
+    Path("parts/layers.py").write_text(LAYERS.replace("0.1", "0.9"))
+    before = {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+    for seed in ("seed=0", "seed=1"):
+        assert "These files differ: imports/parts/layers.py.\nEither train anew" in refusal(
+            train, *READER, seed
+        )
+    assert "other code" in refusal(train, "imports=[ideas]", f"continue_from={first}", "train.max_steps=9")
+    assert "other code" in refusal(train, "-m", *READER, "seed=0,5")
+    assert before == {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+    assert localformer.load(first)(torch.zeros(1, 3, 8, 8)).shape == (1, 10)
+
+    train(*READER, "seed=2")
+    assert counts() == ["1", "1"]
+    said = capsys.readouterr().out
+    assert "made with other code" in said
+    accept(said, "--reason=only a test")
+    train(*READER, "seed=1")
+    assert counts() == ["3"]
+    [declared] = json.loads((stopped / "harmless.json").read_text())["declarations"]
+    assert (declared["reason"], declared["changes"][0][0]) == ("only a test", "imports/parts/layers.py")
+    assert (stopped / "imports/parts/layers.py").read_text() == LAYERS
+    assert len(list(stopped.glob("source-*.zip"))) == 2
+    with zipfile.ZipFile(stopped / f"source-{result(stopped)['code_digest']}.zip") as kept:
+        assert kept.read("imports/parts/layers.py").decode() == LAYERS
+        assert (
+            kept.read("localformer/training/loop.py") == (REPO / "localformer/training/loop.py").read_bytes()
+        )
+
+    Path("parts/layers.py").write_text(LAYERS.replace("0.1", "0.5"))
+    assert "other code" in refusal(train, *READER)  # a declaration covers one change
+
+
+def test_a_table_of_one_version_prints_under_any_code_and_is_not_filled_up(edit, capsys):
+    def run(model, seed):
+        train(
+            f"model={model}", "dataset=digits", "train.epochs=3", "train.max_steps=1", *TINY, f"seed={seed}"
+        )
+
+    def cells():
+        tables("table4", *SMOKE)
+        lines = table("results/smoke/table4.csv").items()
+        return [
+            line["n"] or line["value"]
+            for (block, _, key), line in lines
+            if "digits" in block and key == "Top-1"
+        ]
+
+    run("vit_nano", 0)
+    run("localformer_nano", 0)
+    edit("classification/task.py")
+    assert cells() == ["1", "1", "1"]
+    assert "differ: localformer/classification/task.py" in refusal(tables, "table4", *SMOKE, "--run=local")
+    tables("status", *SMOKE)
+    assert "2 outdated" in capsys.readouterr().out
+
+    run("vit_nano", 1)
+    shutil.rmtree(next(Path("runs/digits").glob("localformer*")))
+    run("localformer_nano", 0)
+    capsys.readouterr()
+    assert cells() == ["1", "1", "made with other code"]
+    accept(capsys.readouterr().out)
+    assert cells() == ["2", "1", "1"]
+
+
+def test_an_evaluation_keeps_no_cell_of_other_code(trained, edit, capsys):
+    words = ("eval_extrapolation", f"checkpoint={trained}")
+    command(*words)
+    edit("classification/evaluation.py")
+    accept(refusal(command, *words))
+    command(*words)
+    assert "not the code of a run" in refusal(command, "accept", "runs", "0123", "4567")
+
+
+def test_an_edit_while_a_command_starts_is_refused(edit, monkeypatch):
+    monkeypatch.setattr("localformer.train.recover_checkpoint", lambda _: edit("training/learner.py"))
+    assert "learner.py changed while this command was starting" in refusal(train, *RUN)
+
+
+def test_a_local_sweep_keeps_the_code_that_it_started_with(ideas):
+    Path("rate.txt").write_text("0.2")
+    beside = "float(open(__file__.replace('parts/layers.py', 'rate.txt')).read())"
+    Path("parts/layers.py").write_text(LAYERS.replace("0.1", beside))
+    with started("-m", *READER, "seed=0,1", "runs_dir=runs/12:00") as sweep:
+        wait_until(lambda: next(Path("runs").glob("*/.sweeps/*/jobs.json"), None))
+        shutil.rmtree("parts")
+        Path("ideas.py").write_text("raise SystemExit('edited')")
+        said = sweep.communicate(timeout=120)[0]
+    assert sweep.returncode == 0, said
+    assert counts() == ["2"]
+
+
+def test_status_shows_a_users_own_runs_and_runs_none_of_their_code(ideas, trained, capsys):
+    stop_at(2, *READER, "train.log_every=1", "runs_dir=runs/mine")
+    shutil.copytree(trained, "runs/finished")
+    Path("ideas.py").write_text("open('ran', 'w')")
+    tables("status", "--scale=smoke")
+    said = capsys.readouterr().out.partition("The tables at")[2]
+    assert re.search(
+        rf"done +\S+finished\n +epoch 6.0, step 132, top-1 {result(trained)['top1']:.2f}\n", said
+    )
+    assert re.search(r"outdated +\S+reader\S+\n +stopped at epoch 0.1, step 2, 0:00:\d\d left", said)
+    assert not Path("ran").exists()
