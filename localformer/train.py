@@ -137,7 +137,8 @@ def _with_stored_split(config: RunConfig, folder: RunFolder) -> RunConfig:
         return config
     resumed = _resumed_folder(config, folder)
     stored = resumed.read_record() if resumed.has_work() else None
-    return replace(config, dataset=replace(config.dataset, split=stored and stored.config.dataset.split))
+    split = stored.config.dataset.split if stored else None
+    return replace(config, dataset=replace(config.dataset, split=split))
 
 
 def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:

@@ -16,7 +16,7 @@ from localformer.data.splits import Splits
 from localformer.errors import UserError, first_few, suggest
 
 log = logging.getLogger(__name__)
-Kind = TypeVar("Kind", bound=Images)
+Kind = TypeVar("Kind", ArrayImages, FileImages, Images)
 
 
 def relabel(images: Kind, own: Sequence[str], classes: Sequence[str]) -> Kind:
@@ -48,7 +48,7 @@ def in_label_order(images: Images) -> Images:
     return images.select(np.argsort(images.labels, kind="stable"))
 
 
-def of_classes(images: Images, own: Sequence[str], wanted: Sequence[str]) -> Images:
+def of_classes(images: Kind, own: Sequence[str], wanted: Sequence[str]) -> Kind:
     """The images of the `wanted` classes, with their labels unchanged."""
     keys = set(map(canonical, wanted))
     kept = images.select(np.array([canonical(name) in keys for name in own])[images.labels])

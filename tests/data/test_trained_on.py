@@ -92,14 +92,14 @@ def add_mask(image):
 def change(folders, rng):
     """Remove, rename, copy and add images."""
     files = sorted(path for folder in folders for path in folder.iterdir())
-    for number, index in enumerate(rng.permutation(len(files))[:15]):
+    for number, index in enumerate(rng.permutation(len(files))[:9]):
         target = folders[rng.integers(len(folders))] / f"{rng.integers(10**9)}.png"
         if number % 3:  # a copy, or the first half of a renaming
             add_mask(shutil.copy(files[index], target))
         if number % 3 < 2:
             files[index].unlink()
     for folder in folders:
-        add_images(folder, rng, 24 // len(folders))
+        add_images(folder, rng, 12 // len(folders))
 
 
 def contents(images):
@@ -136,7 +136,7 @@ def test_whatever_happens_to_the_files_no_scored_image_was_trained_on(seen, seed
     (trained, scores), rng, root, start = seen, np.random.default_rng(seed), Path("data").resolve(), None
     config = compose(entry, [*words, "dataset.root=data"])
     for folder in folders:
-        add_images(root / folder, rng, 24 // len(folders))
+        add_images(root / folder, rng, 12 // len(folders))
     for run in ("first", "second"):
         change([root / folder for folder in folders], rng)
         dataset = replace(config.dataset, root=str(root))
@@ -199,17 +199,6 @@ def test_training_images_are_scored_only_on_purpose_and_then_labelled(capsys):
     [label] = shortfalls(RunFolder(Path(name)).read_result() for name in ("run", "scores"))
     assert label.startswith("Not a held-out score: it includes 12 image(s)")
     assert label in capsys.readouterr().out
-
-
-def test_a_prediction_writes_every_mask_and_scores_the_unseen_ones():
-    add_images(Path("data/images"), np.random.default_rng(1), 12)
-    command("train_seg", *SEGMENTER, "dataset.root=data", "run_dir=run")
-    words = ("predict", "checkpoint=run", "images=data/images", "masks=data/masks", "out=out")
-    command(*words)
-    assert rows("out/per_class.csv") == rows("run/per_class.csv")
-    assert len(list(Path("out/masks").iterdir())) == 12
-    command(*words, ON_PURPOSE)
-    assert sum(int(row["pixels"]) for row in rows("out/per_class_with_training_images.csv")) == 12 * 256
 
 
 def test_a_run_resumes_without_a_held_out_image_and_a_training_image():

@@ -98,6 +98,18 @@ def test_an_evaluation_gives_the_scores_of_a_prediction(segmenter):
     )
 
 
+def test_a_prediction_writes_every_mask_and_scores_the_unseen_ones(segmenter, capsys):
+    run, root = segmenter
+    words = ("predict", f"checkpoint={run}", f"images={root}/images", f"masks={root}/annotations", "out=out")
+    command(*words)
+    assert rows("out/per_class.csv") == rows(run / "per_class.csv")
+    assert len(list(Path("out/masks").glob("*/*"))) == 11
+    assert "Left out of the score: 8 image(s)" in capsys.readouterr().out
+    command(*words, "score_training_images=true")
+    pixels = sum(int(line["pixels"]) for line in rows("out/per_class_with_training_images.csv"))
+    assert pixels == sum((np.asarray(Image.open(path)) != 255).sum() for path in root.glob("annotations/*/*"))
+
+
 def test_colour_masks_without_splits_train_and_are_scored_and_predicted_alike():
     colour_tiles(Path("tiles"))
     train_seg(*SETTINGS, *COLOURED, "dataset.root=tiles", "train.max_steps=2", "run_dir=run")
