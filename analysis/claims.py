@@ -6,6 +6,7 @@ from typing import Any
 from matplotlib.lines import Line2D
 
 from drawing.command import drawing, options
+from localformer.outputs import claim_report
 from localformer.plotting import PALETTE, figure
 from localformer.runs.metrics import series
 from localformer.text import write_csv
@@ -63,11 +64,15 @@ def draw_headline(found: Findings, stem: Path) -> None:
 
 
 def main() -> None:
-    with drawing(options(__doc__, "claims").parse_args()) as stem:
+    given = options(__doc__, "claims").parse_args()
+    with (
+        drawing(given) as stem,
+        claim_report(headline := stem.with_name(f"{stem.name}-headline"), "figure", given.overwrite),
+    ):
         found = findings()
         write_csv(stem.with_suffix(".csv"), COLUMNS, [csv_line(*each) for each in found.claims])
         draw_claims(found, stem)
-        draw_headline(found, headline := stem.with_name(f"{stem.name}-headline"))
+        draw_headline(found, headline)
         print(f"Wrote {headline}.pdf {headline}.png")
 
 

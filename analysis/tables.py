@@ -1,15 +1,17 @@
 """`make tableN`, `make study`, `make tables` and `make status`."""
 
+from contextlib import ExitStack
 from dataclasses import replace
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing
 from localformer.cli.slurm_request import slurm_request, slurm_settings
-from localformer.errors import UserError, reporting_errors, require
-from localformer.files import check_writable, resolved
+from localformer.errors import reporting_errors, require
+from localformer.files import resolved
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
 from localformer.launch.state import Job, describe, survey, tally
+from localformer.outputs import claim_report
 from localformer.runs.paths import run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
@@ -36,29 +38,35 @@ def main() -> None:
             return _print_status(options)
         if options.run == "plan":
             return _print_plan(options)
-        snapshot, (plan, layouts, jobs) = Snapshot(), _plan(options)
-        folder, names = options.out / options.scale, _names(options)
-        check_writable(folder / names[0])
-        failed, allowed = list[str](), options.budget
-        while options.trains and jobs:
-            failed, allowed = _train(options, plan, layouts, jobs, snapshot, allowed)
-            if "study" not in layouts:
-                break
-            # The study's later runs depend on the results of its earlier ones.
-            before, (plan, layouts, jobs) = layouts, _plan(options)
-            if layouts == before:
-                break
-        for name in names:
-            if name in layouts or name in CURVE_TABLES:
-                sheet = (
-                    _sheet(name, layouts[name], options, plan)
-                    if name in layouts
-                    else _curve_sheet(name, options)
-                )
-                write_sheet(sheet, folder / name)
-                print(f"{as_text(sheet)}\nWrote {folder / name}.md, .tex and .csv\n", flush=True)
-        if failed:
-            raise UserError("Not every run finished:\n" + "\n".join(failed))
+        snapshot, planned = Snapshot(), _plan(options)
+        overwrite = "overwrite=true" in options.overrides
+        with ExitStack() as claims:
+            for name in _names(options):
+                stem = options.out / options.scale / name
+                claims.enter_context(claim_report(stem, "tables", overwrite, option='ARGS="overwrite=true"'))
+            _make_tables(options, snapshot, *planned)
+
+
+def _make_tables(
+    options: Options, snapshot: Snapshot, plan: Planner, layouts: dict[str, Layout], jobs: list[Job]
+) -> None:
+    failed, allowed = list[str](), options.budget
+    while options.trains and jobs:
+        failed, allowed = _train(options, plan, layouts, jobs, snapshot, allowed)
+        if "study" not in layouts:
+            break
+        # The study's later runs depend on the results of its earlier ones.
+        before, (plan, layouts, jobs) = layouts, _plan(options)
+        if layouts == before:
+            break
+    for name in _names(options):
+        if name in layouts or name in CURVE_TABLES:
+            sheet = (
+                _sheet(name, layouts[name], options, plan) if name in layouts else _curve_sheet(name, options)
+            )
+            write_sheet(sheet, stem := options.out / options.scale / name)
+            print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
+    require(not failed, "Not every run finished:\n" + "\n".join(failed))
 
 
 def _names(options: Options) -> list[str]:

@@ -16,7 +16,8 @@ from benchmarks.shards import compare_layouts, measure_index
 from benchmarks.training import compare_ema, compare_loops, compare_steps
 from localformer.cli.settings import compose
 from localformer.errors import reporting_errors, require
-from localformer.files import check_writable, write_text
+from localformer.files import write_text
+from localformer.outputs import claim_report
 from localformer.runs.provenance import software
 from localformer.runs.sheet import Block, Sheet, as_markdown, as_text
 from localformer.training.ranks import Ranks
@@ -62,7 +63,6 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
 
 
 def record(given: argparse.Namespace, gpu: bool, target: Path, lacking: list[str]) -> None:
-    check_writable(target)
     notes = [
         f"A cell is the median of {given.rounds} interleaved rounds (at most 3 for growth), with the least and the "
         "greatest. A ratio is taken within each round.",
@@ -98,6 +98,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, help="in one measurement")
     parser.add_argument("--out", type=Path, default=Path("results"))
+    parser.add_argument("--overwrite", action="store_true", help="also write over files that are not its own")
     given = parser.parse_args()
     if not given.photos.is_dir() and given.photos == parser.get_default("photos"):
         given.photos = data / "imagenet-sample/val"
@@ -123,14 +124,16 @@ def main() -> None:
         }
         for name, own in records.items():
             if own:
-                record(
-                    argparse.Namespace(**vars(given) | {"parts": own}),
-                    gpu,
-                    out / name,
-                    list(lacking.values()),
-                )
+                with claim_report(out / name, "benchmark", given.overwrite, endings=[""]):
+                    record(
+                        argparse.Namespace(**vars(given) | {"parts": own}),
+                        gpu,
+                        out / name,
+                        [*lacking.values()],
+                    )
     for part in SCRIPTS:
         if part in parts:
             script = Path(__file__).parents[1] / "scripts" / f"benchmark_{part}.py"
-            if status := subprocess.run([sys.executable, script, f"--out={out}"]).returncode:
+            words = [f"--out={out}", *(["--overwrite"] if given.overwrite else [])]
+            if status := subprocess.run([sys.executable, script, *words]).returncode:
                 raise SystemExit(status)

@@ -8,7 +8,8 @@ import torch
 
 from benchmarks.curves import PEERS, compare_flattening, compare_orders, compare_points, time_peers
 from localformer.errors import reporting_errors, require
-from localformer.files import check_writable, write_text
+from localformer.files import write_text
+from localformer.outputs import claim_report
 from localformer.runs.provenance import cpu_name, software
 from localformer.runs.sheet import Sheet, as_markdown, as_text
 
@@ -22,13 +23,15 @@ def main(argv: list[str] | None = None) -> None:
         "--side", type=int, default=2048, help="of the grid: a power of two, as the peers need"
     )
     parser.add_argument("--points", type=int, default=10**6, help="how many to sort")
+    parser.add_argument("--overwrite", action="store_true", help="also write over files that are not its own")
     given = parser.parse_args(argv)
-    with reporting_errors():
+    stem = given.out.expanduser() / "benchmark-curves"
+    with reporting_errors(), claim_report(stem, "benchmark", given.overwrite):
         require(given.rounds > 0 and given.points > 0, "--rounds and --points must be at least 1.")
         require(
             given.side > 1 and given.side.bit_count() == 1, "--side must be a power of two, such as 2048."
         )
-        check_writable(target := given.out.expanduser() / "benchmark-curves.md")
+        target = stem.with_suffix(".md")
         peers, peer_notes = time_peers(given.peers, given.side, given.points, given.rounds)
         blocks = [
             compare_orders(given.side, given.rounds),

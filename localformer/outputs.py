@@ -16,6 +16,9 @@ from typing import NamedTuple
 from localformer.errors import UserError, first_few, require
 from localformer.files import check_writable, replacing
 
+REPORT_ENDINGS = (".md", ".tex", ".csv", ".png", ".pdf", ".npz")  # of tables and figures
+PROJECT_RESULTS = Path(__file__).resolve().parents[1] / "results"
+
 
 class Written(NamedTuple):
     """A line of the record."""
@@ -29,8 +32,8 @@ class Written(NamedTuple):
 class Output:
     """What `claim_file` and `claim_folder` return. All its paths begin as the claimed path does."""
 
-    def __init__(self, record: Path, command: str, overwrite: bool) -> None:
-        self.record, self.command, self.overwrite = record, command, overwrite
+    def __init__(self, record: Path, command: str, overwrite: bool, option: str = "overwrite=true") -> None:
+        self.record, self.command, self.overwrite, self.option = record, command, overwrite, option
         self.written: dict[Path, list[Written]] = defaultdict(list)
         for line in _read(record):
             self.written[record.parent / line.name].append(line)
@@ -61,7 +64,7 @@ class Output:
         if not self.overwrite and (users := [path for path in paths if self.is_users(path)]):
             raise UserError(
                 f"{first_few(users, 3, ', ')} is not from {self.command}, or was changed since. "
-                "Move it away, choose another place, or add overwrite=true."
+                f"Move it away, choose another place, or add {self.option}."
             )
 
     @contextmanager
@@ -72,14 +75,17 @@ class Output:
             if path.parent != self.record.parent:
                 self.record.touch()  # or a kill would leave a subfolder that nothing vouches for
             yield partial
-            status = partial.stat()
-            name = path.relative_to(self.record.parent).as_posix()
-            line = Written(name, status.st_size, status.st_mtime_ns, _sha256(partial))
-            with self.record.open("a", encoding="utf-8") as record:
-                record.write(f"\n{json.dumps(line._asdict())}")  # the line before may have been cut short
-                record.flush()
-                os.fsync(record.fileno())
-            self.written[path].append(line)
+            self.note(path, partial)
+
+    def note(self, path: Path, content: Path) -> None:
+        """Record that `path` is the command's own while it equals the file `content`."""
+        status, name = content.stat(), path.relative_to(self.record.parent).as_posix()
+        line = Written(name, status.st_size, status.st_mtime_ns, _sha256(content))
+        with self.record.open("a", encoding="utf-8") as record:
+            record.write(f"\n{json.dumps(line._asdict())}")  # the line before may have been cut short
+            record.flush()
+            os.fsync(record.fileno())
+        self.written[path].append(line)
 
     def write_text(self, path: Path, text: str) -> None:
         with self.writing(path) as partial:
@@ -119,6 +125,30 @@ def claim_folder(path: Path, command: str, overwrite: bool = False) -> Output:
             "Choose a new or empty folder, or add overwrite=true."
         )
     return Output(record, command, overwrite)
+
+
+@contextmanager
+def claim_report(
+    stem: Path,
+    command: str,
+    overwrite: bool,
+    endings: Iterable[str] = REPORT_ENDINGS,
+    option: str = "--overwrite",
+) -> Iterator[None]:
+    """For a block that writes `stem` with some of these endings. Git guards the project's own results."""
+    check_writable(stem)
+    if stem.resolve().is_relative_to(PROJECT_RESULTS):
+        yield
+        return
+    output = Output(stem.with_name(f".{stem.name}.{command}"), command, overwrite, option)
+    output.check(paths := [stem.with_name(stem.name + ending) for ending in endings])
+    before = {path: path.stat().st_mtime_ns for path in paths if path.exists()}
+    try:
+        yield
+    finally:
+        for path in filter(Path.exists, paths):
+            if before.get(path) != path.stat().st_mtime_ns:
+                output.note(path, path)
 
 
 def _read(record: Path) -> Iterator[Written]:

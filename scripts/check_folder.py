@@ -10,7 +10,8 @@ from localformer.data.formats.shards import has_shards, read_shards
 from localformer.data.image_files import images_at, unreadable
 from localformer.data.images import FileImages
 from localformer.errors import reporting_errors
-from localformer.files import check_writable, write_text
+from localformer.files import check_writable
+from localformer.outputs import Output
 
 
 def main() -> None:
@@ -18,10 +19,13 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--out", type=Path, help="a file for their paths, which dataset.skip takes")
     parser.add_argument("--pixel-range", type=float, nargs=2, help="as dataset.pixel_range")
+    parser.add_argument("--overwrite", action="store_true", help="also write over a file that is not its own")
     given = parser.parse_args()
     with reporting_errors():
         if given.out:
             check_writable(given.out)
+            record = given.out.with_name(f".{given.out.name}.check_folder")
+            (output := Output(record, "check_folder.py", given.overwrite, "--overwrite")).check([given.out])
         if has_shards(given.folder):
             sets = [
                 read_shards(given.folder, split, Path("runs", INDEX_FOLDER))[0]
@@ -37,7 +41,7 @@ def main() -> None:
                 print(error, flush=True)
                 faults.append(images.path(index).relative_to(given.folder))
         if given.out:
-            write_text(given.out, "".join(f"{path}\n" for path in faults))
+            output.write_text(given.out, "".join(f"{path}\n" for path in faults))
     print(f"{len(faults):,} of {sum(map(len, sets)):,} images cannot be read.")
     raise SystemExit(1 if faults else 0)
 

@@ -1,6 +1,7 @@
 """`localformer-compare`, on copies of a real run with other settings and scores."""
 
 import copy
+import re
 import shlex
 import shutil
 import subprocess
@@ -11,7 +12,9 @@ import pytest
 from matplotlib.axes import Axes
 from scipy import stats
 
+from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import series
+from localformer.runs.source import Snapshot
 from tests.support import DIGITS, REPO, TINY, command, metrics, refusal, result, table, train, write_result
 
 SCORES = {"zigzag": [50, 52, 57], "hilbert": [53, 53, 61]}
@@ -175,6 +178,39 @@ def test_settings_are_chosen_on_held_out_images_and_confirmed_on_fresh_seeds(add
     difference = table("runs/selection.csv")[fresh, "hilbert, 0.002", "difference"]
     assert (difference["value"], difference["n"]) == ("2.5", "2")  # seed 0 has chosen, so it does not count
     assert "localformer-train-cls" not in said
+
+
+def test_a_failed_seed_counts_against_its_setting(add, capsys):
+    for seed in range(3):
+        add(f"low {seed}", seed, 50, "zigzag", 1e-3, holdout=0.1)
+        add(
+            f"high {seed}",
+            seed,
+            90,
+            "zigzag",
+            1.0,
+            holdout=0.1,
+            **({"collapse": "It fell."} if seed == 1 else {}),
+        )
+    diverged = RunFolder(Path("runs/high 2"))
+    config = diverged.read_result().config
+    diverged.result.unlink()
+    diverged.describe(config, Snapshot().source(config))
+    diverged.note_failure("The loss is not finite.")
+    command("compare", "runs", "--select=optimizer.lr")
+    said = capsys.readouterr().out
+    assert re.search(r"0.001 +50.00 ± 0.00 \(n=3\) +yes\n.* 90.00 \(n=1\), 2 failed +-", said)
+    assert "Tried less" not in said
+
+
+def test_a_users_own_table_is_not_written_over(add):
+    compared()
+    compared()
+    Path("out/comparison.tex").write_text("mine")
+    assert "out/comparison.tex is not from localformer-compare" in refusal(compared)
+    assert Path("out/comparison.tex").read_text() == "mine"
+    compared("--overwrite")
+    assert "tabular" in Path("out/comparison.tex").read_text()
 
 
 def test_the_printed_commands_confirm_a_real_sweep(capsys):

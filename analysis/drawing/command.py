@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from localformer.errors import UserError, reporting_errors
-from localformer.files import check_writable
+from localformer.outputs import claim_report
 from localformer.user_modules import import_modules
 
 
@@ -26,6 +26,7 @@ def options(
         parser.add_argument("--seed", type=int, default=0, help="of that draw")
     parser.add_argument("--out", type=Path, default=Path("results/figures"), help="the folder to write to")
     parser.add_argument("--name", default=name, help="of the files, without an ending")
+    parser.add_argument("--overwrite", action="store_true", help="also write over files that are not its own")
     return parser
 
 
@@ -38,6 +39,6 @@ def drawing(given: argparse.Namespace) -> Iterator[Path]:
                 f"--name takes a name with no ending and no folder, not `{given.name}`. --out is the folder."
             )
         import_modules(given.imports)
-        check_writable(stem := given.out.expanduser() / given.name)
-        yield stem
+        with claim_report(stem := given.out.expanduser() / given.name, "figure", given.overwrite):
+            yield stem
         print("Wrote", *sorted(path for path in stem.parent.iterdir() if path.stem == stem.name))

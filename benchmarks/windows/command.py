@@ -17,7 +17,8 @@ from benchmarks.windows.records import Records, Row
 from benchmarks.windows.report import blocks, draw
 from localformer.errors import UserError, reporting_errors
 from localformer.families.windows import check_windows
-from localformer.files import check_writable, write_text
+from localformer.files import write_text
+from localformer.outputs import claim_report
 from localformer.runs.provenance import cores, cpu_name, software
 from localformer.runs.sheet import Sheet, as_markdown, as_text
 from localformer.text import write_csv
@@ -82,6 +83,7 @@ def options() -> argparse.ArgumentParser:
     add("--imagenet-count", type=positive, default=100, help="images drawn from them")
     add("--cache", type=Path, default=Path("runs/benchmark-windows"), help="delete it to measure again")
     add("--out", type=Path, default=Path("results"), help="the folder to write to")
+    parser.add_argument("--overwrite", action="store_true", help="also write over files that are not its own")
     return parser
 
 
@@ -131,7 +133,8 @@ def lacking_data(given: argparse.Namespace, images: dict[int, list[Path]]) -> di
 def main(argv: list[str] | None = None) -> None:
     given = options().parse_args(argv)
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    with reporting_errors():
+    stem = given.out.expanduser() / f"benchmark-windows-{device.type}"
+    with reporting_errors(), claim_report(stem, "benchmark", given.overwrite):
         check_windows(given.window, 0, given.keys)
         if len(given.counts) != len(given.sizes):
             raise UserError(f"--counts needs one number for each of the {len(given.sizes)} in --sizes.")
@@ -141,8 +144,6 @@ def main(argv: list[str] | None = None) -> None:
         if given.parts and lacking:
             raise UserError(" ".join(lacking.values()))
         given.parts = given.parts or [part for part in PARTS if part not in lacking]
-        stem = given.out.expanduser() / f"benchmark-windows-{device.type}"
-        check_writable(stem)
         gpu = f", {torch.cuda.get_device_name()}" if device.type == "cuda" else ""
         allocator = sorted(f"{key}={value}" for key, value in os.environ.items() if key.startswith("MALLOC_"))
         setup = {

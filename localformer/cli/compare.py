@@ -4,9 +4,9 @@ import argparse
 from pathlib import Path
 
 from localformer.errors import reporting_errors, require
-from localformer.files import check_writable
+from localformer.outputs import claim_report
 from localformer.runs.comparison.blocks import arrange, block, read_baseline
-from localformer.runs.comparison.groups import Group, code_notes, group_runs, read_runs
+from localformer.runs.comparison.groups import Group, Run, code_notes, group_runs, read_runs
 from localformer.runs.comparison.references import read_reference
 from localformer.runs.comparison.selection import select, selection_sheet
 from localformer.runs.sheet import Block, Sheet, as_text, write_sheet
@@ -38,6 +38,7 @@ def read_options() -> argparse.Namespace:
         help="DeiT's log.txt or timm's summary.csv, to draw beside the learning curves",
     )
     option("--out", type=Path, metavar="FOLDER", help="where the files go; by default the folder of runs")
+    option("--overwrite", action="store_true", help="also write over files that this command did not write")
     return parser.parse_args()
 
 
@@ -51,12 +52,18 @@ def main() -> None:
             [Block("Not counted", ["Run", "State"], ["Detail"], rows, is_for_a_paper=False)] if rows else []
         )
         stem = (given.out or given.runs).expanduser() / ("selection" if given.select else "comparison")
-        check_writable(stem)
-        if given.select:
-            choose(given, groups, left_out, stem)
-        else:
-            unfinished = [Group({run.record.config.seed: run}) for run in runs if not run.record.is_finished]
-            compare(given, groups, unfinished, left_out, stem)
+        with claim_report(stem, "localformer-compare", given.overwrite):
+            unfinished = [run for run in runs if not run.record.is_finished]
+            if given.select:
+                choose(given, groups, [run for run in unfinished if run.has_failed], left_out, stem)
+            else:
+                compare(
+                    given,
+                    groups,
+                    [Group({run.record.config.seed: run}) for run in unfinished],
+                    left_out,
+                    stem,
+                )
 
 
 def compare(
@@ -88,13 +95,15 @@ def compare(
     print(f"Wrote {stem}.md, .tex and .csv" + (", and the curves as .png and .pdf" if is_drawn else ""))
 
 
-def choose(given: argparse.Namespace, groups: list[Group], left_out: list[Block], stem: Path) -> None:
+def choose(
+    given: argparse.Namespace, groups: list[Group], failed: list[Run], left_out: list[Block], stem: Path
+) -> None:
     require(
         not (given.by or given.reference),
         "--select makes its own rows and figure. Drop --by and --reference.",
     )
     require(1 <= given.seeds <= 100, "--seeds takes a number from 1 to 100.")
-    selection = select(groups, given.select, given.seeds)
+    selection = select(groups, failed, given.select, given.seeds)
     sheet = selection_sheet(selection, given.runs, given.baseline)
     sheet.blocks += left_out
     print(as_text(sheet), flush=True)

@@ -1,6 +1,7 @@
 """`make doctor` and `localformer-doctor`."""
 
 import argparse
+import shlex
 import shutil
 import subprocess
 import time
@@ -53,7 +54,7 @@ def main() -> None:
             findings += keep_speed(config)
         finally:
             clean_up(config)
-    print(f"\nlocalformer-doctor {' '.join(words)}\n\n{as_text(findings)}")
+    print(f"\nlocalformer-doctor {shlex.join(words)}\n\n{as_text(findings)}")
     if would_fail(findings):
         raise SystemExit(1)
 

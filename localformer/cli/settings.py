@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -27,8 +27,10 @@ from localformer.errors import UserError, require
 from localformer.families import PRESETS
 from localformer.families.arguments import aggregator_start
 from localformer.files import resolved
+from localformer.runs.description import trained_curve
+from localformer.runs.folder import RunFolder
 from localformer.runs.formats import has_folder_recipe, has_init_recipe
-from localformer.runs.paths import begun_run
+from localformer.runs.paths import begun_run, begun_runs, run_path
 from localformer.runs.reuse import check_continuation
 from localformer.user_modules import check_modules
 
@@ -107,12 +109,19 @@ def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> An
 
     def recomposed(name: str, *more: str) -> Any:
         with composing(command, words):
-            return normalized_and_checked(as_dataclass(command, hydra.compose(name, [*words, *more])))
+            return _following_init(
+                normalized_and_checked(as_dataclass(command, hydra.compose(name, [*words, *more]))), words
+            )
 
     if composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
         source = Path(composed.continue_from).expanduser()
-        return recomposed(stored_config(command, source.parent if source.suffix == ".pt" else source, words))
-    config = normalized_and_checked(as_dataclass(command, composed))
+        source = source.parent if source.suffix == ".pt" else source
+        if not source.exists():  # a run that has begun holds all that it needs
+            for run in _continuations(composed, resolved(source), as_typed(command, words)):
+                if run_path(config := recomposed(stored_config(command, run, words))) == run:
+                    return config
+        return recomposed(stored_config(command, source, words))
+    config = _following_init(normalized_and_checked(as_dataclass(command, composed)), words)
     if not (more := init_overrides(config, words)):
         return config
     if (begun := begun_run(config)) and not has_init_recipe(begun.first_format):
@@ -122,6 +131,42 @@ def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> An
         if (begun := begun_run(earlier)) and not has_folder_recipe(begun.first_format):
             return earlier
     return recomposed(command, *more)
+
+
+def _continuations(composed: DictConfig, source: Path, command: str) -> list[Path]:
+    """The stored runs that went on from `source`. Those that this very command started come first."""
+    runs = resolved(Path(composed.run_dir or composed.runs_dir).expanduser())
+    found = {
+        path: stored.config.command != command
+        for path, stored in begun_runs(runs, "." if composed.run_dir else "*/*")
+        if Path(getattr(stored.config, "continue_from", None) or "").parent == source
+    }
+    return sorted(found, key=found.__getitem__)
+
+
+def _following_init(config: Any, words: Sequence[str]) -> Any:
+    """A curve that is not given is that of the weights. Once they are deleted, the run that began from them knows."""
+    if not isinstance(config, schema.RunConfig) or config.init is None or config.continue_from:
+        return config
+    is_given = config.experiment or {"flatten", "flatten.name"} & set(map(key_of, words))
+    if config.init.startswith(("hf:", "timm:")) or Path(config.init).exists():
+        if not is_given and (curve := trained_curve(config.init)):
+            config.flatten.name = curve
+    elif not begun_run(config):
+        runs = Path(config.run_dir or config.runs_dir)
+        for _, stored in begun_runs(
+            runs, "." if config.run_dir else f"{config.dataset.name}/*-seed{config.seed}"
+        ):
+            init = Path(getattr(stored.config, "init", None) or "")
+            if init.parent.name == Path(config.init).parent.name:
+                flatten = config.flatten if is_given else stored.config.flatten
+                if begun_run(
+                    found := replace(
+                        config, init=str(Path(config.init).with_name(init.name)), flatten=flatten
+                    )
+                ):
+                    return found
+    return config
 
 
 def init_overrides(config: Any, words: Sequence[str], with_folder_recipe: bool = True) -> list[str]:
@@ -202,8 +247,11 @@ def _normalize_paths(config: Any) -> None:
         path = Path(value).expanduser()
         real = resolved(path)
         if isinstance(config, schema.JobConfig):
-            # A run's folder stands for its last.pt, also after it was deleted: a resume must find its run.
+            # A run's folder stands for its weights, also after it was deleted: a resume must find its run.
             is_run = real.is_dir() or not (real.exists() or real.suffix in (".pt", ".pth", ".ckpt"))
-            path = resolved(real / "last.pt") if key in RUN_SETTINGS and is_run else real
+            path = real
+            if key in RUN_SETTINGS and is_run:
+                folder = RunFolder(real)
+                path = resolved(folder.checkpoint if key == "continue_from" else folder.weights())
         owner, _, name = key.rpartition(".")
         setattr(attrgetter(owner)(config) if owner else config, name, str(path))

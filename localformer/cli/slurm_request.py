@@ -10,6 +10,7 @@ from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import compose, composing
 from localformer.config.schema import SlurmConfig
 from localformer.config.site import read_site
+from localformer.errors import UserError
 
 LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")
 
@@ -35,6 +36,11 @@ def slurm_request(overrides: Sequence[str]) -> dict[str, Any]:
             else value
             for key in keys
         }
+    for key, value in (request | slurm.sbatch | request["additional_parameters"]).items():
+        if isinstance(value, str) and len(value.splitlines()) > 1:
+            raise UserError(
+                f"SLURM's {key} has a line break, which would end its line of the script. Remove it."
+            )
     return request | {
         "setup": [*site.get("setup", []), *slurm.setup, *(request["setup"] or [])],
         "additional_parameters": {

@@ -2,6 +2,7 @@
 
 import argparse
 import hashlib
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -55,9 +56,10 @@ def stored_config(command: str, run: Path, words: Sequence[str]) -> str:
         )
     if config.imports and "imports" not in given:
         copies = [_copy_of(name, folder) for name in config.imports]
+        named = f"imports=[{','.join(copies)}]"
         raise UserError(
             f"{run} was trained with imports=[{','.join(config.imports)}], and no stored file is imported unless you "
-            f"name it. If you trust that code, add 'imports=[{','.join(copies)}]'."
+            f"name it. If you trust that code, add {shlex.quote(named)}."
         )
     defaults = [
         "plain_hydra",

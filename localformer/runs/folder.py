@@ -85,6 +85,13 @@ class RunFolder:
         stored = read_stored(self.harmless, "Delete it, and declare the changes again.")
         return stored.get("declarations", []) if stored else []
 
+    def weights(self) -> Path:
+        """The file that the folder stands for: last.pt, unless the run's result has chosen best.pt."""
+        with suppress(UserError):  # a damaged result must not keep the weights from being read
+            if (result := _read_result(self.result)) and result.details.get("chosen") == self.best.name:
+                return self.best
+        return self.checkpoint
+
     def earlier_checkpoint(self, step: int) -> Path:
         return self.path / f"step-{step}.pt"
 

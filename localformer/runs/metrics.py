@@ -54,6 +54,17 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     return f"{shown} on {scores['num_images']:,} images" + (f"; with EMA {averaged}" if averaged else "")
 
 
+def format_result(details: Mapping[str, Any]) -> str:
+    """The last epoch's scores and, if the run kept best.pt, that file's. It says which the folder stands for."""
+    if "best" not in details:
+        return format_scores(details)
+    best, mark = details["best"], {details.get("chosen"): ". The folder stands for these weights"}
+    return (
+        f"{format_scores(details)} (last.pt){mark.get('last.pt', '')}\n"
+        f"{format_scores(best)}, chosen on validation (best.pt, from step {best['step']:,}){mark.get('best.pt', '')}"
+    )
+
+
 def format_progress(lines: Sequence[Line], with_time: bool = True) -> str:
     """How far a run has come, its latest score, and the time that it still needs."""
     if not lines:

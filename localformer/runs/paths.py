@@ -46,6 +46,13 @@ def begun_run(config: JobConfig) -> RunRecord | None:
     return stored if stored and not stored.differences(RunRecord(config), Kind.SETTING) else None
 
 
+def begun_runs(root: Path, pattern: str) -> Iterator[tuple[Path, RunRecord]]:
+    """Those with a checkpoint or a result, whose folders below `root` match. The pattern "." is `root` itself."""
+    for path in [root] if pattern == "." else sorted(root.glob(pattern)):
+        if RunFolder(path).has_work() and (stored := _stored_record(RunFolder(path))):
+            yield path, stored
+
+
 def run_folders(root: Path) -> Iterator[RunFolder]:
     """The runs and evaluations below `root`, at any depth."""
     seen = set()

@@ -1,5 +1,6 @@
 """What a difference means to a command that finds a run already there."""
 
+import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -27,8 +28,8 @@ CONTINUED_WITH = (
 
 _ADVICE = {
     Kind.SETTING: "{run} holds another experiment:\n  {lines}\n"
-    "Choose another run_dir. To train this run for longer, also add continue_from={run}, and to fine-tune its "
-    "weights init={run}",
+    "Choose another run_dir. To train this run for longer, also add continue_from={quoted}, and to fine-tune "
+    "its weights init={quoted}",
     Kind.DATA: "{run} was made with other data than dataset.root now holds:\n  {lines}\n"
     "Restore the data, or choose another run_dir. If you removed an unreadable image from a classifier's "
     "data, list its path in a file and add dataset.skip=FILE.",
@@ -45,7 +46,9 @@ def refuse(differences: list[Difference], run: Path | str) -> None:
     """Raise the error for the first kind of difference, if there is one."""
     for kind, advice in _ADVICE.items():
         if found := [each for each in differences if each.kind is kind]:
-            raise UserError(advice.format(run=run, lines=first_few(found, 20, "\n  ")))
+            raise UserError(
+                advice.format(run=run, quoted=shlex.quote(str(run)), lines=first_few(found, 20, "\n  "))
+            )
 
 
 def check_owner(folder: RunFolder, config: JobConfig, source: Source) -> None:

@@ -6,10 +6,9 @@ from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-
 from localformer.config.schema import RunConfig, SlurmConfig
 from localformer.runs.checksums import damage
+from localformer.runs.description import read_description
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import SCORES, Line, read_metrics
 from localformer.runs.record import RunRecord
@@ -68,7 +67,7 @@ def _checkpoints(folder: RunFolder) -> Iterator[tuple[int, Path]]:
     """Those that never change come last, so that they win where two are of one step."""
     for path in (folder.previous_checkpoint, folder.checkpoint, *folder.earlier_checkpoints()):
         if path.exists() and not damage(path):
-            yield torch.load(path, mmap=True, weights_only=True)["step"], path
+            yield read_description(path)["step"], path
 
 
 def _steadier(config: RunConfig, precision: str) -> Iterator[str]:

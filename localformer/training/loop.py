@@ -1,6 +1,7 @@
 """The training loop of every task."""
 
 import logging
+import shlex
 import time
 from contextlib import closing
 from dataclasses import replace
@@ -15,7 +16,7 @@ from localformer.config.schema import RunConfig
 from localformer.errors import NotFinite, RunFailure, UserError
 from localformer.families import PRESETS
 from localformer.runs.folder import RunFolder
-from localformer.runs.metrics import EMA, SCORES, Line, format_scores
+from localformer.runs.metrics import EMA, SCORES, Line, format_result
 from localformer.runs.provenance import software
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
@@ -225,22 +226,33 @@ class Trainer:
         }
         if self.other_weights and (best := self.other_weights.best):
             details["best"] = best
-            log.info(
-                f"{self.folder.best} is from step {best['step']:,}: {format_scores(best)}, chosen on validation"
-            )
+            if self._prefers_best():
+                key = self.record.score_key
+                details["chosen"] = (
+                    self.folder.best if best[key] > scores[key] else self.folder.checkpoint
+                ).name
+            log.info(format_result(details))
         self.folder.write_result(replace(self.record, details=details))
         if collapsed and peak:
-            raise self._diverged(collapsed, before=peak["step"])
+            failure = self._diverged(collapsed, before=peak["step"])
+            if "chosen" not in details:
+                raise failure
+            return log.warning(f"Warning: {failure}")  # its folder stands for sound weights
         for path in (self.folder.previous_checkpoint, *self.folder.earlier_checkpoints()):
             path.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")
 
+    def _prefers_best(self) -> bool:
+        """Fine-tuning can end under its start. The paper's experiments always stand for their last epoch."""
+        config = self.config
+        return bool(config.init and config.experiment is None and self.record.first_format >= 4)
+
     def _warn_if_worse(self, first: Line, last: Line) -> None:
         key, best = self.record.score_key, self.other_weights and self.other_weights.best
-        if first["step"] > 0 or last[key] >= first[key]:
+        if first["step"] > 0 or last[key] >= first[key] or self.folder.weights() == self.folder.best:
             return
         way = (
-            f"For the better model, use checkpoint={self.folder.best}"
+            f"For the better model, use {shlex.quote(f'checkpoint={self.folder.best}')}"
             if best and best[key] >= first[key]
             else "For the better model, train in another run_dir with train.keep_best=true, and use its best.pt"
         )

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from localformer.config.sizes import Size
+from localformer.runs.folder import RunFolder
 from localformer.training.checkpoint import read_checkpoint
 from localformer.weights.from_hub import read_hub
 from localformer.weights.from_timm import read_timm
@@ -19,5 +20,5 @@ def read_saved(
     if kind == "timm" and name:
         return read_timm(name, keep_layer_scale, timm_image_size)
     path = Path(source).expanduser()
-    path = path / "last.pt" if path.is_dir() else path
+    path = RunFolder(path).weights() if path.is_dir() else path
     return SavedModel.from_checkpoint(read_checkpoint(path), str(path))

@@ -96,9 +96,15 @@ def test_a_continued_run_goes_on_as_if_it_had_never_ended_and_is_not_pooled():
     assert "batch_size: 64 there, 32 here" in refusal(train, "continue_from=short", "train.batch_size=32")
     longer = (*constant, "continue_from=short", "run_dir=cut")
     stop_at(1, *longer)
+    by_its_settings = ("continue_from=short", "train.max_steps=6", "runs_dir=elsewhere")
+    stop_at(1, *by_its_settings, "optimizer.lr=0.03")
+    stop_at(1, *by_its_settings)
     shutil.rmtree("short")
     train(*longer)
     assert_same_weights("cut", "runs/straight")
+    train(*by_its_settings)
+    [finished] = Path("elsewhere").glob("*/*/result.json")
+    assert_same_weights(finished.parent, "runs/straight")
 
 
 def test_segmentation_has_all_three():

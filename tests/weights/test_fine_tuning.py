@@ -169,17 +169,52 @@ def test_a_short_run_on_a_folder_climbs_no_faster_than_a_long_one(wide_vit):
     assert rates == pytest.approx([1e-4 * steps / 200 for steps in (0, 1, 2, 1)])
 
 
-def test_a_run_that_ends_under_its_start_names_the_better_weights(trained, capsys):
-    words = (*DIGITS, f"init={trained}", "train.max_steps=1")
-    train(*words, "optimizer.lr=0.5", "run_dir=run")
-    said = capsys.readouterr().out
-    assert f"under the {result(trained)['top1']:.2f} that it started with" in said
-    best = torch.load(said.rpartition("checkpoint=")[2].strip(), weights_only=True)
-    torch.testing.assert_close(best["model"], checkpoint(trained)["model"], atol=0, rtol=0)
-    train(*words, "optimizer.lr=0.5", "train.keep_best=false", "run_dir=unkept")
-    assert "train.keep_best=true" in capsys.readouterr().out
+def test_a_fine_tuned_folder_stands_for_its_better_weights(trained, capsys):
+    def is_the_start(source):
+        return torch.equal(localformer.load(source).head.weight, checkpoint(trained)["model"]["head.weight"])
+
+    words, start = (*DIGITS, f"init={trained}", "train.max_steps=1"), result(trained)["top1"]
+    for _ in range(2):
+        train(*words, "optimizer.lr=0.5", "run_dir=run")
+        said = capsys.readouterr().out
+        assert f"top-1 {result('run')['top1']:.2f}, top-5" in said
+        assert (
+            f"top-1 {start:.2f} on 360 images, chosen on validation (best.pt, from step 0). The folder"
+            in said
+        )
+    assert (result("run")["chosen"], result("run")["top1"] < start) == ("best.pt", True)
+    assert (is_the_start("run"), is_the_start("run/last.pt")) == (True, False)
+    command("eval_extrapolation", "checkpoint=run", "run_dir=scored")
+    assert result("scored")["cells"][0]["top1"] == start
+    command("export", "checkpoint=run", "out=hub", "format=hub")
+    assert is_the_start("timm:local-dir:hub")
+
+    further = (*DIGITS, "init=run", "train.max_steps=2", "runs_dir=further")
+    stop_at(1, *further)
+    shutil.rmtree("run")
+    train(*further)
+    assert "Resuming after step 1" in capsys.readouterr().out
     train(*words, "optimizer.lr=1e-9", "run_dir=same")
-    assert "started with" not in capsys.readouterr().out
+    assert result("same")["chosen"] == "last.pt"
+
+
+def test_a_curve_that_is_not_given_follows_the_weights(capsys):
+    def curve(source, *more):
+        return compose("train_cls", [*DIGITS, f"init={source}", *more]).flatten.name
+
+    short = ("dataset=digits", *TINY, "train.max_steps=2")
+    train("model=localformer_nano", *short, "flatten=zigzag", "run_dir=rows")
+    train("model=vit_nano", *short, "run_dir=plain")
+    command("export", "checkpoint=rows", "out=hub", "format=hub")
+    for source in ("rows", shutil.copy("rows/last.pt", "alone.pt"), "timm:local-dir:hub"):
+        assert (curve(source), curve(source, "flatten=hilbert")) == ("zigzag", "hilbert")
+    assert curve("plain") == "hilbert"  # a plain ViT's weights fit every curve
+    words = ("model=localformer_nano", *short, "init=rows")
+    stop_at(1, *words)
+    assert metrics(run_path(compose("train_cls", words)))[0]["top1"] == result("rows")["top1"]
+    shutil.rmtree("rows")
+    train(*words)
+    assert "Resuming after step 1" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("classes", [2, 4])

@@ -5,7 +5,7 @@
 
 import statistics
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from localformer.errors import require
@@ -25,6 +25,7 @@ class Screening:
     arm: str
     keys: Sequence[str]
     scores: Mapping[Values, Mapping[int, Scored]]
+    failures: Mapping[Values, Collection[int]] = field(default_factory=dict)  # the seeds that gave no score
 
     def __post_init__(self) -> None:
         require(
@@ -37,8 +38,14 @@ class Screening:
 
     @property
     def best(self) -> Values:
-        """Of equals, the first."""
-        return max(self.scores, key=self.mean)
+        """The best mean among the values that failed on the least share of their seeds. Of equals, the first."""
+        return max(
+            self.scores,
+            key=lambda values: (len(self.scores[values]) / len(self.seeds(values)), self.mean(values)),
+        )
+
+    def seeds(self, values: Values) -> set[int]:
+        return {*self.scores[values], *self.failures.get(values, ())}
 
     def edges(self) -> Iterator[str]:
         """The settings whose best value is the least or the greatest that was tried."""
@@ -56,7 +63,7 @@ def cautions(screenings: Sequence[Screening]) -> Iterator[str]:
     ]:
         yield f"The best value lies at the edge of the grid, so a better one may lie beyond it: {'; '.join(at_edge)}."
     trials = [
-        {(values, seed) for values, seeds in each.scores.items() for seed in seeds} for each in screenings
+        {(values, seed) for values in each.scores for seed in each.seeds(values)} for each in screenings
     ]
     if fewer := [
         each.arm for each, tried in zip(screenings, trials, strict=True) if tried != set().union(*trials)

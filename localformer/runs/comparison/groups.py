@@ -30,6 +30,10 @@ class Run:
     def experiment(self) -> RunRecord:
         return self.record.without_seed()
 
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.record.collapse or self.folder.read_failure())
+
 
 @dataclass
 class Group:

@@ -1,7 +1,7 @@
 """`localformer-compare --select`: the arms of a sweep, each one's choice, and the runs that confirm it."""
 
 import shlex
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from localformer.runs.comparison.blocks import (
     shown,
 )
 from localformer.runs.comparison.choosing import NOT_HELD_OUT, Screening, cautions, first_fresh_seed
-from localformer.runs.comparison.groups import Group, code_notes
+from localformer.runs.comparison.groups import Group, Run, code_notes
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import Kind
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
@@ -41,7 +41,7 @@ class Selection:
     fresh_seeds: range
 
 
-def select(groups: Sequence[Group], keys: Sequence[str], seeds: int) -> Selection:
+def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], seeds: int) -> Selection:
     keys = list(dict.fromkeys(map(full_key, keys)))
     held_out = [group for group in groups if group.record.is_held_out]
     require(held_out, f"None of these runs was made with dataset.holdout. {NOT_HELD_OUT}")
@@ -63,6 +63,7 @@ def select(groups: Sequence[Group], keys: Sequence[str], seeds: int) -> Selectio
         firsts, (), [key for key in differing_keys(firsts) if key not in keys] or ["model.name"]
     )
     used = {seed for group in held_out for seed in group.runs}
+    used |= {run.record.config.seed for run in failed if run.record.is_held_out}
     candidates = []
     for arm in sorted(arms, key=lambda arm: labels.groups.index(arm[0])):
         tried = {tuple(_hashable(group.value(key)) for key in keys): group for group in arm}
@@ -71,13 +72,18 @@ def select(groups: Sequence[Group], keys: Sequence[str], seeds: int) -> Selectio
             f"Runs of the same settings differ in {', '.join(key for group in arm for key in group.evidence)}, so "
             "they cannot be one sweep. localformer-compare shows them. Move the unwanted ones away.",
         )
-        screening = Screening(
-            ", ".join(labels.label(arm[0])), keys, {values: group.scores() for values, group in tried.items()}
-        )
+        scores = {values: group.scores() for values, group in tried.items()}
+        failures = {values: _failed_seeds(group, failed) for values, group in tried.items()}
+        screening = Screening(", ".join(labels.label(arm[0])), keys, scores, failures)
         chosen = tried[screening.best]
         candidates.append(Candidate(screening, chosen, _confirmed(chosen, groups, used)))
     first = first_fresh_seed(used)
     return Selection(keys, labels, candidates, range(first, first + seeds))
+
+
+def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
+    alike = (run for run in failed if not run.experiment.differences(group.record, Kind.SETTING, Kind.CODE))
+    return {run.record.config.seed for run in alike} - group.runs.keys()
 
 
 def _hashable(value: Any) -> Any:
@@ -146,7 +152,7 @@ def _screened(selection: Selection) -> Block:
         [
             *selection.labels.label(each.chosen),
             *map(shown, values),
-            mean_cell(scores),
+            _with_failures(mean_cell(scores), each.screening.failures.get(values, ())),
             "yes" if values == each.screening.best else NOTHING,
         ]
         for each in selection.candidates
@@ -155,6 +161,14 @@ def _screened(selection: Selection) -> Block:
     score = SCORES[selection.labels.groups[0].record.score_key]
     images = scored_images(group.record for group in selection.labels.groups)
     return Block("The sweep", [*selection.labels.columns, *selection.keys], [score, "chosen"], rows, images)
+
+
+def _with_failures(cell: Cell | str, failed: Collection[int]) -> Cell | str:
+    return (
+        cell._replace(text=f"{cell.text}, {len(failed)} failed")
+        if failed and isinstance(cell, Cell)
+        else cell
+    )
 
 
 def _command(candidate: Candidate, seeds: range, runs: Path) -> str | None:
