@@ -186,7 +186,7 @@ def _curve_sheet(name: str, options: Options) -> Sheet:
     from paper import curve_study  # it needs torch, which the others do not wait for
 
     import_modules(
-        module for word in options.overrides if key_of(word) == "imports" for module in listed(word)
+        [module for word in options.overrides if key_of(word) == "imports" for module in listed(word)]
     )
     return getattr(curve_study, name)(options.curves)
 

@@ -19,7 +19,7 @@ from localformer.runs.checksums import recover_checkpoint
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import FORMAT_VERSION, read_stored
 from localformer.runs.logs import logging_to
-from localformer.runs.metrics import format_scores
+from localformer.runs.metrics import format_result
 from localformer.runs.paths import run_path
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import CHANGES_A_RESULT, check_owner, refuse
@@ -42,9 +42,9 @@ def train(config: RunConfig) -> None:
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
         if result := finished_result(config, folder):
-            if result.collapse:
+            if result.collapse and "chosen" not in result.details:
                 raise RunFailure(folder.read_failure() or result.collapse)
-            log.info(f"{folder.path} is already done: {format_scores(result.details)}")
+            log.info(f"{folder.path} is already done: {format_result(result.details)}")
             if note := training_images_note(result.facts.data or {}):
                 log.info(note)
             if result.shortfall:
@@ -143,6 +143,8 @@ def _with_stored_split(config: RunConfig, folder: RunFolder) -> RunConfig:
 
 def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
     """The folder's result, if it has one. The same settings can stand for other images, weights or code."""
+    if is_first_process():
+        folder.check_is_ours(config.overwrite)
     check_owner(folder, config, Snapshot().source(config))
     if (result := folder.read_result(scored_as=config)) is None:
         require(

@@ -139,7 +139,7 @@ class Planner:
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
             config = rescued(config, rescue.config)
             changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
-            start = shown(Path(config.continue_from))
+            start = shown(Path(str(config.continue_from)))
             words += [f"continue_from={start}", *changes]
             self.rescues[run_path(config)] = (
                 f"It went on from {start} with {' '.join(changes) or 'no change'}."

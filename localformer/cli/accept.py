@@ -72,7 +72,7 @@ def _changes_between(versions: list[str], known: dict[str, Code]) -> list[Change
             "repeat the command that printed this one.",
         )
     found = [
-        change for pair in combinations(versions, 2) for change in changes(*map(known.__getitem__, pair))
+        each for first, second in combinations(versions, 2) for each in changes(known[first], known[second])
     ]
     require(found, "Give at least two different versions.")
     return list(dict.fromkeys(found))

@@ -16,7 +16,7 @@ from localformer.errors import UserError, require
 from localformer.runs.folder import RunFolder
 
 # These say where and how the run's owner worked. Whoever trains it again has their own.
-NOT_HANDED_OVER = ("runs_dir", "run_dir", "imports", "command", "launcher", "slurm", "wandb")
+NOT_HANDED_OVER = ("runs_dir", "run_dir", "overwrite", "imports", "command", "launcher", "slurm", "wandb")
 WHOLE_RECIPES = (
     "model",
     "dataset",

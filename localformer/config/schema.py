@@ -207,6 +207,9 @@ class JobConfig:
     data_dir: str = runtime("data")  # where all datasets live
     runs_dir: str = runtime("runs")  # where all runs live
     run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
+    overwrite: bool = runtime(
+        False
+    )  # takes a run_dir that holds other files, and writes over those in its way
     imports: list[str] = runtime(list)  # your own modules, which register models and curves
     score_training_images: bool = False  # does not leave them out of the scores, and labels those
     command: str = runtime("")  # filled in by the command line, for the job's command.txt

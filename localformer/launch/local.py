@@ -23,6 +23,7 @@ from localformer.config.stored import from_settings
 from localformer.errors import UserError
 from localformer.launch.execute import execute
 from localformer.launch.from_snapshot import python_in
+from localformer.launch.queue import Submission
 from localformer.launch.state import Job
 from localformer.runs.failures import explain_kill
 from localformer.runs.folder import RunFolder
@@ -92,8 +93,8 @@ def _run_jobs(folder: Path, parent: int) -> None:
 
 def _run_job(configs: list[JobConfig], cause: Path, parent: int) -> None:
     run = RunFolder(run_path(configs[0]))
-    with suppress(OSError):  # the job itself names a folder that it cannot write to
-        run.submission.unlink(missing_ok=True)
+    if Submission.read(run):
+        run.submission.unlink()
     process = multiprocessing.get_context("fork").Process(target=_forked, args=(configs, cause))
     process.start()
     with _passing_signals_to(process):

@@ -71,6 +71,8 @@ def submit(
     """
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
     configs = [config for job in jobs for config in job.configs]
+    for job in jobs:
+        RunFolder(job.path).check_is_ours(job.config.overwrite)
     for config in configs:  # here, since compute nodes often have no network
         dataset = vars(config)["dataset"]
         download_if_missing(dataset.name, dataset.root)
@@ -89,8 +91,8 @@ def submit(
     ids, arrays = dict(in_queue or {}), []
     with _uninterrupted(), _outside_this_job():
         for number, (needs, members) in enumerate(_by_parent(jobs, ids).items()):
-            array = Submission(f"{name}-{number}", 0, str(home / str(number)), needs and str(needs))
-            executor = _executor(request, array, after=needs and ids[needs])
+            array = Submission(f"{name}-{number}", 0, str(home / str(number)), str(needs) if needs else None)
+            executor = _executor(request, array, after=ids[needs] if needs else None)
             queued = _submit_array(executor, array, members, snapshot, work)
             ids |= {job.path: job_id for job, job_id in zip(members, queued, strict=True)}
             arrays.append(queued[0].partition("_")[0])

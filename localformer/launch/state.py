@@ -138,15 +138,12 @@ def _failure(folder: RunFolder) -> str | None:
 def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapshot: Snapshot) -> State:
     if not (state.is_live or folder.has_work()):
         return state
-    if isinstance(run, Job):
-        changed = changed_code(folder, snapshot.source(run.config))
-    else:
-        try:
-            changed = (record := folder.read_record()) and changed_code(
-                folder, snapshot.source(record.config)
-            )
-        except UserError:  # its modules are not where it had them, so today's code is not known
-            return state
+    try:
+        record = None if isinstance(run, Job) else folder.read_record()
+        config = run.config if isinstance(run, Job) else record and record.config
+        changed = changed_code(folder, snapshot.source(config)) if config else None
+    except UserError:  # its modules are not where it had them. The job itself will say so
+        return state
     if not changed:
         return state
     if state.is_live:  # it has its own copy of the code, and goes on

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from localformer.families import PRESETS
+from localformer.runs.folder import RunFolder
 
 
 class _WithoutTensors(pickle.Unpickler):
@@ -32,11 +33,13 @@ def read_description(checkpoint: Path) -> dict[str, Any]:
 
 def trained_curve(source: str) -> str | None:
     """The curve that the weights of `init=` belong to. None if they fit every curve, or name none."""
-    architecture = (
-        _exported(source)
-        if source.startswith(("hf:", "timm:"))
-        else read_description(Path(source)).get("architecture")
-    )
+    if source.startswith(("hf:", "timm:")):
+        architecture = _exported(source)
+    else:
+        path = Path(source).expanduser()
+        architecture = read_description(RunFolder(path).weights() if path.is_dir() else path).get(
+            "architecture"
+        )
     if not isinstance(architecture, dict):
         return None
     preset = PRESETS.get(architecture["name"])

@@ -17,7 +17,7 @@ from localformer.errors import RunFailure, UserError
 from localformer.files import replacing, write_text
 from localformer.runs.changes import Change, other_code
 from localformer.runs.failures import RankNotes, explain
-from localformer.runs.formats import FORMAT_VERSION, read_stored
+from localformer.runs.formats import FORMAT_VERSION, is_stored, read_stored
 from localformer.runs.provenance import commit
 from localformer.runs.record import RunRecord
 from localformer.runs.source import IMPORTS, Code, Snapshot, Source, version
@@ -101,6 +101,18 @@ class RunFolder:
 
     def _set_aside(self, config: JobConfig) -> Path:
         return self.path / f"result-{'-'.join(map(str, scoring_settings(config).values())) or 'whole'}.json"
+
+    def check_is_ours(self, overwrite: bool) -> None:
+        """Refuse a folder that holds files but no run. A command that has worked in it left its lock and its log."""
+        if overwrite or (self._lock.exists() and self.log.exists()):
+            return
+        if (held := next(self.path.glob("[!.]*"), None)) is None:
+            return
+        if not any(is_stored(path) for path in (self.config, self.result)) and not self.submission.exists():
+            raise UserError(
+                f"{self.path} is no run, and holds other files, such as {held.name}. "
+                "Choose a new or empty folder as run_dir, or add overwrite=true."
+            )
 
     def has_work(self) -> bool:
         return any(

@@ -48,6 +48,14 @@ def read_stored(path: Path, fix: str) -> dict[str, Any] | None:
     return upgraded(content, path)
 
 
+def is_stored(path: Path) -> bool:
+    """Whether the file is there and has a format of ours."""
+    try:
+        return read_stored(path, "") is not None
+    except UserError:
+        return False
+
+
 def upgraded(content: Any, path: Path) -> dict[str, Any]:
     """The content of a stored file in today's format. The file itself is left as it is.
 
@@ -63,9 +71,8 @@ def upgraded(content: Any, path: Path) -> dict[str, Any]:
     found = {"first_format": version, **content, "format_version": FORMAT_VERSION}
     if version <= 2:  # format 2 only added facts to format 1
         found = _from_format_2(found)
-    if (
-        found["first_format"] <= 3
-    ):  # also once it is written again, since a command may leave this setting open
+    # Also once the run is written again, since a command may leave this setting open.
+    if found["first_format"] <= 3:
         found = _split_by_name(found)
     return _from_format_3(found) if version <= 3 else found
 
@@ -130,6 +137,11 @@ def allows_change(
 def has_init_recipe(first_format: int) -> bool:
     """Whether `init=` brought a recipe for fine-tuning in the release that began a run."""
     return first_format > 1
+
+
+def may_choose_best(first_format: int) -> bool:
+    """Whether the folder of a fine-tuning run could stand for its best.pt in the release that began it."""
+    return first_format > 3
 
 
 def has_folder_recipe(first_format: int) -> bool:

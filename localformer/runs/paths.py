@@ -79,7 +79,7 @@ def find_rescue(config: RunConfig) -> RunRecord | None:
     folder, wanted = RunFolder(run_path(config)), RunRecord(config)
     if not folder.path.exists() or has_finished_well(folder):
         return None
-    found = []
+    found: list[tuple[bool, float, int, RunRecord]] = []
     for path in sorted(Path(config.runs_dir).glob(str(default_path(config, digest="*")))):
         stored = _stored_record(RunFolder(path))
         if stored is None or Path(stored.config.continue_from or "").parent.name != folder.path.name:

@@ -227,7 +227,7 @@ class RunRecord:
         if key not in ("dataset.root", *RUN_SETTINGS) or not (key in self.identity and key in other.identity):
             return False
         old, new = (Path(attrgetter(key)(record.config)) for record in (self, other))
-        named_by = 2 if old.name == "last.pt" else 1
+        named_by = 2 if old.suffix == ".pt" else 1
         return old.is_absolute() and not old.exists() and old.parts[-named_by:] == new.parts[-named_by:]
 
     def _pass_sizes(self, other: "RunRecord") -> tuple[int, int] | None:

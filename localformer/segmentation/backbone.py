@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from localformer.config.schema import ModelConfig
 from localformer.config.sizes import Size
 from localformer.errors import UserError
+from localformer.runs.description import trained_curve
 from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from localformer.weights.sources import read_saved
 from localformer.weights.transfer import choose_architecture, pinned, transfer
@@ -30,7 +31,7 @@ class LocalformerBackbone(nn.Module):
 
     Args:
         model_name: any `vit_*` or `localformer_*`.
-        flatten: the curve; by default hilbert for a Localformer and zigzag for a ViT.
+        flatten: the curve; by default that of `init`, or else hilbert for a Localformer and zigzag for a ViT.
         img_size: the side that the position table is made for. At others it is resized by "grid".
         out_indices: the blocks to tap; by default the last of each quarter.
         init: a classification run, "hf:REPO" or "timm:NAME" to start from.
@@ -48,7 +49,7 @@ class LocalformerBackbone(nn.Module):
     ) -> None:
         super().__init__()
         own_curve = check_backbone(model_name)
-        curve = flatten or own_curve
+        curve = flatten or (init and trained_curve(init)) or own_curve
         source = read_saved(init) if init else None
         # No head and no final norm: DDP stops on parameters that take no part.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}

@@ -16,6 +16,7 @@ from localformer.config.schema import RunConfig
 from localformer.errors import NotFinite, RunFailure, UserError
 from localformer.families import PRESETS
 from localformer.runs.folder import RunFolder
+from localformer.runs.formats import may_choose_best
 from localformer.runs.metrics import EMA, SCORES, Line, format_result
 from localformer.runs.provenance import software
 from localformer.runs.record import Facts, RunRecord
@@ -237,7 +238,8 @@ class Trainer:
             failure = self._diverged(collapsed, before=peak["step"])
             if "chosen" not in details:
                 raise failure
-            return log.warning(f"Warning: {failure}")  # its folder stands for sound weights
+            log.warning(f"Warning: {failure}")  # its folder stands for sound weights
+            return
         for path in (self.folder.previous_checkpoint, *self.folder.earlier_checkpoints()):
             path.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")
@@ -245,7 +247,7 @@ class Trainer:
     def _prefers_best(self) -> bool:
         """Fine-tuning can end under its start. The paper's experiments always stand for their last epoch."""
         config = self.config
-        return bool(config.init and config.experiment is None and self.record.first_format >= 4)
+        return bool(config.init and config.experiment is None and may_choose_best(self.record.first_format))
 
     def _warn_if_worse(self, first: Line, last: Line) -> None:
         key, best = self.record.score_key, self.other_weights and self.other_weights.best

@@ -1,6 +1,7 @@
 """Trained weights, with all that is needed to use them, whatever their source."""
 
 import hashlib
+import shlex
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -95,10 +96,11 @@ class SavedModel:
 def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:
     """Importing a module runs code. So those that a checkpoint names are left for the user to import."""
     if imports and not (timm.is_model(architecture.name) and split_name(architecture.curve)[0] in CURVES):
+        named = shlex.quote(f"imports=[{','.join(imports)}]")
         raise UserError(
             f"{source} holds {architecture.name} on the curve {architecture.curve}, and was trained with your "
             f"module(s) {', '.join(imports)}. Opening a checkpoint imports nothing. If you trust that code, add "
-            f"imports=[{','.join(imports)}] to the command (--imports for a figure), or in Python import it first."
+            f"{named} to the command (--imports for a figure), or in Python import it first."
         )
 
 

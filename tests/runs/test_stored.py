@@ -8,6 +8,9 @@ import pytest
 import torch
 
 import localformer
+from localformer.runs.folder import RunFolder
+from localformer.runs.reuse import changed_code
+from localformer.runs.source import Snapshot
 from tests.support import DIGITS, command, metrics, result, rows, train
 
 TINY = ("+model.extra.embed_dim=8", "+model.extra.depth=2")
@@ -19,9 +22,17 @@ SEGMENTER = (
 )
 
 
-@pytest.fixture(autouse=True, params=["format1", "format2", "format3"])
+def declare_todays_code():
+    """From format 4 on, a run knows its code. The tests below then show that the changes since were harmless."""
+    for folder in (RunFolder(path.parent) for path in Path().glob("*/code.json")):
+        if changed := changed_code(folder, Snapshot().source(folder.read_record().config)):
+            command("accept", ".", changed.there, changed.here)
+
+
+@pytest.fixture(autouse=True, params=["format1", "format2", "format3", "format4"])
 def stored(isolated, request):
     shutil.copytree(Path(__file__).parent / request.param, ".", dirs_exist_ok=True)
+    declare_todays_code()
 
 
 def outputs(run):

@@ -174,9 +174,30 @@ def test_damaged_files_are_named_and_hide_no_other_run(whole, content):
     assert "seed: 0 there, 1 here" in refusal(train, *RUN, "run_dir=run", "seed=1")
     train(*RUN, "run_dir=run")
     assert_same_weights("run", whole)
-    Path("out").mkdir()
+    command("eval_extrapolation", "checkpoint=run", "run_dir=out")
     Path("out/cells.json").write_bytes(content)
     assert "cells.json is damaged" in refusal(command, "eval_extrapolation", "checkpoint=run", "run_dir=out")
+
+
+@pytest.mark.parametrize("name", ["train_cls", "eval_extrapolation"])
+@pytest.mark.parametrize("file", ["config.yaml", "best.pt", "per_class.csv"])
+def test_a_folder_of_the_users_files_is_no_run_dir(whole, name, file):
+    Path("mine").mkdir()
+    Path("mine", file).write_text("lr: 1\n")
+    words = (*(RUN if name == "train_cls" else [f"checkpoint={whole}"]), "run_dir=mine")
+    assert f"is no run, and holds other files, such as {file}" in refusal(command, name, *words)
+    assert {path.name: path.read_text() for path in Path("mine").iterdir()} == {file: "lr: 1\n"}
+    if file == "config.yaml":
+        command(name, *words, "overwrite=true")
+        command(name, *words)
+        assert result("mine")["config"]["run_dir"].endswith("mine")
+
+
+def test_a_new_run_keeps_nothing_of_an_attempt_that_never_saved():
+    refusal(train, *RUN, "optimizer.lr=1e30", "train.checkpoint_every=99", "run_dir=run")
+    shutil.copy("run/step-0.pt", "run/best.pt")
+    train(*RUN, "run_dir=run")
+    assert [path.name for path in Path("run").glob("*.pt")] == ["last.pt"]
 
 
 def test_a_full_disk_under_the_metrics_is_no_traceback(monkeypatch):

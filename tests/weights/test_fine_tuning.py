@@ -144,7 +144,7 @@ def test_init_brings_its_recipe_unless_the_user_or_an_experiment_has_one():
 def test_a_folder_has_a_recipe_of_its_own_and_a_format_2_run_keeps_the_general_one(wide_vit, capsys):
     image_folder("images", 5)
     words = (*OWN, f"init=hf:{wide_vit[0]}", "dataset.image_size=8", "train.max_steps=2")
-    stop_at(1, *words, "init_recipe=adamw")
+    stop_at(1, *words, "init_recipe=adamw", "dataset.split=name")
     [run] = Path("runs/folder").iterdir()
     new = compose("train_cls", words)
     assert (new.train.warmup_epochs, new.train.warmup_steps, new.train.keep_best) == (0, 200, True)

@@ -24,7 +24,7 @@ from localformer.runs.reuse import check_resume
 from localformer.train import finished_result, open_data
 
 REPORT = "report.json"
-REQUEST = "request.json"  # the real run's folder, and how long to time training
+REQUEST = ".request.json"  # the real run's folder, and how long to time training
 
 
 def prepare(config: RunConfig, seconds: float) -> RunConfig:
@@ -49,7 +49,7 @@ def examine(config: RunConfig) -> None:
     findings, failure = [*machine_findings(config, folder.path), *hangs], []
     try:
         with holding(config, folder) as stop:
-            data = open_data(config)
+            data = open_data(config, RunFolder(Path(request["run"])))
             findings.append(data_finding(config, summary := data.summary()))
             finding, checkpoint = _own_folder(config, RunFolder(Path(request["run"])), summary)
             findings.append(finding)
