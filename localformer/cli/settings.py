@@ -3,7 +3,7 @@
 import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, suppress
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
@@ -16,6 +16,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from localformer.cli.hydra_errors import explained
 from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, key_of, literal, normalize
+from localformer.cli.starting_weights import continuations, following_init
 from localformer.cli.stored_settings import WHOLE_RECIPES, stored_config
 from localformer.config import schema, site
 from localformer.config.checks import check, check_image_size
@@ -27,10 +28,9 @@ from localformer.errors import UserError, require
 from localformer.families import PRESETS
 from localformer.families.arguments import aggregator_start
 from localformer.files import resolved
-from localformer.runs.description import trained_curve
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import has_folder_recipe, has_init_recipe
-from localformer.runs.paths import begun_run, begun_runs, run_path
+from localformer.runs.paths import begun_run, run_path
 from localformer.runs.reuse import check_continuation
 from localformer.user_modules import check_modules
 
@@ -109,19 +109,18 @@ def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> An
 
     def recomposed(name: str, *more: str) -> Any:
         with composing(command, words):
-            return _following_init(
-                normalized_and_checked(as_dataclass(command, hydra.compose(name, [*words, *more]))), words
-            )
+            config = normalized_and_checked(as_dataclass(command, hydra.compose(name, [*words, *more])))
+        return following_init(config, words)
 
     if composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
         source = Path(composed.continue_from).expanduser()
         source = source.parent if source.suffix == ".pt" else source
         if not source.exists():  # a run that has begun holds all that it needs
-            for run in _continuations(composed, resolved(source), as_typed(command, words)):
+            for run in continuations(composed, source, as_typed(command, words)):
                 if run_path(config := recomposed(stored_config(command, run, words))) == run:
                     return config
         return recomposed(stored_config(command, source, words))
-    config = _following_init(normalized_and_checked(as_dataclass(command, composed)), words)
+    config = following_init(normalized_and_checked(as_dataclass(command, composed)), words)
     if not (more := init_overrides(config, words)):
         return config
     if (begun := begun_run(config)) and not has_init_recipe(begun.first_format):
@@ -131,42 +130,6 @@ def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> An
         if (begun := begun_run(earlier)) and not has_folder_recipe(begun.first_format):
             return earlier
     return recomposed(command, *more)
-
-
-def _continuations(composed: DictConfig, source: Path, command: str) -> list[Path]:
-    """The stored runs that went on from `source`. Those that this very command started come first."""
-    runs = resolved(Path(composed.run_dir or composed.runs_dir).expanduser())
-    found = {
-        path: stored.config.command != command
-        for path, stored in begun_runs(runs, "." if composed.run_dir else "*/*")
-        if Path(getattr(stored.config, "continue_from", None) or "").parent == source
-    }
-    return sorted(found, key=found.__getitem__)
-
-
-def _following_init(config: Any, words: Sequence[str]) -> Any:
-    """A curve that is not given is that of the weights. Once they are deleted, the run that began from them knows."""
-    if not isinstance(config, schema.RunConfig) or config.init is None or config.continue_from:
-        return config
-    is_given = config.experiment or {"flatten", "flatten.name"} & set(map(key_of, words))
-    if config.init.startswith(("hf:", "timm:")) or Path(config.init).exists():
-        if not is_given and (curve := trained_curve(config.init)):
-            config.flatten.name = curve
-    elif not begun_run(config):
-        runs = Path(config.run_dir or config.runs_dir)
-        for _, stored in begun_runs(
-            runs, "." if config.run_dir else f"{config.dataset.name}/*-seed{config.seed}"
-        ):
-            init = Path(getattr(stored.config, "init", None) or "")
-            if init.parent.name == Path(config.init).parent.name:
-                flatten = config.flatten if is_given else stored.config.flatten
-                if begun_run(
-                    found := replace(
-                        config, init=str(Path(config.init).with_name(init.name)), flatten=flatten
-                    )
-                ):
-                    return found
-    return config
 
 
 def init_overrides(config: Any, words: Sequence[str], with_folder_recipe: bool = True) -> list[str]:

@@ -29,7 +29,7 @@ from localformer.runs.failures import explain_kill
 from localformer.runs.folder import RunFolder
 from localformer.runs.paths import has_finished_well, run_path
 from localformer.runs.source import Snapshot
-from localformer.training.stopping import SIGNALS, end_with_parent
+from localformer.training.stopping import SIGNALS, end_with_parent, handling
 
 PRELOADED = ("localformer.classification.task", "localformer.training.loop", "localformer.launch.ranks")
 JOBS = "jobs.json"  # in the snapshot's folder, where job N also leaves the cause of its failure as N.txt
@@ -69,12 +69,8 @@ def _passing_signals_to(child: Any) -> Iterator[None]:
             # A terminal sends Ctrl-C to the child too, and a second one would not wait for the save.
             os.kill(child.pid, signal.SIGTERM)
 
-    previous = {number: signal.signal(number, handle) for number in SIGNALS}
-    try:
+    with handling(SIGNALS, handle):
         yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)
     if received:
         raise SystemExit(128 + received[0])
 

@@ -29,6 +29,7 @@ from localformer.launch.queue import Submission
 from localformer.launch.state import Job
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
+from localformer.training.stopping import handling
 
 Request = Mapping[str, Any]  # what each job asks for, under the names of Hydra's `hydra.launcher.*`
 # In SLURM 22.05 to 23.02, srun does not inherit the job's --cpus-per-task, and its task would get one core.
@@ -89,7 +90,8 @@ def submit(
     if work:  # it does not save, so it gains nothing from a requeue
         request = {**request, "max_num_timeout": 0}
     ids, arrays = dict(in_queue or {}), []
-    with _uninterrupted(), _outside_this_job():
+    # submitit writes the jobs' files after sbatch returns. An end in between would strand the array.
+    with handling((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), signal.SIG_IGN), _outside_this_job():
         for number, (needs, members) in enumerate(_by_parent(jobs, ids).items()):
             array = Submission(f"{name}-{number}", 0, str(home / str(number)), str(needs) if needs else None)
             executor = _executor(request, array, after=ids[needs] if needs else None)
@@ -181,15 +183,3 @@ def _outside_this_job() -> Iterator[None]:
     with submitit.helpers.clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext():
         os.environ.update(kept)  # these are the site's and the user's
         yield
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """submitit writes the jobs' files after sbatch returns. An end in between would strand the array."""
-    signals = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-    previous = {number: signal.signal(number, signal.SIG_IGN) for number in signals}
-    try:
-        yield
-    finally:
-        for number, handler in previous.items():
-            signal.signal(number, handler)

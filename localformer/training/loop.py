@@ -228,10 +228,8 @@ class Trainer:
         if self.other_weights and (best := self.other_weights.best):
             details["best"] = best
             if self._prefers_best():
-                key = self.record.score_key
-                details["chosen"] = (
-                    self.folder.best if best[key] > scores[key] else self.folder.checkpoint
-                ).name
+                is_better = best[self.record.score_key] > scores[self.record.score_key]
+                details["chosen"] = (self.folder.best if is_better else self.folder.checkpoint).name
             log.info(format_result(details))
         self.folder.write_result(replace(self.record, details=details))
         if collapsed and peak:

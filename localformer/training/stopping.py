@@ -9,8 +9,8 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from types import FrameType
 from typing import Any
 
@@ -44,16 +44,19 @@ class StopFlag:
     def record(self, number: int) -> None:
         self._shared.value = self._shared.value or number
 
-    @contextmanager
-    def listening(self, patient: bool = True) -> Iterator[None]:
+    def listening(self, patient: bool = True) -> AbstractContextManager[None]:
         """Within the block, signals raise the flag. With nothing to save yet, stop at once instead."""
-        handler: Any = self.raise_flag if patient else _stop_now
-        previous = {number: signal.signal(number, handler) for number in SIGNALS}
-        try:
-            yield
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)
+        return handling(SIGNALS, self.raise_flag if patient else _stop_now)
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
 
 
 def _stop_now(number: int, frame: FrameType | None) -> None:
