@@ -18,7 +18,7 @@ from localformer.config.identity import leaves
 from localformer.curves.registry import CURVES
 from tests.support import REPO, make, on_hub, script
 
-PAGES = [REPO / "README.md", *sorted(REPO.glob("docs/*.md"))]
+PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted(REPO.glob("docs/*.md"))]
 INSTALLED = {
     "localformer-predict": "predict",
     "localformer-eval": "eval_extrapolation",
