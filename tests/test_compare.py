@@ -75,7 +75,7 @@ def test_runs_that_differ_are_never_pooled(add):
     assert cells["optimizer.lr=0.002", "zigzag", "top-1"]["n"] == "3"
     assert cells["optimizer.lr=0.1", "hilbert", "difference"]["value"] == "4.0"
     assert compared("--baseline=hilbert")["digits", "zigzag, 0.1", "from"]["value"] == "hilbert, 0.1"
-    add("edited", 4, 99, "hilbert", structure="other code")
+    add("edited", 4, 99, "hilbert", code={"localformer/train.py": "edited"})
     assert max(int(line["n"] or 0) for line in compared().values()) == 3
 
 

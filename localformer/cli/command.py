@@ -52,14 +52,21 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
             words = [*_shown_with_init(name, words), *words]
         sys.argv[1:] = ["--multirun", *words] if sweeping else words
 
-        def task(composed: DictConfig) -> None:
-            config = checked_settings(name, composed, list(HydraConfig.get().overrides.task), run)
+        def run_job(config: Any) -> None:
             require(
                 getattr(config, "launcher", None) != "slurm" or "SUBMITIT_EXECUTOR" in os.environ,
                 "launcher=slurm needs -m, even for one job. Without it, this would run on this node.",
             )
             job(config)
 
+        def task(composed: DictConfig) -> None:
+            run_job(checked_settings(name, composed, list(HydraConfig.get().overrides.task), run))
+
+        # Hydra's own start composes the settings twice, and only its flags and keys need it.
+        if not (sweeping or any(word.startswith("-") or "hydra" in word for word in words)):
+            with composing(name, words):
+                config = checked_settings(name, hydra.compose(base, words), words, run)
+            return run_job(config)
         # A sweep goes on after a job's error. A single job ends there, before Hydra adds its own words.
         hydra.main(f"pkg://{CONFIG_MODULE}", base, version_base="1.3")(
             task if sweeping else reporting_errors()(task)

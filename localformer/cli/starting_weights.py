@@ -10,8 +10,8 @@ from omegaconf import DictConfig
 from localformer.cli.overrides import key_of
 from localformer.config.schema import RunConfig
 from localformer.files import resolved
-from localformer.runs.description import trained_curve
 from localformer.runs.paths import begun_run, begun_runs
+from localformer.runs.trained_curve import trained_curve
 
 
 def following_init(config: Any, words: Sequence[str]) -> Any:

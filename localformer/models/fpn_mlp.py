@@ -50,8 +50,6 @@ class FpnMlp(nn.Module):
     `**switches` are the options of `families/fpn_mlp.py`.
     """
 
-    global_pool = "avg"
-
     def __init__(
         self,
         flatten: str = "zigzag",

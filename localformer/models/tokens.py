@@ -93,4 +93,4 @@ def only_pools(model: nn.Module, family: type[nn.Module]) -> bool:
     method that was set on the model, may look at their order.
     """
     is_patched = "forward_features" in model.__dict__ or "forward_head" in model.__dict__
-    return type(model) is family and not is_patched and bool(model.global_pool)
+    return type(model) is family and not is_patched and bool(getattr(model, "global_pool", "avg"))

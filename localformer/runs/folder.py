@@ -16,6 +16,7 @@ from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
 from localformer.files import replacing, write_text
 from localformer.runs.changes import Change, other_code
+from localformer.runs.description import read_description
 from localformer.runs.failures import RankNotes, explain
 from localformer.runs.formats import FORMAT_VERSION, is_stored, read_stored
 from localformer.runs.provenance import commit
@@ -108,7 +109,8 @@ class RunFolder:
             return
         if (held := next(self.path.glob("[!.]*"), None)) is None:
             return
-        if not any(is_stored(path) for path in (self.config, self.result)) and not self.submission.exists():
+        has_record = is_stored(self.config) or is_stored(self.result) or self.submission.exists()
+        if not (has_record or "format_version" in read_description(self.checkpoint)):
             raise UserError(
                 f"{self.path} is no run, and holds other files, such as {held.name}. "
                 "Choose a new or empty folder as run_dir, or add overwrite=true."

@@ -69,8 +69,10 @@ class Snapshot:
         self._package: dict[str, bytes] = {}
         for folder, inner, names in os.walk(PACKAGE, followlinks=True):
             inner[:] = [name for name in inner if name.isidentifier() and name != "__pycache__"]
-            for path in (Path(folder, name) for name in names if not name.startswith(".")):
-                self._package[path.relative_to(PACKAGE).as_posix()] = path.read_bytes()
+            within = "".join(f"{part}/" for part in Path(folder).relative_to(PACKAGE).parts)
+            self._package |= {
+                within + name: Path(folder, name).read_bytes() for name in names if name[0] != "."
+            }
         self._users: dict[str, UserCode] = {}
 
     def source(self, config: JobConfig) -> Source:

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from localformer.config.schema import ModelConfig
 from localformer.config.sizes import Size
 from localformer.errors import UserError
-from localformer.runs.description import trained_curve
+from localformer.runs.trained_curve import trained_curve
 from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from localformer.weights.sources import read_saved
 from localformer.weights.transfer import choose_architecture, pinned, transfer

@@ -28,10 +28,12 @@ def collapse(peak: Line | None, last: Line, record: RunRecord) -> str | None:
     """A run has collapsed if it ends with under half of its best lead over guessing, and that is not noise."""
     key, classes = record.score_key, (record.facts.data or {}).get("classes", math.inf)
     chance = 100 / classes if key == "top1" else 0
+    if peak is None or peak[key] <= last[key]:
+        return None
     noise = max(
         4 * 50 / math.sqrt(last["num_images"]), 2
     )  # four standard errors of a share, at their largest
-    if peak is None or peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
+    if peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
         return None
     fall = f"from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}"
     return f"The run collapsed: its {SCORES[key]} fell {fall}."

@@ -68,8 +68,9 @@ def test_a_runs_name_follows_what_affects_its_result():
     assert name() == name("flatten=hilbert", "train.devices=4", "data_dir=/x", "optimizer.lr=0.001")
     assert name("optimizer.lr=0.002") != name() != name("seed=1")
     # Stored runs are found by these names.
-    assert name() == "localformer_b16-hilbert-e9c71af6-seed0"
-    assert name(*DIGITS) == "localformer_nano-hilbert-4cc7b628-seed0"
+    assert name("model.identity_start=false") == "localformer_b16-hilbert-e9c71af6-seed0"
+    assert name(*DIGITS, "model.identity_start=false") == "localformer_nano-hilbert-4cc7b628-seed0"
+    assert name() == "localformer_b16-hilbert-7ebaa7d4-seed0"
 
 
 def test_paths_are_taken_as_typed():

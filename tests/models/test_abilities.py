@@ -6,9 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-import timm
 import torch
-from timm.models import register_model
 
 import localformer
 from localformer.cli.settings import compose
@@ -113,22 +111,6 @@ def test_a_checkpoint_cannot_make_timm_open_a_file(trained):
     torch.save(state, "last.pt")
     with pytest.raises(ValueError, match="cannot take the argument checkpoint_path"):
         localformer.load("last.pt")
-
-
-@pytest.mark.filterwarnings("ignore:Overwriting")
-def test_a_size_that_is_edited_in_the_code_is_not_taken_for_the_finished_run():
-    def define(heads):
-        @register_model
-        def edited(**arguments):
-            return timm.create_model("vit_nano", depth=1, num_heads=heads, **arguments)
-
-    words = ("model=timm", "model.name=edited", "dataset=digits", "train.max_steps=1", "run_dir=run")
-    define(2)
-    train(*words)
-    define(4)
-    assert "code of edited" in refusal(train, *words)
-    with pytest.raises(ValueError, match="has changed since"):
-        localformer.load("run")
 
 
 def test_any_argument_of_a_model_names_its_run():

@@ -39,16 +39,17 @@ def test_zigzag_vit_is_timms(pooling):
 def test_only_the_aggregator_makes_the_order_matter(curve):
     x = torch.randn(2, 3, 32, 32, dtype=torch.float64)
 
-    def gap(name):
-        along, rows = (create(name, flatten=each).double()(x) for each in (curve, "zigzag"))
+    def gap(name, **more):
+        along, rows = (create(name, flatten=each, **more).double()(x) for each in (curve, "zigzag"))
         return (along - rows).abs().max()
 
     assert gap("vit_nano") < 1e-12
-    assert gap("localformer_nano") > 1e-4
+    assert gap("localformer_nano") < 1e-12  # until it has learnt to mix
+    assert gap("localformer_nano", identity_start=False) > 1e-4
 
 
 def test_aggregator_mixes_each_patch_with_its_two_neighbours_on_the_curve():
-    model = create("localformer_nano", img_size=(24, 32), patch_size=4)
+    model = create("localformer_nano", img_size=(24, 32), patch_size=4, identity_start=False)
     x = torch.randn(1, 3, 24, 32, requires_grad=True)
     model._pos_embed(model.patch_embed(x))[0, 1 + 20, 0].backward()
     reached = x.grad.abs().view(3, 6, 4, 8, 4).sum((0, 2, 4)).flatten().nonzero().flatten()

@@ -42,7 +42,9 @@ def test_direction_taps_weigh_a_neighbour_by_where_it_lies():
     assert localformer.fold(mixed[0, :, 0], (2, 2), "hilbert").tolist() == [[400, 4000], [2003, 130]]
 
 
-@pytest.mark.parametrize(("name", "more"), [("localformer_nano", {}), ("fpn_mlp_nano", {"merge": "raster"})])
+@pytest.mark.parametrize(
+    ("name", "more"), [("localformer_nano", {"identity_start": False}), ("fpn_mlp_nano", {"merge": "raster"})]
+)
 def test_in_2d_the_curve_has_no_effect(name, more):
     hilbert, morton = (
         build(name, flatten=curve, taps="grid", **more)(IMAGES) for curve in ("hilbert", "morton")

@@ -27,7 +27,10 @@ def test_sizes_are_the_papers(family, size, expected):
 def test_a_vit_segments_alike_under_every_curve(shape):
     def logits(model, curve):
         torch.manual_seed(0)
-        config = compose("train_seg", [f"model={model}", "dataset=digit_scenes", f"flatten={curve}"])
+        config = compose(
+            "train_seg",
+            [f"model={model}", "dataset=digit_scenes", f"flatten={curve}", "model.identity_start=false"],
+        )
         found = first_model(config, list("abc"), None)[0].eval()(torch.randn(1, 3, *shape))
         return found / found.std()  # an untrained head's logits are too small for the tolerance to tell
 

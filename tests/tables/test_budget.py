@@ -106,7 +106,7 @@ def test_the_plan_needs_no_data_and_no_slurm_and_starts_nothing(capsys, monkeypa
 
 
 def test_the_readmes_costs_are_those_of_the_plan(capsys):
-    readme, printed = (REPO / "README.md").read_text(), ""
+    readme = (REPO / "README.md").read_text()
     ladder = re.findall(r"`make ([^`]*) RUN=\w+` \|.*\| ([\d,]+) GPU-hours(?:, and (\d+) GB)?", readme)
     assert len(ladder) == 4
     for words, hours, gigabytes in ladder:
@@ -117,8 +117,7 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
             assert float(re.search(r"need up to ([\d.]+) GB", said)[1]) == pytest.approx(
                 int(gigabytes), abs=0.5
             )
-        printed += said
-    assert re.search(r"- In all: .*", readme)[0] in printed
+    assert re.search(r"- In all: .*", readme)[0] in planned(capsys, "table7", "--data=cifar10")[0]
 
 
 def test_the_plan_takes_the_doctors_speed(capsys):
@@ -138,7 +137,7 @@ def test_data_keeps_the_papers_cifar_rows(capsys):
     cut_down_cifar("data/cifar10")
     tables("table7", "--data=CIFAR-10", "--run=local", f"--args={SMALL}")
     assert "not run" not in capsys.readouterr().out
-    assert [(path.name, len(list(path.iterdir()))) for path in Path("runs").iterdir()] == [("cifar10", 9)]
+    assert [(path.name, len(list(path.iterdir()))) for path in Path("runs").glob("[!.]*")] == [("cifar10", 9)]
     assert "It has imagenet" in refusal(tables, "table4", "--data=cifar10")
 
 

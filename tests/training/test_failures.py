@@ -66,8 +66,8 @@ def test_a_rank_fails_with_its_own_cause_and_the_sweep_goes_on(monkeypatch, faul
     # Only the first job has a rank 1. The number of ranks names no folder, so the seed follows it.
     seeded = "seed=${train.devices}"
     assert cause in refusal(train, "-m", *RUN, FAULTS, seeded, "train.devices=2,1")
-    assert state(*RUN, "seed=1").name == "done"
-    failed = state(*RUN, "seed=2")
+    assert state(*RUN, FAULTS, "seed=1").name == "done"
+    failed = state(*RUN, FAULTS, "seed=2")
     assert (failed.name, failed.detail.startswith(cause)) == ("failed", True)
     (note,) = Path("runs").glob("*/*/failure.txt")
     assert ("faults.py" in note.read_text()) == (fault == "raise")  # the traceback
