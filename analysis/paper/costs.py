@@ -17,7 +17,7 @@ ASSUMPTION = (
 )
 # How much longer than a ViT's each multiply-add takes. Swin moves its windows about, and its attention is not
 # fused, so it trains only 1.5 times as fast as ViT-B.
-SLOWNESS = {"swin_s3_t": 2.0}
+SLOWNESS = {"swin_s3_t": 2.5}
 LOADER_BOUND = 0.1  # a run that waits for data for this share of its time is as fast as its loader
 ASSUMED = "assumed"
 

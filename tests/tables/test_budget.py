@@ -53,8 +53,9 @@ def test_tables_of_one_command_share_one_plan_which_does_not_wait_for_torch():
     assert re.findall(r"In all: (\d+) job", done.stdout) == [str(10 + 13 - 2)]  # both have the B/16 pair
 
 
-def test_the_cost_counts_recomputed_activations_and_kept_checkpoints(capsys):
-    said, jobs = planned(capsys, "table4")
+def test_the_cost_counts_swin_recomputed_activations_and_kept_checkpoints(capsys):
+    said, jobs = planned(capsys, "table4", "table8", "--data=imagenet")
+    assert hours_of(jobs, "vit_b16") / hours_of(jobs, "swin_s3_t") == pytest.approx(1.5, abs=0.05)
     more, recomputed = planned(
         capsys, "table4", "--args=train.activation_checkpointing=true train.keep_checkpoints=0"
     )
