@@ -42,7 +42,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 	$(addprefix tests/models/test_,localformer.py readings.py symmetry.py) tests/training/test_optimizer.py
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-fast test-gpu lint benchmark study tables status claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-all test-gpu lint benchmark study tables status manual claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -105,6 +105,8 @@ figure11: $(BASE) ## the Hilbert curve on other grids
 	@$(PYTHON) analysis/any_size.py $(FIGURES)
 windows: $(BASE) ## a large image, its windows, and its features by full attention, windows and tiles
 	@$(SPLIT) $(call quoted,ARGS) -- analysis/window_features.py $(FIGURES)
+manual: $(BASE) ## write the figures of the manual's tables from the records
+	@$(PYTHON) analysis/manual.py
 claims: $(BASE) ## the paper's gains beside ours, and the headline's learning curves
 	@$(PYTHON) analysis/claims.py $(FIGURES)
 figure1: $(BASE) ## token similarity
@@ -124,10 +126,10 @@ benchmark: $(BASE) ## our speed against timm's and the bare step's; ARGS="--help
 test-gpu: $(FULL) ## run the tests that need CUDA
 	$(PYTHON) -m pytest -m gpu
 
-test-fast: $(FULL) ## run the quick tests
+test: $(FULL) ## run the quick tests, which need no network and no data
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile $(QUICK_TESTS)
 
-test: $(FULL) ## run the tests
+test-all: $(FULL) ## run all the tests that need no GPU
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile
 
 lint: $(FULL) ## run ruff, mypy and import-linter

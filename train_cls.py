@@ -1,6 +1,6 @@
 """Train a classifier: python train_cls.py model=localformer_b16 flatten=hilbert"""
 
-from localformer.cli.train_cls import main
+from localformer.cli.commands import train_cls
 
 if __name__ == "__main__":
-    main()
+    train_cls()

@@ -7,7 +7,7 @@ from drawing.layers import matching_layers
 from drawing.representations import cka_among
 from drawing.subjects import open_subjects, sample_batches
 from localformer.errors import require
-from localformer.measures.cka import MIN_BATCH
+from localformer.measures import MIN_BATCH
 from localformer.plotting import figure, wrapped
 from localformer.text import write_csv
 

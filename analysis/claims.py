@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.lines import Line2D
 
 from drawing.command import drawing, options
-from localformer.outputs import claim_report
+from localformer.files import claim_report
 from localformer.plotting import PALETTE, figure
 from localformer.runs.metrics import series
 from localformer.text import write_csv

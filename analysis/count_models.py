@@ -9,7 +9,7 @@ from tables import LAYOUTS
 
 from localformer.cli.settings import composing
 from localformer.files import write_text
-from localformer.launch.state import survey
+from localformer.launch.jobs import survey
 from paper.budget import Budget
 from paper.model_counter import COUNTS, ModelCounter
 from paper.plan import Planner

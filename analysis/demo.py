@@ -13,8 +13,8 @@ from localformer.errors import reporting_errors
 from localformer.plotting import figure
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
-from localformer.runs.paths import run_path
-from localformer.runs.plot import draw_series
+from localformer.runs.reuse import run_path
+from localformer.training.progress import draw_series
 
 MODELS = {"vit_nano": "ViT", "localformer_nano": "Localformer"}
 

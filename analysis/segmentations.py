@@ -8,9 +8,9 @@ from PIL import Image
 
 from drawing.command import drawing, options
 from drawing.subjects import open_subjects
-from localformer.data.formats.masks import IGNORED, PALETTE, Labelling
-from localformer.data.formats.pairs import FilePairs
-from localformer.data.image_files import images_at
+from localformer.data.images import images_at
+from localformer.data.masks import IGNORED, PALETTE, Labelling
+from localformer.data.pairs import FilePairs
 from localformer.errors import require
 from localformer.plotting import figure, wrapped
 
@@ -43,10 +43,8 @@ def main() -> None:
         pairs = FilePairs.of(
             paths, root, masks, Labelling(**first.segmenter["labelling"]), first.preprocessing.reader
         )
-        titles, shown = (
-            ["image", "truth", *(wrapped(each.label, 28) for each in subjects)],
-            np.zeros(256, np.int64),
-        )
+        titles = ["image", "truth", *(wrapped(each.label, 28) for each in subjects)]
+        shown = np.zeros(256, np.int64)
         with figure(stem, size=(1.8 * len(titles), 0.7 + 1.4 * len(paths))) as page:
             for number, line in enumerate(page.subplots(len(paths), len(titles), squeeze=False)):
                 pixels, truth = pairs.pair(number)

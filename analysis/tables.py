@@ -4,15 +4,13 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from localformer.cli.overrides import key_of
-from localformer.cli.settings import composing
-from localformer.cli.slurm_request import slurm_request, slurm_settings
+from localformer.cli.settings import composing, slurm_request, slurm_settings
 from localformer.errors import reporting_errors, require
-from localformer.files import resolved
+from localformer.files import claim_report, resolved
+from localformer.launch.jobs import Job, describe, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
-from localformer.launch.state import Job, describe, survey, tally
-from localformer.outputs import claim_report
-from localformer.runs.paths import run_folders
+from localformer.runs.reuse import run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules

@@ -3,7 +3,7 @@
 from itertools import product
 
 from drawing.command import drawing, options
-from localformer.measures.shapes import SHAPES, toy_image
+from drawing.shapes import SHAPES, toy_image
 from localformer.plotting import figure
 
 

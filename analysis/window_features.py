@@ -13,10 +13,10 @@ from benchmarks.windows.arms import FULL, TILES, Arm, centre, extractor_for
 from benchmarks.windows.measures import cosine
 from drawing.command import drawing, options
 from localformer import fold, order
+from localformer.config.options import check_windows
 from localformer.data.decoding import read_image
 from localformer.errors import require
-from localformer.families.windows import check_windows
-from localformer.features.preview import colours
+from localformer.features import colours
 from localformer.plotting import figure
 from localformer.windows.spans import all_spans, choose_spans, key_count, window_edges
 

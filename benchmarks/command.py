@@ -16,18 +16,14 @@ from benchmarks.shards import compare_layouts, measure_index
 from benchmarks.training import compare_ema, compare_loops, compare_steps
 from localformer.cli.settings import compose
 from localformer.errors import reporting_errors, require
-from localformer.files import write_text
-from localformer.outputs import claim_report
-from localformer.runs.provenance import software
+from localformer.files import claim_report, write_text
 from localformer.runs.sheet import Block, Sheet, as_markdown, as_text
+from localformer.runs.source import software
 from localformer.training.ranks import Ranks
 
 PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", "shards", "ema", "recipes", "curves", "windows")
-GPU_PARTS = (
-    "imagenet",
-    "recipes",
-    "windows",
-)  # on a CPU they take hours, so they run only when they are named
+# On a CPU they take hours, so they run only when they are named.
+GPU_PARTS = ("imagenet", "recipes", "windows")
 APART = ("shards", "ema", "recipes")  # each has its own record
 SCRIPTS = ("curves", "windows")  # each is scripts/benchmark_PART.py, with further options and its own record
 

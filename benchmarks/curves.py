@@ -12,7 +12,7 @@ import torch
 from benchmarks.timing import interleaved, ratio, spread
 from localformer.curves import flatten, order, order_points
 from localformer.curves.names import BUILT_IN
-from localformer.curves.registry import cached_order
+from localformer.curves.orders import cached_order
 from localformer.errors import UserError
 from localformer.runs.sheet import NOTHING, Block, Cell
 

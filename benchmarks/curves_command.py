@@ -8,10 +8,9 @@ import torch
 
 from benchmarks.curves import PEERS, compare_flattening, compare_orders, compare_points, time_peers
 from localformer.errors import reporting_errors, require
-from localformer.files import write_text
-from localformer.outputs import claim_report
-from localformer.runs.provenance import cpu_name, software
+from localformer.files import claim_report, write_text
 from localformer.runs.sheet import Sheet, as_markdown, as_text
+from localformer.runs.source import cpu_name, software
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -12,7 +12,7 @@ from timm.optim import create_optimizer_v2
 from torch import Tensor, nn
 
 from localformer.config.schema import ClassificationConfig
-from localformer.training.precision import Precision
+from localformer.training.ranks import Precision
 
 
 def peer_loader(
@@ -67,10 +67,8 @@ class PeerStep:
         self.model, self.precision = model.train(), Precision(config.train.precision, device)
         self.optimizer = create_optimizer_v2(model, "adamw", 1e-4, config.optimizer.weight_decay, fused=True)
         self.scaler = self.precision.scaler()
-        self.hard, self.soft = (
-            nn.CrossEntropyLoss(label_smoothing=config.augment.smoothing),
-            SoftTargetCrossEntropy(),
-        )
+        self.hard = nn.CrossEntropyLoss(label_smoothing=config.augment.smoothing)
+        self.soft = SoftTargetCrossEntropy()
 
     def __call__(self, images: Tensor, targets: Tensor) -> None:
         with self.precision.autocast():

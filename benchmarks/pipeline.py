@@ -13,11 +13,11 @@ import torch
 from benchmarks.peer import endless, peer_loader
 from benchmarks.timing import interleaved, rate, ratio, spread
 from localformer.config.schema import ClassificationConfig
-from localformer.data.formats.folders import read_classes
+from localformer.data.folders import read_classes
 from localformer.data.images import FileImages
 from localformer.data.loader import BatchLoader
-from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import Sampler
+from localformer.data.transforms import Preprocessing
 from localformer.runs.sheet import Block, Cell
 
 CPU = torch.device("cpu")

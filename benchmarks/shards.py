@@ -12,10 +12,10 @@ from benchmarks.pipeline import loader_and_sampler, repeated
 from benchmarks.timing import interleaved, rate, ratio, spread
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import DATASET_SIZES
-from localformer.data.formats.folders import read_classes
-from localformer.data.formats.shard_writing import write_shards
-from localformer.data.formats.shards import imagenet_wnids, indexed_images, read_shards
+from localformer.data.folders import imagenet_wnids, read_classes
+from localformer.data.imagenet import indexed_images, read_shards
 from localformer.runs.sheet import Block
+from scripts.prepare_imagenet import write_shards
 
 MOST_IMAGES = 2000  # that are copied into shards
 

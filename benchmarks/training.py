@@ -17,19 +17,19 @@ from benchmarks.timing import interleaved, rate, ratio, spread
 from localformer.classification.task import Classification, first_model, mixed_cross_entropy
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import image_shape
-from localformer.data.formats.folders import read_classes
+from localformer.data.folders import read_classes
+from localformer.data.images import Splits
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
-from localformer.data.splits import Splits
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
-from localformer.runs.provenance import cores
 from localformer.runs.sheet import Block, Cell
+from localformer.runs.source import cores
+from localformer.training.context import StopFlag
 from localformer.training.learner import Learner
 from localformer.training.loop import Trainer
+from localformer.training.progress import WandbLogger
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag
-from localformer.training.wandb_logger import WandbLogger
 
 LEAST_FILES = 20_000  # a shorter list is repeated. Full-size images are then too many to be kept decoded
 
@@ -103,10 +103,8 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
 def compare_steps(config: ClassificationConfig, rounds: int, steps: int) -> Block:
     """The same step function for both, so that only the models differ."""
     device, batch = Ranks.alone().device, config.train.batch_size
-    images, labels = (
-        torch.randn(batch, 3, 224, 224, device=device),
-        torch.zeros(batch, dtype=torch.int64, device=device),
-    )
+    images = torch.randn(batch, 3, 224, 224, device=device)
+    labels = torch.zeros(batch, dtype=torch.int64, device=device)
     contenders = {}
     for name in ("localformer_b16", "vit_base_patch16_224"):
         step = PeerStep(timm.create_model(name, global_pool="avg").to(device), config, device)

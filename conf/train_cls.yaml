@@ -35,6 +35,6 @@ hydra:
       ${choices:train_cls,model,flatten,dataset,optimizer,launcher,experiment}
 
       Settings, as this command line has them. Change one with key=value, as in train.epochs=10.
-      localformer/config/schema.py says what each one means, and localformer/families/ has the model's switches.
+      localformer/config/schema.py says what each one means, and localformer/models/ has the model's switches.
 
       $CONFIG

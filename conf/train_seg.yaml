@@ -31,6 +31,6 @@ hydra:
       ${choices:train_seg,model,flatten,dataset,optimizer,launcher,experiment}
 
       Settings, as this command line has them. Change one with key=value, as in test.mode=slide.
-      localformer/config/schema.py says what each one means, and localformer/families/ has the model's switches.
+      localformer/config/schema.py says what each one means, and localformer/models/ has the model's switches.
 
       $CONFIG

@@ -37,11 +37,7 @@ class ScanClassifier(nn.Module):
 
 @register_model
 def scan_gru(**arguments: Any) -> nn.Module:
-    for option in (
-        "pretrained",
-        "pretrained_cfg",
-        "pretrained_cfg_overlay",
-        "cache_dir",
-    ):  # timm always passes these
+    # timm always passes these.
+    for option in ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"):
         del arguments[option]
     return ScanClassifier(**arguments)

@@ -1,29 +1,87 @@
-"""From checked settings to a finished evaluation."""
+"""From checked settings to a finished evaluation, for both tasks."""
 
 import logging
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from localformer.config.schema import ExtrapolationConfig
-from localformer.launch.holding import holding
 from localformer.runs.folder import RunFolder
-from localformer.runs.paths import run_path
+from localformer.runs.record import Facts, RunRecord
+from localformer.runs.reuse import refuse_other_scores, run_path
+from localformer.runs.source import software
+from localformer.training.context import StopFlag, job_context
+
+if TYPE_CHECKING:
+    from localformer.classification.scoring import ClassifierScoring
+    from localformer.segmentation.evaluation import SegmenterScoring
+    from localformer.training.ranks import Ranks
+    from localformer.weights.saved import SavedModel
+
+    Scoring = ClassifierScoring | SegmenterScoring
 
 log = logging.getLogger(__name__)
 
 
 def evaluate(config: ExtrapolationConfig) -> None:
+    """All that can be checked is checked before the first image is scored. Each node calls this once."""
     folder = RunFolder(run_path(config))
-    with holding(config, folder) as stop:
-        from localformer.launch.ranks import launch
-        from localformer.weights.sources import read_saved
+    with job_context(config, folder) as stop:
+        from localformer.training.processes import launch
+        from localformer.weights.rebuilding import read_saved
 
-        if (saved := read_saved(config.checkpoint)).task == "segmentation":
-            from localformer.segmentation.scoring import evaluate_on_rank, open_evaluation
-        else:
-            from localformer.classification.extrapolation import evaluate_on_rank, open_evaluation  # type: ignore[assignment]
+        saved = read_saved(config.checkpoint)
         if "chosen_on" in saved.scores:
             log.info(
                 f"These are the weights of {saved.source}, which were chosen on their run's validation images."
             )
-        opened = open_evaluation(config, saved)
+        scoring = _scoring(config, saved)
+        trained_on = saved.trained_on.recovered(config.dataset.root, config.score_training_images)
+        images = scoring.open_images(saved)
+        is_scored, counts = trained_on.to_score(images, config.score_training_images)
+        images = images.select(is_scored)
+        data = {"val": len(images), **scoring.digests(images), "weights": saved.digest(), **counts}
         del saved  # each rank reads its own
-        launch(evaluate_on_rank, config, folder, opened, config.devices, stop)
+        launch(partial(_evaluate_on_rank, scoring, images, data), config, folder, config.devices, stop)
+
+
+def _scoring(config: ExtrapolationConfig, saved: "SavedModel") -> "Scoring":
+    if saved.task == "segmentation":
+        from localformer.segmentation.evaluation import SegmenterScoring
+
+        return SegmenterScoring(config, saved)
+    from localformer.classification.scoring import ClassifierScoring
+
+    return ClassifierScoring(config, saved)
+
+
+def _evaluate_on_rank(
+    scoring: "Scoring",
+    images: Any,
+    data: dict[str, Any],
+    config: ExtrapolationConfig,
+    folder: RunFolder,
+    ranks: "Ranks",
+    stop: StopFlag,
+) -> None:
+    """`data` tells these images and weights from any others."""
+    from localformer.data.trained_on import log_note
+    from localformer.training.ranks import Precision
+    from localformer.weights.rebuilding import read_saved
+
+    precision = Precision(config.precision, ranks.device)
+    if earlier := folder.read_result():
+        refuse_other_scores(folder, earlier.facts, data)
+    scoring.prepare(read_saved(config.checkpoint), folder, data)
+    if lacking := scoring.shortfall(images):
+        log.warning(f"Warning: {lacking} The result is marked as incomplete.")
+    ranks.barrier()  # all ranks have read the folder before the main rank writes to it
+    if ranks.is_main_rank:
+        folder.begin(config)
+    scoring.score(images, ranks, precision, stop)
+    if ranks.is_main_rank:
+        details = scoring.report(images) | {"hardware": ranks.hardware(), **software()}
+        if lacking:
+            details["incomplete"] = lacking
+        folder.write_result(RunRecord(config, Facts(data, precision=precision.name), details=details))
+        log_note(data)
+        log.info(f"Done: {scoring.main_file}")

@@ -1,13 +1,21 @@
-"""Writing a file so that it is either whole or as it was."""
+"""Writing files safely: each is whole or as it was, and a command writes only over what it wrote.
+
+Each output, a file or a folder, has a hidden record with a line for every file that the command wrote there. A
+file is the command's own for as long as it is what a line says. Any other file is the user's.
+"""
 
 import errno
+import hashlib
+import json
 import os
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from localformer.errors import UserError
+from localformer.errors import UserError, first_few, require
 
 
 @contextmanager
@@ -60,3 +68,156 @@ def resolved(path: Path) -> Path:
                 f"{path} is a loop of links. Remove the link that points back to itself."
             ) from error
     return real
+
+
+REPORT_ENDINGS = (".md", ".tex", ".csv", ".png", ".pdf", ".npz")  # of tables and figures
+PROJECT_RESULTS = Path(__file__).resolve().parents[1] / "results"
+
+
+class Written(NamedTuple):
+    """A line of the record."""
+
+    name: str  # from the record's folder, so that the output can be moved
+    size: int
+    modified: int
+    sha256: str
+
+
+class Output:
+    """What `claim_file` and `claim_folder` return. All its paths begin as the claimed path does."""
+
+    def __init__(self, record: Path, command: str, overwrite: bool, option: str = "overwrite=true") -> None:
+        self.record, self.command, self.overwrite, self.option = record, command, overwrite, option
+        self.written: dict[Path, list[Written]] = defaultdict(list)
+        for line in _read(record):
+            self.written[record.parent / line.name].append(line)
+
+    def owns(self, path: Path) -> bool:
+        """Whether the file is there, and is as the command wrote it."""
+        if path not in self.written or not path.is_file():
+            return False
+        status = path.stat()
+        lines = [line for line in self.written[path] if line.size == status.st_size]
+        # The time spares reading a large folder again. A copy has another time, so then the content decides.
+        if any(line.modified == status.st_mtime_ns for line in lines):
+            return True
+        digest = _sha256(path) if lines else None
+        same = [line._replace(modified=status.st_mtime_ns) for line in lines if line.sha256 == digest]
+        self.written[path] += same  # so that this process reads it only once
+        return bool(same)
+
+    def is_users(self, path: Path) -> bool:
+        return os.path.lexists(path) and not self.owns(path)
+
+    def edited(self) -> list[Path]:
+        """The files that the command wrote, and that have changed since."""
+        return [path for path in self.written if self.is_users(path)]
+
+    def check(self, paths: Iterable[Path]) -> None:
+        """Call this before the work, with the files that it will write."""
+        if not self.overwrite and (users := [path for path in paths if self.is_users(path)]):
+            raise UserError(
+                f"{first_few(users, 3, ', ')} is not from {self.command}, or was changed since. "
+                f"Move it away, choose another place, or add {self.option}."
+            )
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """As `files.replacing`. The line is recorded before the file appears, so a kill never disowns it."""
+        self.check([path])
+        with replacing(path) as partial:
+            if path.parent != self.record.parent:
+                self.record.touch()  # or a kill would leave a subfolder that nothing vouches for
+            yield partial
+            self.note(path, partial)
+
+    def note(self, path: Path, content: Path) -> None:
+        """Record that `path` is the command's own while it equals the file `content`."""
+        status, name = content.stat(), path.relative_to(self.record.parent).as_posix()
+        line = Written(name, status.st_size, status.st_mtime_ns, _sha256(content))
+        with self.record.open("a", encoding="utf-8") as record:
+            record.write(f"\n{json.dumps(line._asdict())}")  # the line before may have been cut short
+            record.flush()
+            os.fsync(record.fileno())
+        self.written[path].append(line)
+
+    def write_text(self, path: Path, text: str) -> None:
+        with self.writing(path) as partial:
+            partial.write_text(text, encoding="utf-8")
+
+    def remove(self, paths: Iterable[Path]) -> None:
+        """Only the command's own files are ever deleted, even under `overwrite`."""
+        for path in filter(self.owns, paths):
+            path.unlink()
+            for folder in path.relative_to(self.record.parent).parents[:-1]:
+                with suppress(OSError):  # unless it holds more
+                    (self.record.parent / folder).rmdir()
+
+    def clear(self) -> None:
+        """Remove the earlier output, so that none of it passes for part of the new one."""
+        self.remove(self.written)
+
+
+def claim_file(path: Path, command: str, overwrite: bool = False) -> Output:
+    """Refuse a file that is the user's, or cannot be written. `command` is a name such as localformer-predict."""
+    require(not path.is_dir(), f"{path} is a folder, and {command} writes a file there. Name a file.")
+    check_writable(path)
+    output = Output(path.with_name(f".{path.name}.{command}"), command, overwrite)
+    output.check([path])
+    return output
+
+
+def claim_folder(path: Path, command: str, overwrite: bool = False) -> Output:
+    """Refuse a folder that is neither empty nor the command's own. What a user adds to the latter may stay."""
+    require(not path.is_file(), f"{path} is a file, and {command} writes a folder there. Name a folder.")
+    record = path / f".{command}"
+    check_writable(record if path.is_dir() else path)
+    held = next(path.glob("[!.]*"), None)  # hidden files, such as .DS_Store, are never written over
+    if held and not (overwrite or record.exists()):
+        raise UserError(
+            f"{path} holds files that are not from {command}, such as {held}. "
+            "Choose a new or empty folder, or add overwrite=true."
+        )
+    return Output(record, command, overwrite)
+
+
+@contextmanager
+def claim_report(
+    stem: Path,
+    command: str,
+    overwrite: bool,
+    endings: Iterable[str] = REPORT_ENDINGS,
+    option: str = "--overwrite",
+) -> Iterator[None]:
+    """For a block that writes `stem` with some of these endings. Git guards the project's own results."""
+    check_writable(stem)
+    if stem.resolve().is_relative_to(PROJECT_RESULTS):
+        yield
+        return
+    output = Output(stem.with_name(f".{stem.name}.{command}"), command, overwrite, option)
+    output.check(paths := [stem.with_name(stem.name + ending) for ending in endings])
+    before = {path: path.stat().st_mtime_ns for path in paths if path.exists()}
+    try:
+        yield
+    finally:
+        for path in filter(Path.exists, paths):
+            if before.get(path) != path.stat().st_mtime_ns:
+                output.note(path, path)
+
+
+def _read(record: Path) -> Iterator[Written]:
+    """A damaged line vouches for nothing, and neither does one that leads out of the folder."""
+    try:
+        lines = record.read_bytes().splitlines() if record.exists() else []
+    except OSError as error:
+        raise UserError(f"Cannot read {record}: {error.strerror}. Choose another place.") from error
+    for text in lines:
+        with suppress(ValueError, TypeError):
+            line = Written(**json.loads(text))
+            if not Path(line.name).is_absolute() and ".." not in Path(line.name).parts:
+                yield line
+
+
+def _sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

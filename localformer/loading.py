@@ -8,9 +8,8 @@ from localformer.config.checks import check_image_size, check_windows
 from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size
 from localformer.errors import require
-from localformer.weights.rebuilding import rebuild_classifier
+from localformer.weights.rebuilding import read_saved, rebuild_classifier
 from localformer.weights.saved import SavedModel
-from localformer.weights.sources import read_saved
 
 
 def load(

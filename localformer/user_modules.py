@@ -34,9 +34,8 @@ class Module:
 
 @dataclass
 class UserCode:
-    named: list[str] = field(
-        default_factory=list
-    )  # the modules that `imports=` names, as Python imports them
+    # The modules that `imports=` names, as Python imports them.
+    named: list[str] = field(default_factory=list)
     modules: list[Module] = field(default_factory=list)
     folders: list[str] = field(default_factory=list)  # where they import from, after Python's own path
 

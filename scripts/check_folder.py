@@ -6,12 +6,10 @@ from pathlib import Path
 
 from localformer.data.datasets import INDEX_FOLDER
 from localformer.data.decoding import ImageReader
-from localformer.data.formats.shards import has_shards, read_shards
-from localformer.data.image_files import images_at, unreadable
-from localformer.data.images import FileImages
+from localformer.data.imagenet import has_shards, read_shards
+from localformer.data.images import FileImages, images_at, unreadable
 from localformer.errors import reporting_errors
-from localformer.files import check_writable
-from localformer.outputs import Output
+from localformer.files import Output, check_writable
 
 
 def main() -> None:

@@ -28,7 +28,7 @@ def pytest_configure(config):
 @pytest.fixture(scope="session", autouse=True)
 def run_plots():
     """A tiny run spends half its time on its plots. So this process draws them only within `run_plots()`."""
-    names = ("localformer.training.progress.plot_run", "localformer.classification.per_class._plot_confusion")
+    names = ("localformer.training.progress.plot_run", "localformer.classification.reports._plot_confusion")
     patches = [mock.patch(name) for name in names]
 
     @contextmanager

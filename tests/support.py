@@ -22,6 +22,8 @@ import torch
 from PIL import Image
 
 from localformer.classification.task import Classification
+from localformer.cli import commands
+from localformer.cli.overrides import COMMANDS
 from localformer.config.schema import ClassificationData
 from localformer.data import datasets
 
@@ -71,7 +73,7 @@ def unpack(archive, target):
 def command(name, *arguments):
     """A command's real `main`, in this process, which saves importing torch each time."""
     with mock.patch.object(sys, "argv", [name, *map(str, arguments)]):
-        import_module(f"localformer.cli.{name}").main()
+        (getattr(commands, name) if name in COMMANDS else import_module(f"localformer.cli.{name}").main)()
 
 
 def tables(*arguments):

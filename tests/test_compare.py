@@ -14,6 +14,7 @@ from scipy import stats
 
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import series
+from localformer.runs.sheet import Block, Cell, Sheet, as_latex
 from localformer.runs.source import Snapshot
 from tests.support import DIGITS, REPO, TINY, command, metrics, refusal, result, table, train, write_result
 
@@ -234,3 +235,11 @@ def test_the_printed_commands_confirm_a_real_sweep(capsys):
     ]
     assert float(cell["value"]) == pytest.approx(sum(each["top1"] for each in tested) / 2, abs=1e-5)
     assert Path("my runs/selection.pdf").exists()
+
+
+def test_a_wide_table_is_cut_into_parts_that_repeat_its_labels():
+    cell = Cell("+10.00 [+9.00, +11.00]", 10.0)
+    block = Block("Wide", ["Model"], [f"column {i}" for i in range(9)], [["a long name " * 9, *[cell] * 9]])
+    parts = as_latex(Sheet("Title", [block])).split(r"\begin{tabular}")[1:]
+    assert [part.count("+10.00") for part in parts] == [3, 3, 3]
+    assert all("Model & Column" in part and r"\parbox" in part for part in parts)

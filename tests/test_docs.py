@@ -15,7 +15,7 @@ from localformer.cli.overrides import COMMANDS
 from localformer.cli.settings import compose
 from localformer.cli.stored_settings import split_config_path
 from localformer.config.identity import leaves
-from localformer.curves.registry import CURVES
+from localformer.curves.orders import CURVES
 from tests.support import REPO, make, on_hub, script
 
 PAGES = [REPO / "README.md", REPO / "CHANGELOG.md", *sorted(REPO.glob("docs/*.md"))]

@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 from localformer.errors import UserError
-from localformer.outputs import claim_file, claim_folder
+from localformer.files import claim_file, claim_folder
 
 OUT = Path("out")
 

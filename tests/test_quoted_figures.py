@@ -2,41 +2,28 @@
 
 import re
 
-from tests.support import REPO, result, rows
+import pytest
 
-RESULTS = REPO / "results"
+from manual import FIXED, FULL, POOLED, RESULTS, TABLES, cells, filled, median, resizing_gaps
+from tests.support import REPO, result
 
 
 def page(name):
     return " ".join((REPO / "docs" / name).read_text().split())
 
 
-def cells(record, row, under=""):
-    """What follows the labels of the first row that starts so, below the heading `under`."""
-    text = (RESULTS / f"benchmark-{record}.md").read_text().replace("\\", "").partition(f"## {under}")[2]
-    return re.search(rf"^\| {re.escape(row)} \| (.*) \|$", text, re.M)[1].split(" | ")
-
-
-def median(cell):
-    return cell.split()[0]
-
-
 def missing(name, phrases):
     return [phrase for phrase in phrases if phrase not in page(name)]
 
 
+@pytest.mark.parametrize(("name", "heading"), TABLES)
+def test_a_table_is_as_make_manual_writes_it(name, heading):
+    text = (REPO / "docs" / name).read_text()
+    assert filled(text, heading, TABLES[name, heading]()) == text
+
+
 def test_speed():
-    _, with_ema, averaging, ema = cells("ema", "1.02 | 128")
-    ratios = [
-        cells("cpu", "read, crop, flip, RandAugment, collate")[-1],
-        cells("cpu", "those, then normalise, erase, mix")[-1],
-        cells("cpu", "peer, 0 worker(s)")[-1],
-        cells("cpu", "bare step")[-1],
-        cells("cpu", "4")[-1],
-        cells("shards", "up to a uint8 batch")[-1],
-        ema,
-    ]
-    assert re.findall(r"\| ([\d.]+ \(.*?\)) \|", page("speed.md")) == ratios
+    _, with_ema, averaging, _ = cells("ema", "1.02 | 128")
     index = re.search(r"files: (\d+) MB, at its peak (\d+) MB", (RESULTS / "benchmark-cpu.md").read_text())
     phrases = [
         f"takes {median(averaging)} ms of {median(with_ema)}",
@@ -73,41 +60,13 @@ def test_the_speed_of_curves():
     assert missing("curves.md", phrases) == []
 
 
-FULL, POOLED, FIXED = "full attention", "hilbert, window=256, pool=16", "hilbert, window=256, keys=768"
-
-
-def test_the_scores_of_windows():
-    lines = re.findall(
-        r"^\| (full|windows|tiles)[^|]* \| (\d.*\d.*) \|$", (REPO / "docs/large-images.md").read_text(), re.M
-    )
-    lines = [(arm, shown) for arm, line in lines if len(shown := f" {line} ".split("|")) == 8]
-    assert len(lines) == 4
-    for arm, shown in lines:
-        for task, quoted in (("Aerial", shown[:4]), ("CamVid", shown[4:])):
-            scale, *figures = map(str.strip, quoted)
-            name = {"full": FULL, "windows": POOLED, "tiles": "tiles"}[arm]
-            seconds, miou, gain, _ = cells("windows-cpu", f"{name} | {scale}", task)
-            assert figures == [f"{float(seconds):.1f}", median(miou), "" if gain == "-" else gain]
-
-
 def test_the_costs_of_windows():
-    def a_pass(arm):
-        _, speed, mib, cosine = cells("windows-cpu", arm, "1120x1120")
-        return f"| {speed} | {median(cosine)} | {mib} |"
-
-    def calls(arm):
-        return cells("windows-cpu", arm, "Operator calls")[0]
-
     (_, _, full_mib), (_, speed, mib) = (
         cells("windows-cpu", arm, "A training step") for arm in (FULL, FIXED)
     )
     memory = int(mib.replace(",", "")) / int(full_mib.replace(",", ""))
     small, large = (float(cells("windows-cpu", f"{POOLED} | {count}")[0]) for count in ("25,600", "250,000"))
     phrases = [
-        f"| full | 1 | 1 | {cells('windows-cpu', FULL, '1120x1120')[2]} | {calls(FULL)} |",
-        f"Hilbert, `pool=16` {a_pass(POOLED)} {calls(POOLED)} |",
-        f"Hilbert, `keys=768` {a_pass(FIXED)} {calls(FIXED)} |",
-        f"zigzag, `pool=16` {a_pass('zigzag, window=256, pool=16')}",
         f"{float(median(speed)):.1f} times as fast, in {memory:.1f} times the memory",
         f"{small:.1f} s for 25,600 tokens, and {large:.1f} s for 250,000",
     ]
@@ -115,27 +74,8 @@ def test_the_costs_of_windows():
 
 
 def test_resizing():
-    record = RESULTS / "vit_b_extrapolation"
-    top1 = {
-        "{size} {resize} {flatten}".format(**line): line["top1"]
-        for line in rows(record / "extrapolation.csv")
-    }
-    gaps = {}
-    for line in rows(record / "comparisons.csv"):
-        gap, low, high = (float(line[key]) for key in ("top1", "low95", "high95"))
-        gaps[line["cell"], line["minus"]] = gap, low, high
-        gaps[line["minus"], line["cell"]] = -gap, -high, -low
-
-    def row(cell):
-        return "| {} | {:+.1f} [{:+.1f}, {:+.1f}] |".format(top1[cell], *gaps[cell, "384 grid hilbert"])
-
-    phrases = [
-        f"| 224 | {row('224 grid hilbert')}",
-        f"`grid` | {top1['384 grid hilbert']} |",
-        *(f"{curve} {row(f'384 sequence {curve}')}" for curve in ("hilbert", "morton", "zigzag")),
-        "by {:.1f} points [{:.1f}, {:.1f}]".format(*gaps["384 sequence hilbert", "384 sequence zigzag"]),
-    ]
-    assert missing("pretrained.md", phrases) == []
+    gap = resizing_gaps()["384 sequence hilbert", "384 sequence zigzag"]
+    assert "by {:.1f} points [{:.1f}, {:.1f}]".format(*gap) in page("pretrained.md")
 
 
 def test_segmentation():

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from localformer.errors import UserError, reporting_errors
-from localformer.outputs import claim_report
+from localformer.files import claim_report
 from localformer.user_modules import import_modules
 
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from tqdm import tqdm
 
@@ -12,9 +13,8 @@ from drawing.layers import read_layers
 from drawing.subjects import Subject
 from localformer import curves
 from localformer.errors import UserError
-from localformer.measures.cka import Cka, gram
-from localformer.measures.similarity import cosine_similarities
-from localformer.models.positions import resize_positions
+from localformer.measures import Cka, gram
+from localformer.models.layers import resize_positions
 
 
 def token_similarity(
@@ -82,3 +82,9 @@ def position_similarity(subject: Subject, side: int | None) -> dict[str, Tensor]
         name: cosine_similarities(table[0, -grid[0] * grid[1] :]).view(*grid, *grid).cpu()
         for name, (table, grid) in tables.items()
     }
+
+
+def cosine_similarities(tokens: Tensor) -> Tensor:
+    """[..., N, C] -> [..., N, N]."""
+    unit = F.normalize(tokens.float(), dim=-1)
+    return unit @ unit.mT

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from localformer.data.image_files import images_at
+from localformer.data.images import images_at
 from localformer.errors import UserError
 from localformer.loading import rebuild
 from localformer.models import Localformer
 from localformer.training.ranks import Ranks
+from localformer.weights.rebuilding import read_saved
 from localformer.weights.saved import SavedModel
-from localformer.weights.sources import read_saved
 
 
 @dataclass(frozen=True)

@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from localformer.config.schema import RunConfig
-from localformer.launch.doctor.measurements import measurements_path, read_measurements
-from localformer.launch.state import Job, State
+from localformer.launch.findings import measurements_path, read_measurements
+from localformer.launch.jobs import Job, State
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from localformer.config.schema import RunConfig
 from localformer.config.sizes import DATASET_SIZES, Counts
-from localformer.launch.doctor.measurements import Measurement
+from localformer.launch.findings import Measurement
 from paper.model_counter import ModelCounter
 
 ASSUMED_FLOPS = 100e12  # a second

@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
+from drawing.shapes import SHAPES, toy_image
 from localformer.curves import flatten, order
 from localformer.measures import degrid, dilation, dtw_distance, scale_robustness
-from localformer.measures.shapes import SHAPES, toy_image
-from localformer.runs.provenance import cores
 from localformer.runs.sheet import Block, Cell, Sheet
+from localformer.runs.source import cores
 from paper import reported
 
 STUDIED = ("zigzag", "hilbert", "morton", "snake", "random")  # the paper's three, and our two controls

@@ -8,13 +8,15 @@ from pathlib import Path
 from typing import Any
 
 from localformer.errors import UserError
-from localformer.launch.state import Job, result_of
-from localformer.runs.changes import OtherCode
-from localformer.runs.record import Kind, RunRecord
-from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
-from localformer.runs.summaries import (
+from localformer.launch.jobs import Job, result_of
+from localformer.runs.record import RunRecord
+from localformer.runs.sheet import (
     HOW_TO_READ,
+    NOTHING,
+    Block,
+    Cell,
     Scored,
+    Sheet,
     difference_cell,
     mean_cell,
     other_code_notes,
@@ -22,13 +24,13 @@ from localformer.runs.summaries import (
     seeds_and_hardware,
     shortfalls,
 )
+from localformer.runs.source import OtherCode
 from paper.layout import Arm, Layout, Score, Section
 from paper.plan import Planner, lineage
 from paper.records import read_record
 
 COMPARED = ("top1", "miou")
 Results = dict[Arm, dict[int, RunRecord]]  # by seed
-NOT_POOLED = (Kind.DATA, Kind.SCORED_IMAGES, Kind.CODE)
 
 
 @dataclass
@@ -59,7 +61,7 @@ class Found:
         for seed, path in sorted(paths.items(), key=lambda item: item[1] in self.borrowed):
             if (record := self.counted.get(path)) is None:
                 continue
-            if unlike := [each for kept in pooled.values() for each in kept.differences(record, *NOT_POOLED)]:
+            if unlike := [each for kept in pooled.values() for each in kept.pooling_differences(record)]:
                 self.left_out[path] = f"{path} has other {unlike[0].kind.value} than its row's other seeds."
                 if path not in self.borrowed:
                     self.other_code += filter(None, (kept.other_code(record) for kept in pooled.values()))

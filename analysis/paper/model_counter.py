@@ -33,7 +33,7 @@ class ModelCounter:
 def _count(config: Any, image_size: Size, classes: int) -> list[int]:
     import torch
 
-    from localformer.measures.flops import multiply_adds
+    from localformer.measures import multiply_adds
     from localformer.weights.transfer import choose_architecture
 
     with torch.device("meta"), torch.no_grad():

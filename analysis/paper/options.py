@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from localformer.cli.overrides import COMMANDS, TRAININGS, key_of
-from localformer.cli.slurm_request import LAUNCHER_KEYS
+from localformer.cli.settings import LAUNCHER_KEYS
 from localformer.config.identity import leaves, role
 from localformer.errors import UserError, check_choice, require
 from paper.layout import SCALES

@@ -13,16 +13,15 @@ import hydra
 
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
+from localformer.config.families import SWITCHES, has_use_for
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ExtrapolationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.errors import UserError
-from localformer.families import SWITCHES
-from localformer.families.arguments import has_use_for
-from localformer.launch.state import Job
-from localformer.runs.paths import find_rescue, rescued, run_path
-from localformer.runs.provenance import cores
+from localformer.launch.jobs import Job
 from localformer.runs.record import Kind, RunRecord
+from localformer.runs.reuse import find_rescue, rescued, run_path
+from localformer.runs.source import cores
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
@@ -40,9 +39,8 @@ class Planner:
     def __post_init__(self) -> None:
         self._composed: dict[Command, Any] = {}
         self._planned: dict[tuple[Arm, int], Job] = {}
-        self.rescues: dict[
-            Path, str
-        ] = {}  # the runs that stand in for one that diverged, and how they differ
+        # The runs that stand in for one that diverged, and how they differ.
+        self.rescues: dict[Path, str] = {}
 
     def compose_ahead(self, arms: Iterable[Arm]) -> None:
         """Hydra takes a fifth of a second for each run's settings, so several processes share that work."""

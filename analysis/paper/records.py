@@ -4,12 +4,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from localformer.config.schema import JobConfig
-from localformer.config.stored import from_settings
+from localformer.config.schema import JobConfig, from_settings
 from localformer.runs.folder import RunFolder
-from localformer.runs.paths import find_run
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import matching_result
+from localformer.runs.reuse import find_run, matching_result
 
 RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a folder of runs
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from localformer.config.config_files import CONFIG_FOLDER
+from localformer.config.checks import CONFIG_FOLDER
 from localformer.runs.sheet import Block
 
 

@@ -2,7 +2,7 @@
 
 from localformer.cli.overrides import key_of
 from localformer.errors import require
-from localformer.launch.state import result_of
+from localformer.launch.jobs import result_of
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
 from paper.options import Options

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from itertools import product
 from typing import NamedTuple
 
-from localformer.runs.comparison.choosing import Screening, Values, cautions, first_fresh_seed
 from localformer.runs.record import RunRecord
-from localformer.runs.summaries import Scored
+from localformer.runs.selection import Screening, Values, cautions, first_fresh_seed
+from localformer.runs.sheet import Scored
 from paper.arms import SETTINGS
 from paper.layout import Row, Score, Section, Training
 

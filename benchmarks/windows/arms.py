@@ -8,8 +8,8 @@ import torch
 from PIL import Image, ImageOps
 
 from localformer.config.schema import WindowConfig
-from localformer.features.extractor import Extractor
-from localformer.weights.sources import read_saved
+from localformer.features import Extractor
+from localformer.weights.rebuilding import read_saved
 
 
 @dataclass(frozen=True)

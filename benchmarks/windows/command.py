@@ -15,12 +15,11 @@ from benchmarks.windows.passes import compare_passes, compare_steps, count_calls
 from benchmarks.windows.probe import compare_scores
 from benchmarks.windows.records import Records, Row
 from benchmarks.windows.report import blocks, draw
+from localformer.config.options import check_windows
 from localformer.errors import UserError, reporting_errors
-from localformer.families.windows import check_windows
-from localformer.files import write_text
-from localformer.outputs import claim_report
-from localformer.runs.provenance import cores, cpu_name, software
+from localformer.files import claim_report, write_text
 from localformer.runs.sheet import Sheet, as_markdown, as_text
+from localformer.runs.source import cores, cpu_name, software
 from localformer.text import write_csv
 
 PARTS = ("passes", "calls", "step", "plan", "camvid", "aerial")

@@ -8,17 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image, ImageColor
 
-from localformer.data.formats.wnids import imagenet_wnids
-from localformer.data.image_files import images_at
+from localformer.data.folders import imagenet_wnids
+from localformer.data.images import images_at
 from localformer.errors import require
 
-AERIAL_COLOURS = (
-    "#3C1098",
-    "#8429F6",
-    "#6EC1E4",
-    "#FEDD3A",
-    "#E2A929",
-)  # building, land, road, plants, water
+# Building, land, road, plants, water.
+AERIAL_COLOURS = ("#3C1098", "#8429F6", "#6EC1E4", "#FEDD3A", "#E2A929")
 
 
 class Dataset(NamedTuple):

@@ -15,10 +15,9 @@ from benchmarks.windows.measures import cosine, cost, operator_calls, precision,
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
 from localformer.errors import UserError
-from localformer.features.extractor import Extractor
-from localformer.models.windowed import WindowedViT
-from localformer.windows.plan import CPU, Layout, plan
-from localformer.windows.spans import key_count
+from localformer.features import Extractor
+from localformer.models import Localformer
+from localformer.windows.spans import CPU, Layout, key_count, plan
 
 
 def large_images(places: Sequence[Path], side: int, count: int) -> list[Path]:
@@ -85,7 +84,7 @@ def compare_steps(
 ) -> Iterator[Row]:
     """Forward, backward and AdamW of the model `name`, on one image."""
     with torch.device("meta"):
-        takes_windows = timm.is_model(name) and isinstance(timm.create_model(name), WindowedViT)
+        takes_windows = timm.is_model(name) and isinstance(timm.create_model(name), Localformer)
     if not takes_windows:
         raise UserError(f"--step-model must be one of this package's ViTs, such as vit_s14, not {name}.")
 

@@ -2,23 +2,26 @@
 
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from localformer.data.loader import BatchLoader
 from localformer.data.sampling import evaluation_batches
-from localformer.errors import not_finite
+from localformer.errors import UserError, not_finite
+from localformer.models.registry import classifier_names
+from localformer.runs.metrics import Line
+from localformer.training.context import StopFlag, Stopped
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
 
 TOP = 5
-NOT_FINITE = -1  # in place of a place, so that the host waits only once
+# Marks NaN logits. It is checked after the loop, to avoid a GPU sync in each batch.
+NOT_FINITE = -1
 
 
 class Outcomes(NamedTuple):
-    places: Tensor  # int64 [N]: where each label stands among the guesses, from 0. `TOP` is any later place
+    places: Tensor  # int64 [N]: each label's index among the guesses. `TOP` stands for any later one
     guesses: Tensor  # int64 [N]: the first guess
 
 
@@ -55,6 +58,16 @@ def classify(
     return outcomes
 
 
-def scores(places: Tensor) -> dict[str, Any]:
+def scores(places: Tensor) -> Line:
     top1, top5 = (100 * int((places < k).sum()) / len(places) for k in (1, TOP))
     return {"top1": top1, "top5": top5, "num_images": len(places)}
+
+
+def logits_and_features(model: nn.Module, images: Tensor) -> tuple[Tensor, Tensor]:
+    """[B, classes] and [B, C]. A model without a head gives its features as both."""
+    if not (names := classifier_names(model)):
+        raise UserError("This model does not say where its head is. Give it a method get_classifier().")
+    seen: list[Tensor] = []
+    with model.get_submodule(names[0]).register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        logits = model(images)
+    return logits, (seen[0] if seen else logits).flatten(1)

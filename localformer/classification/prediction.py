@@ -2,27 +2,19 @@
 
 import logging
 from collections.abc import Sequence
-from contextlib import closing
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
-from tqdm import tqdm
 
-from localformer.classification.features import logits_and_features
+from localformer.classification.evaluation import logits_and_features
 from localformer.config.schema import PredictConfig
-from localformer.data.image_files import report_left_out
-from localformer.data.preprocessing import Preprocessing
-from localformer.data.sampling import BatchIndices, evaluation_batches
-from localformer.data.workers import in_workers
-from localformer.errors import UserError, not_finite, require
-from localformer.outputs import claim_file
+from localformer.errors import not_finite, require
+from localformer.files import claim_file
 from localformer.text import write_csv
-from localformer.training.ranks import Ranks
 from localformer.weights.rebuilding import rebuild_classifier
 from localformer.weights.saved import SavedModel
 
@@ -30,48 +22,63 @@ log = logging.getLogger(__name__)
 COMMAND = "localformer-predict"
 
 
-@torch.no_grad()
-def predict_labels(saved: SavedModel, paths: Sequence[Path], config: PredictConfig) -> None:
-    """Write a row for each readable image to the CSV file `out`, and the same rows to `features`."""
-    table, array = _output_paths(saved, config)
-    outputs = {path: claim_file(path, COMMAND, config.overwrite) for path in (table, array) if path}
-    ranks = Ranks.alone()
-    model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(ranks.device)
-    preprocessing = replace(model.preprocess, pixel_range=config.pixel_range or model.preprocess.pixel_range)
-    index_batches = evaluation_batches(len(paths), config.batch_size)
-    top_k = min(config.top_k, len(saved.classes))
-    rows, features, faults = list[list[Any]](), list[Tensor](), list[str]()
-    with closing(
-        in_workers(partial(_read, paths, preprocessing), index_batches, ranks.workers(), ranks.device)
-    ) as stream:
-        for _, (names, pixels, errors) in tqdm(stream, total=len(index_batches), unit="batch", disable=None):
-            faults += errors
-            if not names:
-                continue
-            images = preprocessing.normalize(pixels.to(ranks.device).permute(0, 3, 1, 2))
-            if config.features:
-                logits, found = logits_and_features(model, images)
-                features.append(found.cpu())
-            else:
-                logits = model(images)
-            if not logits.amax(1).isfinite().all():
-                raise not_finite(saved.source)
-            best = logits.topk(top_k)  # before the sigmoid, which rounds large logits to one value
-            scores = _scores(logits, saved.problem_type).gather(1, best.indices)
-            for name, labels, chances in zip(names, best.indices.tolist(), scores.tolist(), strict=True):
-                guesses = [(saved.classes[i], round(p, 6)) for i, p in zip(labels, chances, strict=True)]
-                rows.append([name, *(cell for guess in guesses for cell in guess)])
-    if rows:
-        if array:
-            outputs[array].clear()  # or a kill would leave the old features beside the new rows
-        with outputs[table].writing(table) as unfinished:
-            write_csv(unfinished, _columns(top_k, saved.problem_type), rows)
-        log.info(f"Wrote {len(rows):,} rows to {table}")
-    if features and array:
-        with outputs[array].writing(array) as unfinished, unfinished.open("wb") as file:
-            np.save(file, torch.cat(features).numpy())
-        log.info(f"Wrote their features to {array}, in the same order")
-    report_left_out(faults, len(paths))
+class Labeller:
+    """Writes a row for each image to the CSV file `out`, and the same rows to `features`."""
+
+    def __init__(
+        self, config: PredictConfig, saved: SavedModel, paths: Sequence[Path], device: torch.device
+    ) -> None:
+        require(
+            not (config.masks or config.test.mode or config.test.stride),
+            f"masks and test.* are for segmentation, and {saved.source} is a classifier. Drop them.",
+        )
+        self.saved, self.paths, self.device, self.batch_size = saved, paths, device, config.batch_size
+        self.table, self.array = _output_paths(saved, config)
+        self.outputs = {
+            path: claim_file(path, COMMAND, config.overwrite) for path in (self.table, self.array) if path
+        }
+        self.model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(
+            device
+        )
+        own = self.model.preprocess
+        self.preprocessing = replace(own, pixel_range=config.pixel_range or own.pixel_range)
+        self.top_k = min(config.top_k, len(saved.classes))
+        self.rows: list[list[str | float]] = []
+        self.features: list[Tensor] = []
+
+    def read(self, path: Path) -> np.ndarray:
+        return self.preprocessing.view(self.preprocessing.reader.read(path))
+
+    @torch.no_grad()
+    def add(self, images: dict[int, np.ndarray]) -> None:
+        pixels = torch.from_numpy(np.stack(list(images.values()))).to(self.device)
+        batch = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2))
+        if self.array:
+            logits, features = logits_and_features(self.model, batch)
+            self.features.append(features.cpu())
+        else:
+            logits = self.model(batch)
+        if not logits.amax(1).isfinite().all():
+            raise not_finite(self.saved.source)
+        best = logits.topk(self.top_k).indices  # before the sigmoid, which rounds large logits to one value
+        scores = _scores(logits, self.saved.problem_type).gather(1, best)
+        for index, labels, values in zip(images, best.tolist(), scores.tolist(), strict=True):
+            self.rows.append([str(self.paths[index])])
+            for label, value in zip(labels, values, strict=True):
+                self.rows[-1] += [self.saved.classes[label], round(value, 6)]
+
+    def finish(self) -> None:
+        if not self.rows:
+            return
+        if self.array:
+            self.outputs[self.array].clear()  # or a kill would leave the old features beside the new rows
+        with self.outputs[self.table].writing(self.table) as partial:
+            write_csv(partial, _columns(self.top_k, self.saved.problem_type), self.rows)
+        log.info(f"Wrote {len(self.rows):,} rows to {self.table}")
+        if self.array:
+            with self.outputs[self.array].writing(self.array) as partial, partial.open("wb") as file:
+                np.save(file, torch.cat(self.features).numpy())
+            log.info(f"Wrote their features to {self.array}, in the same order")
 
 
 def _scores(logits: Tensor, problem_type: str | None) -> Tensor:
@@ -103,17 +110,3 @@ def _output_paths(saved: SavedModel, config: PredictConfig) -> tuple[Path, Path 
         f"A classifier's predictions go to a CSV file, not to {table}. Set out=FILE.csv",
     )
     return table, array
-
-
-def _read(
-    paths: Sequence[Path], preprocessing: Preprocessing, index_batch: BatchIndices
-) -> tuple[list[str], Tensor, list[str]]:
-    """The paths that could be read, their pixels as uint8 [B, H, W, 3], and an error for each of the others."""
-    names, views, errors = [], [], []
-    for path in (paths[index] for index in index_batch.indices):
-        try:
-            views.append(preprocessing.view(preprocessing.reader.read(path)))
-            names.append(str(path))
-        except UserError as error:
-            errors.append(str(error))
-    return names, torch.from_numpy(np.array(views, np.uint8)), errors

@@ -1,9 +1,12 @@
-"""Classification, as the training loop sees it."""
+"""Classification as the training loop sees it, and `train.fit_head`, which starts a head as a linear probe."""
 
 import logging
 import math
+import warnings
 from collections.abc import Generator, Iterable
+from contextlib import closing
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,20 +15,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from localformer.classification.evaluation import classify, scores
-from localformer.classification.features import PROBE_IMAGES, fit_head
-from localformer.classification.per_class import warn_if_near_chance, write_per_class
+from localformer.classification.evaluation import classify, logits_and_features, scores
+from localformer.classification.reports import warn_if_near_chance, write_per_class
+from localformer.config.families import PRESETS
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import image_shape, size_label
+from localformer.data.images import Splits
 from localformer.data.loader import Batch, BatchLoader
-from localformer.data.preprocessing import Preprocessing
-from localformer.data.sampling import BatchIndices
-from localformer.data.splits import Splits
-from localformer.data.trained_on import for_training, log_note
+from localformer.data.sampling import BatchIndices, evaluation_batches
+from localformer.data.trained_on import log_note
+from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
-from localformer.families import PRESETS
+from localformer.models.registry import classifier_names
+from localformer.runs.metrics import Line
 from localformer.training.ranks import Ranks
-from localformer.weights.saved import SavedModel
+from localformer.weights.saved import Checkpoint, SavedModel
 from localformer.weights.transfer import (
     choose_architecture,
     keeps_head,
@@ -34,53 +38,36 @@ from localformer.weights.transfer import (
     read_init,
     transfer,
 )
+from tuning.tasks import Task
 
 log = logging.getLogger(__name__)
 
 
-class Classification:
+class Classification(Task):
     def __init__(
-        self,
-        config: ClassificationConfig,
-        data: Splits,
-        ranks: Ranks,
-        saved: dict[str, Any] | None,
-        folder: Path,
+        self, config: ClassificationConfig, data: Splits, ranks: Ranks, saved: Checkpoint | None, folder: Path
     ) -> None:
-        source = None
         if saved is None:
-            source = read_init(config.init, config.model, config.dataset.image_size)
-            model, about = first_model(config, data.classes, source)
-            if source is not None:
-                inherited = source.trained_on.recovered(config.dataset.root, config.score_training_images)
-                about = replace(about, trained_on=inherited)
+            init = read_init(config.init, config.model, config.dataset.image_size)
+            model, metadata = first_model(config, data.classes, init)
         else:  # `init` is not read again: it may be gone by now
-            about = SavedModel.from_checkpoint(saved, str(folder))
-            model = about.architecture.build()
+            init, metadata = None, SavedModel.from_checkpoint(saved, str(folder))
+            model = metadata.architecture.build()
         if config.train.activation_checkpointing:
             _checkpoint_activations(model, config.model.name)
-        trained_on, is_scored, self.data = for_training(data, about.trained_on, config.score_training_images)
-        data = replace(data, val=data.val.select(is_scored))
-        self.model, self.about = model.to(ranks.device), replace(about, weights={}, trained_on=trained_on)
-        self.ranks, self.eval_batch = ranks, config.train.micro_batch_size
-        self.classes, self.folder = data.classes, folder
+        super().__init__(config, data, ranks, model, metadata, init)
+        self.classes, self.folder, self.eval_batch = data.classes, folder, config.train.micro_batch_size
         self.repeats, self.smoothing = config.augment.repeats, config.augment.smoothing
-        log.info(
-            f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {len(data.classes)} "
-            f"classes, {len(data.train):,} training and {len(data.val):,} validation images"
+        loader = partial(
+            BatchLoader, preprocessing=metadata.preprocessing, device=ranks.device, workers=self.workers
         )
-        workers = ranks.workers(config.train.workers)
-        self.train = BatchLoader(
-            data.train, about.preprocessing, ranks.device, workers, config.augment, reused=True
-        )
-        self.val = BatchLoader(data.val, about.preprocessing, ranks.device, workers, reused=True)
-        self.has_trained_head = source is not None and keeps_head(source, data.classes)
-        if source is not None and config.train.fit_head and not self.has_trained_head:
+        self.train = loader(data.train, augment=config.augment, reused=True)
+        self.val = loader(data.val.select(self.is_scored), reused=True)
+        self.has_trained_head = init is not None and keeps_head(init, data.classes)
+        if init is not None and config.train.fit_head and not self.has_trained_head:
             sample = data.train.select(slice(None, None, math.ceil(len(data.train) / PROBE_IMAGES)))
-            loader = BatchLoader(sample, about.preprocessing, ranks.device, workers)
-            self.has_trained_head = fit_head(
-                self.model, loader, min(self.eval_batch, config.train.batch_size), ranks
-            )
+            batch_size = min(self.eval_batch, config.train.batch_size)
+            self.has_trained_head = fit_head(self.model, loader(sample), batch_size, ranks)
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         return self.train.batches(index_batches)
@@ -88,13 +75,13 @@ class Classification:
     def loss(self, model: nn.Module, batch: Batch) -> Tensor:
         return mixed_cross_entropy(model(batch.images), batch, self.smoothing)
 
-    def evaluate(self, model: nn.Module, final: bool) -> dict[str, Any]:
+    def evaluate(self, model: nn.Module, final: bool) -> Line:
         places, guesses = classify(model, self.val, self.eval_batch, self.ranks, self.folder)
         found = scores(places)
         if final and self.ranks.is_main_rank:
             write_per_class(self.folder, self.classes, self.val.images.labels, guesses.numpy())
             warn_if_near_chance(found["top1"], self.val.images.labels)
-            log_note(self.data)
+            log_note(self.summary)
         return found
 
     def evaluate_only(self, indices: np.ndarray) -> None:
@@ -150,9 +137,8 @@ def first_model(
         config.model, config.flatten.name, dataset.image_size, len(classes), source
     )
     model = architecture.build()
-    if (
-        config.model.name not in PRESETS or "img_size" in config.model.extra
-    ):  # our models' sizes are checked early
+    # Our models' sizes are checked early.
+    if config.model.name not in PRESETS or "img_size" in config.model.extra:
         _check_image_size(model, config.model.name, image_shape(dataset.image_size))
     preprocessing = Preprocessing(
         dataset.image_size,
@@ -175,3 +161,83 @@ def first_model(
     return model, SavedModel(
         "", "classification", architecture, preprocessing, classes, {}, new_layers=new_layers
     )
+
+
+PROBE_IMAGES = 10_000  # the most that a head is fitted to
+
+
+@torch.no_grad()
+def fit_head(model: nn.Module, loader: BatchLoader, batch_size: int, ranks: Ranks) -> bool:
+    """Make the head a logistic regression on the features of `loader`'s images. False if it is not one layer."""
+    heads = [model.get_submodule(name) for name in classifier_names(model)]
+    if len(heads) != 1 or not isinstance(head := heads[0], nn.Linear) or head.bias is None:
+        log.warning("This model's head is not one linear layer, so train.fit_head has no effect.")
+        return False
+    log.info(f"Fitting the head to the frozen features of {len(loader.images):,} training images.")
+    model.eval()
+    features = torch.zeros(len(loader.images), head.in_features, device=ranks.device)
+    index_batches = evaluation_batches(len(features), batch_size, ranks.rank, ranks.world)
+    with closing(loader.batches(index_batches)) as batches:
+        for index_batch, batch in zip(index_batches, batches, strict=True):
+            features[index_batch.indices] = logits_and_features(model, batch.images)[1]
+    features = ranks.sum(features)
+    if ranks.is_main_rank:  # DDP then copies the head to the others
+        weight, bias = fit_probe(features.cpu().numpy(), loader.images.labels, head.out_features)
+        head.weight.copy_(torch.from_numpy(weight))
+        head.bias.copy_(torch.from_numpy(bias))
+    return True
+
+
+FOLDS = 5
+ENOUGH_HELD_OUT = 2000  # images; a large set needs fewer than all its folds
+INVERSE_PENALTIES = np.logspace(-3, 2, 11)  # scikit-learn's C, for features of unit variance
+WITHOUT_FOLDS = 0.1  # the C for one image of each class
+
+
+def fit_probe(features: np.ndarray, labels: np.ndarray, classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """[N, C] and [N] -> a linear layer's weight [classes, C] and bias [classes]."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import, and few runs need it
+    from sklearn.linear_model import LogisticRegression
+
+    centre = features.mean(0)
+    scale = (features - centre).std() or 1.0
+    features = (features - centre) / scale
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # training goes on from here
+        probe = LogisticRegression(C=_cross_validated(features, labels), max_iter=300).fit(features, labels)
+    weight, bias = np.zeros((classes, features.shape[1])), np.zeros(classes)
+    # For two classes there is one row: the second class's logit minus the first's.
+    rows = probe.classes_[1:] if len(probe.classes_) == 2 else probe.classes_
+    weight[rows], bias[rows] = probe.coef_ / scale, probe.intercept_
+    return weight, bias - weight @ centre
+
+
+def _cross_validated(features: np.ndarray, labels: np.ndarray) -> float:
+    """Weakens the penalty until the held-out loss rises. Accuracy would not see overconfidence."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.metrics import log_loss
+
+    if not (folds := _folds(labels)):
+        return WITHOUT_FOLDS
+    probes = [LogisticRegression(max_iter=300, warm_start=True) for _ in folds]
+    losses: list[float] = []
+    for inverse_penalty in INVERSE_PENALTIES:
+        loss = 0.0
+        for probe, held in zip(probes, folds, strict=True):
+            probe.set_params(C=inverse_penalty).fit(features[~held], labels[~held])
+            guesses = probe.predict_proba(features[held])
+            loss += log_loss(labels[held], guesses, labels=probe.classes_, normalize=False)
+        if losses and loss > losses[-1]:
+            break
+        losses.append(loss)
+    return float(INVERSE_PENALTIES[len(losses) - 1])
+
+
+def _folds(labels: np.ndarray) -> list[np.ndarray]:
+    """Masks of held-out images. The only image of a class is never held out, so every fold knows every class."""
+    by_class = np.argsort(labels, kind="stable")
+    shared = by_class[np.bincount(labels)[labels[by_class]] > 1]
+    folds: list[np.ndarray] = []
+    for first in range(min(FOLDS, len(shared))):
+        if np.sum(folds) < ENOUGH_HELD_OUT:
+            folds.append(np.isin(np.arange(len(labels)), shared[first::FOLDS]))
+    return folds

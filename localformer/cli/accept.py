@@ -8,12 +8,10 @@ from itertools import combinations
 from pathlib import Path
 
 from localformer.errors import UserError, reporting_errors, require
-from localformer.runs.changes import Change, changes, equivalents
 from localformer.runs.folder import RunFolder
-from localformer.runs.paths import run_folders
-from localformer.runs.provenance import commit
 from localformer.runs.record import RunRecord
-from localformer.runs.source import Code, Snapshot, version
+from localformer.runs.reuse import run_folders
+from localformer.runs.source import Change, Code, Snapshot, changes, commit, equivalents, version
 
 
 def main() -> None:

@@ -4,13 +4,27 @@ import argparse
 from pathlib import Path
 
 from localformer.errors import reporting_errors, require
-from localformer.outputs import claim_report
-from localformer.runs.comparison.blocks import arrange, block, read_baseline
-from localformer.runs.comparison.groups import Group, Run, code_notes, group_runs, read_runs
-from localformer.runs.comparison.references import read_reference
-from localformer.runs.comparison.selection import select, selection_sheet
-from localformer.runs.sheet import Block, Sheet, as_text, write_sheet
-from localformer.runs.summaries import HOW_TO_READ, seeds_and_hardware, shortfalls
+from localformer.files import claim_report
+from localformer.runs.comparison import (
+    Group,
+    Run,
+    arrange,
+    block,
+    code_notes,
+    group_runs,
+    read_baseline,
+    read_runs,
+)
+from localformer.runs.selection import select, selection_sheet
+from localformer.runs.sheet import (
+    HOW_TO_READ,
+    Block,
+    Sheet,
+    as_text,
+    seeds_and_hardware,
+    shortfalls,
+    write_sheet,
+)
 
 
 def read_options() -> argparse.Namespace:
@@ -69,6 +83,8 @@ def main() -> None:
 def compare(
     given: argparse.Namespace, groups: list[Group], unfinished: list[Group], left_out: list[Block], stem: Path
 ) -> None:
+    from localformer.runs.plots import plot_curves, read_reference  # matplotlib is slow to import
+
     references = [read_reference(path) for path in given.reference]
     panels = arrange(groups, given.by) if groups else []
     marks = read_baseline(given.baseline, panels) if groups else {}
@@ -86,9 +102,6 @@ def compare(
     )
     print(as_text(sheet), flush=True)
     write_sheet(sheet, stem)
-
-    from localformer.runs.comparison.plot import plot_curves  # matplotlib is slow to import
-
     is_drawn = plot_curves(
         arrange([*groups, *unfinished], given.by) if unfinished else panels, references, stem
     )
@@ -109,7 +122,7 @@ def choose(
     print(as_text(sheet), flush=True)
     write_sheet(sheet, stem)
 
-    from localformer.runs.comparison.selection_plot import plot_selection
+    from localformer.runs.plots import plot_selection
 
     plot_selection(selection, stem)
     print(f"Wrote {stem}.md, .tex and .csv, and the figure as .png and .pdf")

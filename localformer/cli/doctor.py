@@ -9,18 +9,15 @@ from contextlib import suppress
 from pathlib import Path
 
 from localformer.cli.overrides import key_of
-from localformer.cli.settings import compose
-from localformer.cli.slurm_request import slurm_request
-from localformer.config.config_files import serves
+from localformer.cli.settings import compose, slurm_request
+from localformer.config.checks import serves
 from localformer.config.schema import RunConfig
 from localformer.config.site import minutes
 from localformer.errors import check_choice, reporting_errors, require
-from localformer.launch.doctor.examination import clean_up, examine, keep_speed, prepare, read_report
-from localformer.launch.doctor.machine import GLOO_INTERFACE, GPU_BINDING
-from localformer.launch.doctor.report import FAILURE, Finding, as_text, would_fail
-from localformer.launch.queue import QueueError, Submission, queued
+from localformer.launch.doctor import clean_up, examine, keep_speed, prepare, read_report
+from localformer.launch.findings import FAILURE, GLOO_INTERFACE, GPU_BINDING, Finding, as_text, would_fail
+from localformer.launch.jobs import Job, QueueError, Submission, queued
 from localformer.launch.slurm import submit
-from localformer.launch.state import Job
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
 
@@ -98,7 +95,8 @@ def _wait(config: RunConfig, folder: RunFolder) -> None:
         with suppress(QueueError):
             if not queued([submission]):
                 return
-        time.sleep(pause := min(pause * 1.1, 15))
+        time.sleep(pause)
+        pause = min(pause * 1.1, 15)
 
 
 if __name__ == "__main__":

@@ -1,21 +1,26 @@
-"""From overrides as users type them to Hydra's grammar.
+"""From overrides as users type them to Hydra's grammar, and from Hydra's errors to advice.
 
 That grammar rejects accents, commas and `=` in a path, and reads an account such as 2024_017 as a number.
+Hydra answers a misspelt key by advising to add it with `+`.
 """
 
 import re
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, is_dataclass
+from contextlib import contextmanager
+from dataclasses import asdict, fields, is_dataclass
 from functools import cache
 from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException, MissingConfigException, OverrideParseException
+from omegaconf.errors import OmegaConfBaseException
 
 from localformer.config import schema
-from localformer.config.config_files import choices, read_choice, serves
-from localformer.errors import UserError
+from localformer.config.checks import choices, read_choice, serves
+from localformer.config.identity import leaves
+from localformer.errors import UserError, suggest
 
 COMMANDS: dict[str, type] = {
     "train_cls": schema.ClassificationConfig,
@@ -31,19 +36,8 @@ INSTALLED = {name: f"localformer-{name.replace('_', '-')}" for name in COMMANDS}
 TRAININGS = ("train_cls", "train_seg")
 GROUPS = ("model", "flatten", "dataset", "optimizer", "launcher", "experiment", "init_recipe")
 PATH_KEYS = (
-    *(
-        "init",
-        "continue_from",
-        "checkpoint",
-        "images",
-        "masks",
-        "out",
-        "features",
-        "data_dir",
-        "runs_dir",
-        "run_dir",
-    ),
-    *("dataset.root", "dataset.subset", "dataset.skip"),
+    *("init", "continue_from", "checkpoint", "images", "masks", "out", "features"),
+    *("data_dir", "runs_dir", "run_dir", "dataset.root", "dataset.subset", "dataset.skip"),
 )
 # An evaluation takes training's words for these. Hydra would read the first two as choices of a config file.
 EVALUATION_KEYS = {
@@ -149,3 +143,45 @@ def _prepare_choice(command: str, group: str, choice: str) -> None:
     # A curve's file may have started as a copy. Left unchanged, it would train on the other curve.
     elif group == "flatten" and read_choice(group, choice).get("name") != choice:
         raise UserError(f"conf/flatten/{choice}.yaml must name its own curve. Write `name: {choice}` in it.")
+
+
+OPEN_SETTINGS = ("optimizer.groups", "model.extra", "slurm.sbatch", "paper")  # their keys are the user's
+
+
+@contextmanager
+def explained(command: str, words: Sequence[str] = ()) -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_explain(error, command, words)) from error
+
+
+def _explain(error: Exception, command: str, words: Sequence[str]) -> str:
+    if isinstance(error, OverrideParseException):
+        return f"Cannot parse `{error.override}`. Write key=value, with no spaces, or key=[a,b] for a list."
+    if isinstance(error, MissingConfigException) and error.options:
+        group, _, choice = str(error.missing_cfg_file).rpartition("/")
+        options = sorted(each for each in error.options if serves(command, group, each))
+        other = f" For any other model, write model=timm model.name={choice}." if group == "model" else ""
+        return f"There is no {group}={choice}.{suggest(choice, options)} Choose from {', '.join(options)}.{other}"
+    cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
+    keys = [name for name, _ in leaves(asdict(COMMANDS[command]()))]
+    groups = GROUPS if command in TRAININGS else ()
+    known = (*keys, *groups, *OPEN_SETTINGS, "hydra")
+    unknown = [
+        key
+        for key in (key_of(word) for word in words if "=" in word and not word.startswith("-"))
+        if not any(
+            key == name or (name not in groups and key.startswith((f"{name}.", f"{name}/"))) for name in known
+        )
+    ]
+    if unknown or isinstance(cause, KeyError | AttributeError):
+        key = unknown[0] if unknown else str(getattr(cause, "full_key", ""))
+        if key.startswith(OPEN_SETTINGS):
+            return f"There is no setting {key} yet. If it is spelt right, add it with +{key}=..."
+        same_end = [name for name in keys if name.endswith(f".{key.rpartition('.')[2]}")]
+        hint = f" Did you mean {same_end[0]}?" if same_end else suggest(key, [*keys, *groups])
+        return f"There is no setting {key}.{hint} --help lists them all."
+    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        return f"{cause.full_key}: {str(cause).splitlines()[0]}"
+    return str(error)

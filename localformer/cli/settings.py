@@ -1,4 +1,4 @@
-"""From Hydra's composed config to typed, checked settings."""
+"""From Hydra's composed config to typed, checked settings, and to what a SLURM job asks for."""
 
 import textwrap
 from collections.abc import Iterator, Sequence
@@ -14,24 +14,24 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
-from localformer.cli.hydra_errors import explained
-from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, key_of, literal, normalize
-from localformer.cli.starting_weights import continuations, following_init
-from localformer.cli.stored_settings import WHOLE_RECIPES, stored_config
+from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, explained, key_of, literal, normalize
+from localformer.cli.stored_settings import (
+    WHOLE_RECIPES,
+    continuations,
+    following_init,
+    stored_config,
+)
 from localformer.config import schema, site
-from localformer.config.checks import check, check_image_size
-from localformer.config.config_files import choices, serves
+from localformer.config.checks import check, check_image_size, choices, serves
+from localformer.config.families import PRESETS, aggregator_start
 from localformer.config.identity import RUN_SETTINGS, leaves
-from localformer.config.lists import canonical, read_class_lines
+from localformer.config.schema import SlurmConfig
 from localformer.config.sizes import as_setting, evaluation_crop
 from localformer.errors import UserError, require
-from localformer.families import PRESETS
-from localformer.families.arguments import aggregator_start
 from localformer.files import resolved
 from localformer.runs.folder import RunFolder
-from localformer.runs.formats import has_folder_recipe, has_init_recipe
-from localformer.runs.paths import begun_run, run_path
-from localformer.runs.reuse import check_continuation
+from localformer.runs.reuse import begun_run, check_continuation, run_path
+from localformer.text import canonical, read_class_lines
 from localformer.user_modules import check_modules
 
 CONFIG_MODULE = "localformer.conf"
@@ -90,12 +90,15 @@ def composing(command: str, words: Sequence[str] = ()) -> Iterator[None]:
 def checked_settings(
     command: str, composed: DictConfig, words: Sequence[str], run: Path | None = None
 ) -> Any:
-    """`words` are the overrides that gave `composed`: from the command's config, or from that of the stored `run`."""
-    config = (
-        normalized_and_checked(as_dataclass(command, composed))
-        if run
-        else _with_recipe(command, composed, words)
-    )
+    """The final settings. `words` gave `composed`, from the command's config or from that of the stored `run`."""
+    if run:
+        config = normalized_and_checked(as_dataclass(command, composed))
+    elif composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
+        config = _continued(command, composed, words)
+    else:
+        config = following_init(normalized_and_checked(as_dataclass(command, composed)), words)
+        if recipe := init_overrides(config, words):
+            config = _recomposed(command, command, words, recipe)
     if isinstance(config, schema.RunConfig) and config.continue_from and not begun_run(config):
         check_continuation(config)
     if isinstance(config, schema.JobConfig):
@@ -104,35 +107,27 @@ def checked_settings(
     return config
 
 
-def _with_recipe(command: str, composed: DictConfig, words: Sequence[str]) -> Any:
-    """continue_from= brings that run's settings, unless the user gives a recipe. init= brings one for fine-tuning."""
-
-    def recomposed(name: str, *more: str) -> Any:
-        with composing(command, words):
-            config = normalized_and_checked(as_dataclass(command, hydra.compose(name, [*words, *more])))
-        return following_init(config, words)
-
-    if composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
-        source = Path(composed.continue_from).expanduser()
-        source = source.parent if source.suffix == ".pt" else source
-        if not source.exists():  # a run that has begun holds all that it needs
-            for run in continuations(composed, source, as_typed(command, words)):
-                if run_path(config := recomposed(stored_config(command, run, words))) == run:
-                    return config
-        return recomposed(stored_config(command, source, words))
-    config = following_init(normalized_and_checked(as_dataclass(command, composed)), words)
-    if not (more := init_overrides(config, words)):
-        return config
-    if (begun := begun_run(config)) and not has_init_recipe(begun.first_format):
-        return config  # it is resumed, and found, under the recipe that it began with
-    if (general := init_overrides(config, words, with_folder_recipe=False)) != more:
-        earlier = recomposed(command, *general)
-        if (begun := begun_run(earlier)) and not has_folder_recipe(begun.first_format):
-            return earlier
-    return recomposed(command, *more)
+def _recomposed(
+    command: str, base: str, words: Sequence[str], recipe: Sequence[str] = ()
+) -> schema.RunConfig:
+    with composing(command, words):
+        config = normalized_and_checked(as_dataclass(command, hydra.compose(base, [*words, *recipe])))
+    return following_init(config, words)
 
 
-def init_overrides(config: Any, words: Sequence[str], with_folder_recipe: bool = True) -> list[str]:
+def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> schema.RunConfig:
+    """`continue_from=` brings that run's settings. If that run is gone, one that went on from it holds them."""
+    source = Path(composed.continue_from).expanduser()
+    source = source.parent if source.suffix == ".pt" else source
+    if not source.exists():
+        for run in continuations(composed, source, as_typed(command, words)):
+            config = _recomposed(command, stored_config(command, run, words), words)
+            if run_path(config) == run:
+                return config
+    return _recomposed(command, stored_config(command, source, words), words)
+
+
+def init_overrides(config: Any, words: Sequence[str]) -> list[str]:
     """What `init=` changes by default. The user's own overrides win, and an experiment is a whole recipe."""
     if not isinstance(config, schema.RunConfig) or config.init is None:
         return []
@@ -141,7 +136,7 @@ def init_overrides(config: Any, words: Sequence[str], with_folder_recipe: bool =
         more.append("dataset.own_normalization=true")
     if "init_recipe" not in given and config.experiment is None:
         if isinstance(config, schema.ClassificationConfig):
-            fits = with_folder_recipe and (config.dataset.name, config.optimizer.name) == ("folder", "adamw")
+            fits = (config.dataset.name, config.optimizer.name) == ("folder", "adamw")
             more.append(f"init_recipe={'own_images' if fits else config.optimizer.name}")
         elif config.init.startswith(("hf:", "timm:")):  # segmentation's recipe is one for fine-tuning already
             more.append("init_recipe=layer_scale")
@@ -184,7 +179,7 @@ def normalized_and_checked(config: Any) -> Any:
     return config
 
 
-def _normalize_subset(dataset: Any) -> None:
+def _normalize_subset(dataset: schema.ClassificationData | schema.ValidationData) -> None:
     """The classes identify the run, and not the file that lists them."""
     if dataset.subset is not None:
         dataset.subset_classes = read_class_lines(dataset.subset, dataset.root)
@@ -218,3 +213,43 @@ def _normalize_paths(config: Any) -> None:
                 path = resolved(folder.checkpoint if key == "continue_from" else folder.weights())
         owner, _, name = key.rpartition(".")
         setattr(attrgetter(owner)(config) if owner else config, name, str(path))
+
+
+LAUNCHER_KEYS = ("slurm.", "hydra.launcher.")
+
+
+def slurm_settings(overrides: Sequence[str]) -> SlurmConfig:
+    return compose("train_cls", ["launcher=slurm", *_launcher_words(overrides)]).slurm
+
+
+def _launcher_words(overrides: Sequence[str]) -> list[str]:
+    return normalize("train_cls", [word for word in overrides if key_of(word).startswith(LAUNCHER_KEYS)])
+
+
+def slurm_request(overrides: Sequence[str]) -> dict[str, Any]:
+    own, slurm, of_site = _launcher_words(overrides), slurm_settings(overrides), site.read_site()
+    with composing("train_cls"):
+        launcher = hydra.compose(
+            "train_cls", ["launcher=slurm", *own], return_hydra_config=True
+        ).hydra.launcher
+        keys = [key for key in launcher if key not in ("_target_", "name", "submitit_folder")]
+        request: Any = {
+            key: OmegaConf.to_container(value, resolve=True)
+            if OmegaConf.is_config(value := launcher[key])
+            else value
+            for key in keys
+        }
+    for key, value in (request | slurm.sbatch | request["additional_parameters"]).items():
+        if isinstance(value, str) and len(value.splitlines()) > 1:
+            raise UserError(
+                f"SLURM's {key} has a line break, which would end its line of the script. Remove it."
+            )
+    return request | {
+        "setup": [*of_site.get("setup", []), *slurm.setup, *(request["setup"] or [])],
+        "additional_parameters": {
+            "requeue": True,
+            **of_site.get("sbatch", {}),
+            **slurm.sbatch,
+            **request["additional_parameters"],
+        },
+    }

@@ -3,11 +3,17 @@
 import math
 import re
 from collections.abc import Collection
+from functools import cache
 from operator import attrgetter
+from pathlib import Path
 from typing import Any
 
-from localformer.config.config_files import choices
+import yaml
+
+from localformer.config.families import PRESETS, SWITCHES, model_arguments
 from localformer.config.identity import OWN_DATA
+from localformer.config.options import WINDOW_KEYS, declared
+from localformer.config.options import check_windows as check_window_arguments
 from localformer.config.schema import (
     AugmentConfig,
     ClassificationConfig,
@@ -25,11 +31,6 @@ from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
 from localformer.curves.names import BUILT_IN, split_name
 from localformer.errors import check_choice, check_range, require, suggest
-from localformer.families import PRESETS, SWITCHES
-from localformer.families.arguments import model_arguments
-from localformer.families.options import declared
-from localformer.families.windows import WINDOW_KEYS
-from localformer.families.windows import check_windows as check_window_arguments
 
 # The closed range of each number. Upper limits lie far above real use and only catch slips.
 RANGES: dict[str, tuple[float, float]] = {
@@ -334,3 +335,27 @@ def _check_augment(augment: AugmentConfig) -> None:
         or re.fullmatch(r"rand(-(m|n|mmax|inc)\d+|-(mstd|p)\d+(\.\d+)?)*", augment.rand_augment),
         f"augment.rand_augment={augment.rand_augment} is not understood. Write it as rand-m9-mstd0.5-inc1.",
     )
+
+
+CONFIG_FOLDER = Path(__file__).parents[1] / "conf"
+
+
+def choices(group: str) -> list[str]:
+    return sorted(path.stem for path in (CONFIG_FOLDER / group).glob("*.yaml"))
+
+
+@cache
+def read_choice(group: str, name: str) -> dict[str, Any]:
+    """The content of `conf/GROUP/NAME.yaml`, or nothing if there is no such file."""
+    if name not in choices(group):
+        return {}
+    return yaml.safe_load((CONFIG_FOLDER / group / f"{name}.yaml").read_bytes()) or {}
+
+
+def serves(command: str, group: str, choice: str) -> bool:
+    """Whether a choice is one for this command. The two tasks share their folders in `conf/`."""
+    if group == "model":
+        return command != "train_seg" or choice not in PRESETS or PRESETS[choice].options.is_backbone
+    if group in ("dataset", "experiment"):
+        return (read_choice(group, choice).get("task") == "segmentation") == (command == "train_seg")
+    return True

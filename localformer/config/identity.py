@@ -8,9 +8,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from localformer.config.families import PRESETS, SWITCHES, effective_default
 from localformer.config.schema import SCHEMAS, GroupConfig, JobConfig, RunConfig
-from localformer.families import PRESETS, SWITCHES
-from localformer.families.arguments import effective_default
 
 Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies

@@ -5,15 +5,14 @@ default here never changes, and a new setting gets the default that keeps the ol
 part of that identity unless it is declared with `runtime`, `scoring` or `cells`.
 """
 
-from collections.abc import Iterable
-from dataclasses import dataclass, field, make_dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
+from typing import Any, get_args
 
 from omegaconf import MISSING
 
-from localformer.families import SWITCHES
-from localformer.families.options import Option, declared
-from localformer.families.windows import WindowOptions
+from localformer.config.families import SWITCHES
+from localformer.config.options import Option, WindowOptions, declared
 
 
 def _with_role(role: str, default: Any) -> Any:
@@ -50,12 +49,12 @@ _AllSwitches: Any = _as_settings(SWITCHES.values())
 
 @dataclass
 class WindowConfig(_WindowSwitches):
-    """`window`, `pool` and `keys`, as in `families/windows.py`. Null: as the weights were trained."""
+    """`window`, `pool` and `keys`, as in `options.py`. Null: as the weights were trained."""
 
 
 @dataclass
 class ModelConfig(_AllSwitches):
-    """Also has the switches that `families/` declares. One that is null follows `init`, and then the model."""
+    """Also has the switches that the families declare. One that is null follows `init`, and then the model."""
 
     name: str = MISSING  # any name that timm.create_model knows
     layer_scale: bool = False  # keeps the LayerScale of public weights as parameters, and does not fold it
@@ -139,24 +138,21 @@ class TrainConfig:
     warmup_steps: int = 0  # added to warmup_epochs
     keep_warmup_slope: bool = False  # a short run's warm-up is cut. With this, its peak rate is cut alike
     batch_size: int = MISSING  # global: over all processes and accumulated passes
-    freeze: list[str] = field(
-        default_factory=list
-    )  # patterns over parameter names; backbone: all but the head
+    # Patterns over parameter names; backbone: all but the head.
+    freeze: list[str] = field(default_factory=list)
     fit_head: bool = False  # with `init`: a new head starts as a linear probe on the frozen weights
     ema: float | None = None  # the decay of an average of the weights, which is scored and kept as ema.pt
     keep_best: bool = runtime(False)  # also keeps the weights with the best validation score, as best.pt
-    micro_batch_size: int = runtime(256)  # the most images that one process takes in one pass
+    micro_batch_size: int = runtime(256)  # the most images that one process takes in one micro-batch
     devices: int | None = runtime(None)  # processes on each node; null: one for each GPU, or one on the CPU
-    workers: int | None = runtime(
-        None
-    )  # loader processes a rank; null: its share of the cores, none on a CPU
+    # Loader processes a rank; null: its share of the cores, none on a CPU.
+    workers: int | None = runtime(None)
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
     compile: bool | None = runtime(None)  # null: on CUDA, in a long run of one of our own models
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
     checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation
-    keep_checkpoints: int = runtime(
-        4
-    )  # earlier ones to go on from if the run diverges, beside that of its start
+    # How many earlier checkpoints are kept to go on from if the run diverges, beside that of its start.
+    keep_checkpoints: int = runtime(4)
     eval_every: int | None = runtime(None)  # steps; null: after each epoch
     log_every: int = runtime(50)  # steps
 
@@ -207,9 +203,8 @@ class JobConfig:
     data_dir: str = runtime("data")  # where all datasets live
     runs_dir: str = runtime("runs")  # where all runs live
     run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
-    overwrite: bool = runtime(
-        False
-    )  # takes a run_dir that holds other files, and writes over those in its way
+    # Takes a run_dir that holds other files, and writes over those in its way.
+    overwrite: bool = runtime(False)
     imports: list[str] = runtime(list)  # your own modules, which register models and curves
     score_training_images: bool = False  # does not leave them out of the scores, and labels those
     command: str = runtime("")  # filled in by the command line, for the job's command.txt
@@ -279,7 +274,7 @@ class TestConfig:
 
 @dataclass
 class SegmentationTrain(TrainConfig):
-    """Batch norm takes its statistics from one pass, so here these two affect the result."""
+    """Batch norm takes its statistics from one micro-batch, so here these two affect the result."""
 
     micro_batch_size: int = 256
     devices: int | None = None
@@ -369,3 +364,15 @@ SCHEMAS: dict[str, type[JobConfig]] = {
     "segmentation": SegmentationConfig,
     "extrapolation": ExtrapolationConfig,
 }
+
+
+def from_settings(settings: Mapping[str, Any]) -> Any:
+    return _build(SCHEMAS[settings["task"]], settings)
+
+
+def _build(kind: Any, value: Any) -> Any:
+    if isinstance(kind, type) and is_dataclass(kind):
+        return kind(**{f.name: _build(f.type, value[f.name]) for f in fields(kind) if f.name in value})
+    if isinstance(value, dict) and get_args(kind):
+        return {key: _build(get_args(kind)[1], item) for key, item in value.items()}
+    return value

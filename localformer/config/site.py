@@ -44,10 +44,8 @@ def read_site() -> dict[str, Any]:
         raise UserError(f"Cannot read {path}: {error}\nSave it as UTF-8, like site.example.yaml.") from error
     if not isinstance(site, dict):
         raise UserError(f"{path} needs lines of `key: value`, as in site.example.yaml.")
-    keys, known = (
-        [name.value.lower() for name, _ in tree.value] if site and tree else [],
-        asdict(SlurmConfig()),
-    )
+    keys = [name.value.lower() for name, _ in tree.value] if site and tree else []
+    known = asdict(SlurmConfig())
     for key in keys:
         if key not in known:
             raise UserError(f"{path} has no setting {key}.{suggest(key, known)} It takes {', '.join(known)}.")

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from localformer.config.schema import DatasetConfig, ValidationData
+
 Size = int | Sequence[int]  # one side, for a square, or (height, width)
 UNCROPPED_SIDE = 336
 
@@ -26,9 +28,9 @@ DATASET_SIZES = {
 }
 
 
-def shortfall(dataset: Any, data: Mapping[str, Any]) -> str | None:
+def shortfall(dataset: DatasetConfig | ValidationData, data: Mapping[str, Any]) -> str | None:
     """A sentence, if the counts in `data` are not those of the known dataset that the settings `dataset` name."""
-    if (whole := DATASET_SIZES.get(dataset.name)) is None or getattr(dataset, "subset_classes", None):
+    if (whole := DATASET_SIZES.get(str(dataset.name))) is None or getattr(dataset, "subset_classes", None):
         return None
     if getattr(dataset, "holdout", 0):
         counts = {"training": (data["train"] + data["val"], whole.train)}

@@ -1,4 +1,8 @@
-"""Flattening a grid along a curve, and folding it back (Appendix B)."""
+"""Flattening a grid along a curve, and folding it back (Appendix B).
+
+Under `torch.compile` an order comes from an operator. There, a curve's Python and the checks of values are opaque
+to the compiler, even when the sizes are symbolic.
+"""
 
 from collections.abc import Sequence
 from math import prod
@@ -7,24 +11,18 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from localformer.curves.operators import lookup
-from localformer.curves.permutations import is_array, size_text
+from localformer.curves.orders import as_permutation, cached_order, inverted, is_array, size_text
 from localformer.errors import UserError
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
 
 
-def order(
-    curve: str, *size: int, inverse: bool = False, height: int | None = None, width: int | None = None
-) -> Tensor:
-    """The raster indices of a grid's cells along `curve`, as int64 [N]. With `inverse`, each cell's place.
+def order(curve: str, *size: int, inverse: bool = False) -> Tensor:
+    """The raster indices of a grid's cells along `curve`, as int64 [N]. With `inverse`, each cell's index on it.
 
-    `size` is (height, width) or (depth, height, width). The last two may be given by name.
+    `size` is (height, width) or (depth, height, width).
     """
-    if height is not None and width is None and size:
-        raise UserError("A height that is given by name needs the width by name too.")
-    sides = _sides((*size, *(side for side in (height, width) if side is not None)))
-    return lookup(curve, sides, inverse, torch.device("cpu")).clone()
+    return lookup(curve, _sides(size), inverse, torch.device("cpu")).clone()
 
 
 def indices(curve: str, height: int, width: int, inverse: bool, device: torch.device) -> Tensor:
@@ -123,3 +121,53 @@ def _permuted(x: Any, axes: list[int]) -> Any:
     if axes == sorted(axes):
         return x
     return x.permute(axes) if isinstance(x, Tensor) else x.transpose(axes)
+
+
+def lookup(curve: Any, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
+    """The order for a name or for a user's own indices. It may be shared, so it must not be changed."""
+    if torch.compiler.is_compiling():
+        if isinstance(curve, str):
+            return _indices(curve, size[-2], size[-1], inverse, device, size[0] if len(size) == 3 else None)
+        return _own_indices(torch.as_tensor(curve), size, inverse).to(device)
+    if isinstance(curve, str):
+        return cached_order(curve, _whole(size), inverse, device)
+    if curve is None or callable(curve):
+        raise UserError(f"A curve is a name such as 'hilbert', or an order of your own, not {curve!r}.")
+    order = as_permutation(curve, _whole(size))
+    return (inverted(order) if inverse else order).to(device)
+
+
+def _whole(size: Sequence[Any]) -> tuple[int, ...]:
+    """As plain integers, which NumPy's are not, nor the sizes that `torch.jit.trace` records."""
+    try:
+        if (whole := tuple(map(int, size))) == tuple(size):
+            return whole
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise UserError(f"A grid's sides are whole numbers, not {tuple(size)}.")
+
+
+@torch.library.custom_op("localformer::indices", mutates_args=())
+def _indices(
+    curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None
+) -> Tensor:
+    size = (height, width) if depth is None else (depth, height, width)
+    return cached_order(curve, size, inverse, device).clone()
+
+
+@_indices.register_fake
+def _(
+    curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None
+) -> Tensor:
+    return torch.empty(height * width * (1 if depth is None else depth), dtype=torch.int64, device=device)
+
+
+@torch.library.custom_op("localformer::own_indices", mutates_args=())
+def _own_indices(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
+    order = as_permutation(order, size)
+    return inverted(order) if inverse else order.clone()
+
+
+@_own_indices.register_fake
+def _(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
+    return order.new_empty(prod(size), dtype=torch.int64)

@@ -1,23 +1,96 @@
-"""The built-in curves. Each maps a grid's sides to int64 [N]: its raster indices, in the curve's order.
+"""The curves by name, and the checked order that a name gives on a grid.
 
-Those that take `*size` serve both (height, width) and (depth, height, width). Trained weights depend on
-these orders, so none of them may ever change.
+A curve maps a grid's sides to int64 [N]: its raster indices, in the curve's order. Those that take `*size` serve
+both (height, width) and (depth, height, width). Trained weights depend on the built-in ones, so none may change.
 """
 
 import hashlib
+import inspect
+from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import prod
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from localformer.curves.blocks import Rule, trace
-from localformer.curves.hilbert import hilbert_parts
-from localformer.curves.hilbert3d import hilbert3d_parts
-from localformer.curves.morton import morton_parts
-from localformer.curves.peano import peano_parts
-from localformer.curves.registry import CURVES, curve
+from localformer.curves.blocks import Rule, morton_parts, peano_parts, trace
+from localformer.curves.hilbert import hilbert3d_parts, hilbert_parts
+from localformer.curves.names import BUILT_IN, SYMMETRIES, split_name
+from localformer.errors import UserError, suggest
 
-__all__ = ["CURVES", "curve", "hilbert_rule"]
+MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
+
+Curve = TypeVar("Curve", bound=Callable[..., Any])
+CURVES: dict[str, Callable[..., Any]] = {}
+
+
+def curve(function: Curve) -> Curve:
+    """Register a function of (height, width) as a curve, under the function's name.
+
+    It returns each raster index once, as a tensor, a NumPy array or a list. A function of `*size` also serves
+    three dimensions. Registering a name of your own again replaces that curve.
+    """
+    name = getattr(function, "__name__", "")
+    if not callable(function) or not name.isidentifier():
+        raise UserError("A curve takes its function's name. Write `@curve` above `def NAME(height, width)`.")
+    if name in BUILT_IN and function.__module__ != "localformer.curves.orders":
+        raise UserError(f"{name!r} is a built-in curve. Give your function another name.")
+    if (base := split_name(name)[0]) != name:
+        raise UserError(f"{name!r} already means a variant of {base!r}. Give your function another ending.")
+    CURVES[name] = function
+    cached_order.cache_clear()
+    return function
+
+
+@lru_cache(maxsize=64)
+def cached_order(name: str, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
+    """Shared between callers, so it must never be changed or handed to a user."""
+    if min(size) < 1 or prod(size) > MAX_CELLS:
+        raise UserError(f"A grid needs between 1 and {MAX_CELLS:,} cells, not {size_text(size)}.")
+    # A tensor made in inference mode could not serve a later backward pass.
+    with torch.device("cpu"), torch.inference_mode(False):
+        order = _variant(name, size)
+        return (inverted(order) if inverse else order).to(device)
+
+
+def _variant(name: str, size: tuple[int, ...]) -> Tensor:
+    base, suffix, backwards = split_name(name)
+    if base not in CURVES:
+        raise UserError(
+            f"There is no curve {name!r}.{suggest(base, CURVES)} The curves: {', '.join(CURVES)}. A name may "
+            f"end in one of _{', _'.join(SYMMETRIES)}, and then in _reversed."
+        )
+    if suffix is None:
+        order = _base_order(base, size)
+    else:
+        # The curve runs over a grid of raster indices that has undergone the opposite symmetry.
+        transpose, flip_rows, flip_columns = SYMMETRIES[suffix]
+        grid = torch.arange(prod(size)).view(size)
+        grid = grid.flip([axis for axis, flip in ((-2, flip_rows), (-1, flip_columns)) if flip])
+        grid = grid.mT if transpose else grid
+        order = grid.flatten()[_base_order(base, tuple(int(side) for side in grid.shape))]
+    return order.flip(0) if backwards else order
+
+
+def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
+    if not _takes(CURVES[name], len(size)):
+        others = ", ".join(other for other, function in CURVES.items() if _takes(function, len(size)))
+        raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
+    order = CURVES[name](*size)
+    if name in BUILT_IN:
+        return order
+    return as_permutation(order, size, f"The curve {name!r}").to("cpu", copy=True)
+
+
+def _takes(function: Callable[..., Any], sides: int) -> bool:
+    """Whether it takes that many sides. A third parameter with a default is a setting, not a side."""
+    signature = inspect.signature(function)
+    try:
+        filled = signature.bind(*[1] * sides).arguments
+    except TypeError:
+        return False
+    return sides == 2 or signature.parameters[list(filled)[-1]].default is inspect.Parameter.empty
 
 
 @curve
@@ -102,3 +175,56 @@ def diagonal(height: int, width: int) -> Tensor:
 def peano(height: int, width: int) -> Tensor:
     """Peano's curve of 3x3 serpentines, from the top left downwards, extended to any grid in unit steps."""
     return trace(peano_parts, (height, width), (0, 1))
+
+
+def size_text(size: Sequence[int]) -> str:
+    return "x".join(map(str, size))
+
+
+def is_array(x: Any) -> bool:
+    """Whether it is a NumPy array, asked without importing NumPy."""
+    return not isinstance(x, Tensor) and hasattr(x, "__array_interface__") and hasattr(x, "take")
+
+
+def as_tensor(values: Any, subject: str) -> Tensor:
+    """A tensor as it is, or the numbers of a list or of a NumPy array."""
+    if isinstance(values, Tensor):
+        return values
+    # torch takes no negative strides or foreign byte order, and warns of read-only arrays.
+    if is_array(values):
+        values = values.astype(values.dtype.newbyteorder("="), order="C")
+    try:
+        return torch.as_tensor(values, device="cpu")
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise UserError(f"{subject} must give numbers in a tensor, an array or a list: {error}") from None
+
+
+def is_integer(x: Tensor) -> bool:
+    return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
+
+
+def as_permutation(values: Any, size: Sequence[int], subject: str = "An order") -> Tensor:
+    """`values` as int64 [N], if they hold each raster index of the grid exactly once."""
+    order, count = as_tensor(values, subject), prod(size)
+    if order.shape != (count,) or min(size) < 1:
+        fault = f"its shape is {list(order.shape)}"
+    elif not is_integer(order):
+        fault = f"its dtype is {order.dtype}"
+    else:
+        order = order.long()
+        # With one entry for each cell, an entry that is repeated or out of range leaves a cell out.
+        counts = (order.clamp(-1, count) + 1).bincount(minlength=count + 2)[1:-1]
+        if counts.all():
+            return order
+        fault = f"it misses {int(counts.argmin())}"
+        if counts.max() > 1:
+            fault += f" and repeats {int(counts.argmax())}"
+    raise UserError(
+        f"{subject} must give a {size_text(size)} grid a flat list of the integers 0 to {count - 1}, "
+        f"each once, but {fault}."
+    )
+
+
+def inverted(order: Tensor) -> Tensor:
+    """Each cell's index in the order."""
+    return torch.empty_like(order).scatter_(0, order, torch.arange(order.shape[0], device=order.device))

@@ -1,6 +1,7 @@
 """The classification datasets by name, and what to do when one is missing."""
 
 import logging
+import math
 import os
 import shlex
 from collections.abc import Mapping, Sequence
@@ -10,32 +11,40 @@ from pathlib import Path
 
 import numpy as np
 
-from localformer.config.lists import canonical
 from localformer.config.schema import ClassificationData, ValidationData
+from localformer.data import imagenet
+from localformer.data.cifar import LAYOUTS, download_if_missing, manual_download, read_cifar
 from localformer.data.decoding import ImageReader
-from localformer.data.fixed_splits import fifth_of_each_class, share_of_each_class
-from localformer.data.formats import imagenet
-from localformer.data.formats.cifar import LAYOUTS, read_cifar
-from localformer.data.formats.cifar_download import download_if_missing, manual_download
-from localformer.data.formats.folders import read_classes, read_own_folder, read_split_folders
-from localformer.data.formats.imagenet import IMAGENETS
-from localformer.data.formats.split_folders import TRAIN_NAMES, find_own_splits, find_split
-from localformer.data.formats.wnids import imagenet100_wnids, imagenet_wnids, is_wnid
-from localformer.data.holding_out import content_digests, digest_of, held_out_by_content
-from localformer.data.image_files import refuse_unreadable
-from localformer.data.images import ArrayImages, FileImages, Images
+from localformer.data.folders import (
+    TRAIN_NAMES,
+    find_own_splits,
+    find_split,
+    imagenet100_wnids,
+    imagenet_wnids,
+    is_wnid,
+    read_classes,
+    read_own_folder,
+    read_split_folders,
+)
+from localformer.data.imagenet import IMAGENETS
+from localformer.data.images import ArrayImages, FileImages, Images, Splits, refuse_unreadable
 from localformer.data.selection import (
+    content_digests,
+    digest_of,
+    fifth_of_each_class,
     find_skipped,
+    held_out_by_content,
     hold_out,
     in_label_order,
     keep_subset,
     of_classes,
     read_skipped,
     relabel,
+    share_of_each_class,
     skip_images,
 )
-from localformer.data.splits import Splits
 from localformer.errors import UserError, first_few
+from localformer.text import canonical
 
 log = logging.getLogger(__name__)
 CHECKED_FIRST = 20_000  # images of each split of a user's folder that are decoded before training starts
@@ -91,7 +100,7 @@ def open_dataset(
     if config.name == "folder":
         reader = ImageReader(config.pixel_range, config.upright)
         for images in (splits.train, splits.val):
-            sample = images.select(slice(None, None, -(-len(images) // CHECKED_FIRST)))
+            sample = images.select(slice(None, None, math.ceil(len(images) / CHECKED_FIRST)))
             refuse_unreadable(partial(sample.image, reader=reader), len(sample))
     return replace(splits, digests_by_name=digests_by_name)
 
@@ -154,13 +163,13 @@ def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]
     if not (train and val):
         raise UserError(f"{folder} has no {'train' if val else 'val'} folder. {hint}")
     splits = Splits(train[0], relabel(*val, train[1]), train[1])
-    if name == "imagenet100" and (
-        lacking := sorted(set(imagenet100_wnids()) - set(map(canonical, splits.classes)))
-    ):
+    if name != "imagenet100":
+        return splits
+    if lacking := sorted(set(imagenet100_wnids()) - set(map(canonical, splits.classes))):
         raise UserError(
             f"{folder} lacks {first_few(lacking, 3, ', ')} of ImageNet-100's classes. Complete the copy."
         )
-    return keep_subset(splits, imagenet100_wnids()) if name == "imagenet100" else splits
+    return keep_subset(splits, imagenet100_wnids())
 
 
 def open_validation(
@@ -194,9 +203,7 @@ def open_validation(
     if config.subset_classes:
         images = of_classes(images, own, config.subset_classes)
     named = set(map(canonical, own))
-    by_wnid = len(named.intersection(map(canonical, wnids))) > len(
-        named.intersection(map(canonical, classes))
-    )
+    by_wnid = len(named & set(map(canonical, wnids))) > len(named & set(map(canonical, classes)))
     images = relabel(images.select(~find_skipped(images, skipped)), own, wnids if by_wnid else classes)
     return in_label_order(images) if found else images
 

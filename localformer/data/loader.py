@@ -1,22 +1,22 @@
-"""Loading batches: from indices to normalised, augmented batches on its device."""
+"""Loading batches in worker processes: from indices to normalised, augmented images on the device."""
 
-from collections.abc import Generator, Iterable
+import signal
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
-from typing import NamedTuple
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
 from localformer.config.schema import AugmentConfig
-from localformer.data.augment.batches import erase, mix, shift_and_flip, to_device
-from localformer.data.augment.views import RandomView
-from localformer.data.decoding import ImageReader
+from localformer.data.decoding import ImageReader, UnreadableImage
 from localformer.data.images import Images
-from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, generator
-from localformer.data.workers import ahead_on_device, in_workers
+from localformer.data.transforms import Preprocessing, RandomView, erase, mix, shift_and_flip, to_device
+from localformer.errors import UserError
 
 RESIDENT_BYTES = 2**29  # a set up to this size is decoded once; CIFAR takes 150 MB
 
@@ -116,3 +116,83 @@ def _decode_if_small(images: Images, reader: ImageReader) -> list[np.ndarray]:
         if (total := total + decoded[-1].nbytes) > RESIDENT_BYTES:
             return []
     return decoded
+
+
+Item = TypeVar("Item")
+UNREADABLE_ADVICE = (
+    "Restore the file. Or, for a classifier, write its path into a text file and repeat the command with "
+    "dataset.skip=FILE. `python scripts/check_folder.py FOLDER --out FILE` lists every such image."
+)
+
+
+class _Batches(Dataset[Any], Generic[Item]):
+    def __init__(self, make: Callable[[BatchIndices], Item]) -> None:
+        self.make = make
+
+    def __getitem__(self, index_batch: Any) -> tuple[BatchIndices, Item | UserError]:
+        try:
+            return index_batch, self.make(index_batch)
+        except UnreadableImage as error:
+            return index_batch, UserError(f"{error} {UNREADABLE_ADVICE}")
+        except UserError as error:  # returned, since torch would bury a raised one in a traceback
+            return index_batch, error
+
+
+def _unchanged(item: Any) -> Any:
+    return item
+
+
+def _outlive_stop_signals(worker: int) -> None:
+    """SLURM and Ctrl-C signal every process of a job. A worker that died would end its rank before the save."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
+        signal.signal(number, signal.SIG_IGN)
+
+
+def ahead_on_device(
+    batches: Iterable[tuple[BatchIndices, Tensor]], device: torch.device
+) -> Iterator[tuple[BatchIndices, Tensor]]:
+    """Move pinned batches to a GPU on a stream of their own.
+
+    The host runs ahead of the GPU, so each copy overlaps the step that is still being computed.
+    """
+    if device.type != "cuda":
+        yield from batches
+        return
+    copying = torch.cuda.Stream(device)
+    for index_batch, pixels in batches:
+        with torch.cuda.stream(copying):
+            moved = pixels.to(device, non_blocking=True)
+        computing = torch.cuda.current_stream(device)
+        computing.wait_stream(copying)
+        moved.record_stream(computing)
+        yield index_batch, moved
+
+
+def in_workers(
+    make: Callable[[BatchIndices], Item],
+    index_batches: Iterable[BatchIndices],
+    workers: int,
+    device: torch.device,
+) -> Generator[tuple[BatchIndices, Item], None, None]:
+    """Yield `(index_batch, make(index_batch))` for each one. With no workers, this process makes them."""
+    loader = DataLoader(
+        _Batches(make),
+        sampler=index_batches,
+        batch_size=None,
+        collate_fn=_unchanged,
+        num_workers=workers,
+        pin_memory=device.type == "cuda",
+        generator=torch.Generator(),  # starting up must not take a number from the model's generator
+        worker_init_fn=_outlive_stop_signals,
+        # A spawned rank would spawn its workers too, and each would import torch and copy the index.
+        multiprocessing_context="fork" if workers else None,
+    )
+    batches = iter(loader)
+    try:
+        for index_batch, batch in batches:
+            if isinstance(batch, UserError):
+                raise batch
+            yield index_batch, batch
+    finally:
+        if workers:  # not left to the interpreter's exit, whose SIGTERM they ignore
+            batches._shutdown_workers()  # type: ignore[attr-defined]

@@ -1,6 +1,6 @@
 """Which images each step takes, and where its randomness comes from.
 
-Everything is a function of the seed, the step and the place in the global batch. So there is no generator
+Everything is a function of the seed, the step and the index in the global batch. So there is no generator
 state to save for a resume, and the number of ranks or workers changes neither the images nor their views.
 """
 
@@ -24,8 +24,8 @@ class Stream(IntEnum):
     MODEL = 5
 
 
-def generator(seed: int, stream: Stream, step: int, place: int = 0) -> np.random.Generator:
-    return np.random.default_rng([seed, stream, step, place])
+def generator(seed: int, stream: Stream, step: int, index: int = 0) -> np.random.Generator:
+    return np.random.default_rng([seed, stream, step, index])
 
 
 def seed_libraries(rng: np.random.Generator) -> None:
@@ -37,7 +37,7 @@ def seed_libraries(rng: np.random.Generator) -> None:
 
 @dataclass(frozen=True)
 class BatchIndices:
-    """The images of one forward pass: a slice, beginning at `first`, of the global batch of `step`."""
+    """The images of one micro-batch: a slice, beginning at `first`, of the global batch of `step`."""
 
     indices: np.ndarray
     seed: int = 0
@@ -83,8 +83,8 @@ class Sampler:
             if step == start or batch == 0:
                 shuffled = generator(self.seed, Stream.SHUFFLE, epoch).permutation(self.size)
             for part in slices:
-                places = batch * self.batch_size + np.arange(part.start, part.stop)
-                yield BatchIndices(shuffled[places // self.repeats], self.seed, step, part.start)
+                positions = batch * self.batch_size + np.arange(part.start, part.stop)
+                yield BatchIndices(shuffled[positions // self.repeats], self.seed, step, part.start)
 
 
 def evaluation_batches(size: int, batch_size: int, rank: int = 0, world: int = 1) -> list[BatchIndices]:

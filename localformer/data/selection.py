@@ -1,19 +1,21 @@
 """Choosing among labelled images: some of the classes, a held-out share, or all but the unreadable ones."""
 
+import hashlib
 import logging
 import os
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 import numpy as np
 
-from localformer.config.lists import canonical, read_skip_lines
-from localformer.data.images import ArrayImages, FileImages, Images
-from localformer.data.splits import Splits
+from localformer.data.images import ArrayImages, FileImages, Images, Splits
 from localformer.errors import UserError, first_few, suggest
+from localformer.runs.source import cores
+from localformer.text import canonical, read_skip_lines
 
 log = logging.getLogger(__name__)
 Kind = TypeVar("Kind", ArrayImages, FileImages, Images)
@@ -147,3 +149,83 @@ def skip_images(splits: Splits, skipped: Collection[Path], root: Path) -> Splits
     log.info(f"Skipping {len(paths):,} image(s)")
     names = tuple(sorted(str(path.relative_to(root)) for path in paths))
     return Splits(train.select(places), val.select(~bad_val), splits.classes, names, splits)
+
+
+HELD_OUT = 0.2  # the share, where there is no validation folder
+
+
+class Files(Protocol):
+    def __len__(self) -> int: ...
+
+    def name(self, index: int) -> str: ...
+
+    def content(self, index: int) -> bytes: ...
+
+
+def digest_of(content: bytes) -> int:
+    return int.from_bytes(hashlib.sha256(content).digest()[:8], signed=True)
+
+
+def content_digests(files: Files, known: Mapping[int, int] | None = None) -> np.ndarray:
+    """int64 [N], of each file's bytes. The files whose indices are in `known` are not read."""
+
+    def digest(index: int) -> int:
+        if known and index in known:
+            return known[index]
+        try:
+            return digest_of(files.content(index))
+        except (OSError, UserError):  # it is reported, with the way on, when it is decoded
+            return digest_of(os.fsencode(files.name(index)))
+
+    indices = range(len(files))
+    chunks = [indices[start : start + 256] for start in indices[::256]]
+    with ThreadPoolExecutor(cores()) as pool:
+        parts = pool.map(lambda chunk: list(map(digest, chunk)), chunks)
+        return np.array([each for part in parts for each in part], np.int64)
+
+
+def held_out_by_content(
+    digests: np.ndarray, labels: np.ndarray, share: float = HELD_OUT, second_draw: bool = False
+) -> np.ndarray:
+    """bool [N]. An image's own digest decides, so copies fall on one side and other images do not move it.
+
+    Only where a class would have no training image, or no image would be held out, does the nearest change sides.
+    `second_draw` is for holding out more of what the first draw left.
+    """
+    draws = (digests >> 32 if second_draw else digests) % 2**32 / 2**32
+    highest_of_class = np.zeros(labels.max() + 1)
+    np.maximum.at(highest_of_class, labels, draws)
+    can_be_spared = ~np.isin(draws, highest_of_class)
+    if not can_be_spared.any():
+        raise UserError(
+            f"None of the {len(digests):,} images in dataset.root can be held out, since training needs one of "
+            "each class and copies count as one. Add more images, or a val folder."
+        )
+    return can_be_spared & (draws <= max(share, draws[can_be_spared].min()))
+
+
+# The next three splits never change, since stored scores rest on them. They are `dataset.holdout` of a published
+# benchmark, and `dataset.split=name`. Each returns bool [N]: which images are held out.
+def share_of_each_class(labels: np.ndarray, share: float) -> np.ndarray:
+    held_out = np.zeros(len(labels), bool)
+    shuffled = np.random.RandomState(0).permutation(len(labels))  # NumPy never changes this generator
+    for members in np.split(shuffled[labels[shuffled].argsort(kind="stable")], np.bincount(labels).cumsum()):
+        held_out[members[: min(round(share * len(members)), len(members) - 1)]] = True
+    return held_out
+
+
+def fifth_of_each_class(images: FileImages) -> np.ndarray:
+    def name_hash(index: int) -> bytes:
+        return hashlib.sha256(canonical(images.path(index).stem).encode(errors="replace")).digest()
+
+    held_out = np.zeros(len(images), bool)
+    for label in np.unique(images.labels):
+        members = sorted(np.flatnonzero(images.labels == label).tolist(), key=name_hash)
+        held_out[members[1::5]] = True
+    return held_out
+
+
+def fifth_of_pairs(images: Sequence[str], root: str) -> np.ndarray:
+    names = (str(Path(image).relative_to(root).with_suffix("")) for image in images)
+    hashes = [hashlib.sha256(os.fsencode(canonical(name))).hexdigest() for name in names]
+    return np.argsort(hashes, kind="stable").argsort() < round(len(hashes) / 5)

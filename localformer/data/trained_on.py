@@ -1,6 +1,5 @@
 """The images that a model was trained on, and keeping them out of its scores."""
 
-import hashlib
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
@@ -11,17 +10,17 @@ import numpy as np
 
 from localformer.config.schema import ClassificationData, SegmentationData
 from localformer.data.datasets import open_dataset
-from localformer.data.formats.pairs import FilePairs, Pairs, PairSplits, open_pairs
-from localformer.data.holding_out import content_digests
-from localformer.data.images import FileImages, Images
-from localformer.data.splits import Splits
+from localformer.data.images import FileImages, Images, Splits, short_digest
+from localformer.data.pairs import FilePairs, Pairs, PairSplits, open_pairs
+from localformer.data.selection import content_digests
 from localformer.errors import UserError
 from localformer.runs.record import Facts, Kind
-from localformer.runs.summaries import training_images_note
+from localformer.runs.sheet import training_images_note
 
 log = logging.getLogger(__name__)
 ENOUGH = 10  # images that are left to score. Of a small set, a tenth is enough
 ON_PURPOSE = "add score_training_images=true, which labels the score"
+Data = Splits | PairSplits  # the training and validation images of either task
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,7 @@ class TrainedOn:
     # Runs from before digests were kept. Each has the settings `dataset` and the summary `data`.
     unrecorded: list[dict[str, Any]] = field(default_factory=list)
 
-    def with_images(self, data: Splits | PairSplits, summary: dict[str, Any]) -> "TrainedOn":
+    def with_images(self, data: Data, summary: dict[str, Any]) -> "TrainedOn":
         """After training on `data`. A benchmark's images have no digests, and add nothing."""
         if (digests := getattr(data.train, "digests", None)) is None:
             return self
@@ -58,7 +57,7 @@ class TrainedOn:
         log.info(f"An earlier release recorded no training images, so they are looked for in {root}.")
         settings = run["dataset"] | {"root": root}
         with suppress(UserError):
-            data: Splits | PairSplits
+            data: Data
             if settings["name"] == "folder":
                 data = open_dataset(ClassificationData(**settings))
             else:
@@ -87,7 +86,7 @@ class TrainedOn:
 
 
 def for_training(
-    data: Splits | PairSplits, before: TrainedOn, on_purpose: bool
+    data: Data, before: TrainedOn, on_purpose: bool
 ) -> tuple[TrainedOn, np.ndarray, dict[str, Any]]:
     """What a run will have trained on, which validation images it scores, and the summary of its data.
 
@@ -97,7 +96,7 @@ def for_training(
     trained_on = before.with_images(data, summary)
     is_scored, counts = trained_on.to_score(data.val, on_purpose)
     if not is_scored.all():
-        summary["scored"] = hashlib.sha256(summary["scored"].encode() + is_scored.tobytes()).hexdigest()[:16]
+        summary["scored"] = short_digest(summary["scored"].encode(), is_scored.tobytes())
     log_note(counts)
     return trained_on, is_scored, summary | counts
 

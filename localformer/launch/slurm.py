@@ -20,16 +20,14 @@ from typing import Any
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
-from localformer.config.stored import from_settings
-from localformer.data.formats.cifar_download import download_if_missing
+from localformer.config.schema import from_settings
+from localformer.data.cifar import download_if_missing
 from localformer.errors import UserError, require
-from localformer.launch.execute import Work, execute
 from localformer.launch.from_snapshot import python_in
-from localformer.launch.queue import Submission
-from localformer.launch.state import Job
+from localformer.launch.jobs import Job, Submission, Work, execute
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
-from localformer.training.stopping import handling
+from localformer.training.context import handling
 
 Request = Mapping[str, Any]  # what each job asks for, under the names of Hydra's `hydra.launcher.*`
 # In SLURM 22.05 to 23.02, srun does not inherit the job's --cpus-per-task, and its task would get one core.
@@ -157,10 +155,8 @@ def _executor(request: Request, array: Submission, after: str | None = None) -> 
     """`after` is the id of a job that must succeed first. If it fails, SLURM cancels this array."""
     parameters = {SBATCH_NAMES.get(key, key): value for key, value in request.items() if value is not None}
     parameters |= {"job_name": array.name, "setup": [INHERIT_CPUS, *request["setup"]]}
-    parameters |= {
-        "teardown": [REQUEUE_IF_PREEMPTED],
-        "wckey": None,
-    }  # some sites refuse submitit's own wckey
+    # Some sites refuse submitit's own wckey.
+    parameters |= {"teardown": [REQUEUE_IF_PREEMPTED], "wckey": None}
     if after:
         options = dict(parameters["additional_parameters"])
         dependency = ",".join(filter(None, [options.get("dependency"), f"afterok:{after}"]))

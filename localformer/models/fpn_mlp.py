@@ -1,23 +1,45 @@
 """FPN-MLP (Section 3.3 and Table 8), as we read it: a 1-D backbone fed by an image pyramid."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from timm.layers import DropPath, Mlp
 from timm.models import checkpoint
-from timm.models._features import feature_take_indices
 from torch import Tensor, nn
 
 from localformer import curves
+from localformer.config.options import Arguments, NeighbourOptions, Preset, nano_patch, option
 from localformer.curves.flattening import indices as curve_indices
 from localformer.errors import UserError
-from localformer.families.fpn_mlp import PRESETS, FpnMlpOptions
-from localformer.models.neighbours import Grid, neighbour_conv
+from localformer.models.layers import Grid, neighbour_conv, only_pools
 from localformer.models.registry import register
-from localformer.models.tokens import only_pools
+
+
+@dataclass(frozen=True, kw_only=True)
+class FpnMlpOptions(NeighbourOptions):
+    # Four tokens are joined as the curve passes them, which under Hilbert differs from place to place, or row by row.
+    merge: Literal["curve", "raster"] = option("curve", weights_depend=True)
+
+    @classmethod
+    def side_multiple(cls, arguments: Arguments) -> int:
+        """Each stage after the first halves the grid."""
+        return 2 ** (len(arguments["widths"]) - 1)
+
+
+PRESETS = [
+    Preset("fpn_mlp", FpnMlpOptions, 32, {"patch_size": 1, "widths": (64, 128, 256, 512)}),
+    Preset(
+        "fpn_mlp_nano",
+        FpnMlpOptions,
+        32,
+        {"widths": (32, 64, 128), "depth": 1, "mlp_ratio": 2},
+        choose_patch=lambda side: nano_patch(side) // 2,
+    ),
+]
 
 
 class Block(nn.Module):
@@ -47,7 +69,7 @@ class FpnMlp(nn.Module):
     By Eq. 14 the two branches describe the same places under Hilbert and Morton, and not under zigzag. The
     paper's strided Conv1d layers are linear layers here, applied to the tokens that a kernel would cover.
 
-    `**switches` are the options of `families/fpn_mlp.py`.
+    `**switches` are those of `FpnMlpOptions`.
     """
 
     def __init__(
@@ -124,13 +146,21 @@ class FpnMlp(nn.Module):
         return self.forward_head(self.forward_features(x))
 
     def forward_intermediates(
-        self, x: Tensor, indices: Any = None, intermediates_only: bool = False, **unused: Any
+        self,
+        x: Tensor,
+        indices: int | Sequence[int] | None = None,
+        intermediates_only: bool = False,
+        **unused: Any,
     ) -> Any:
-        """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]."""
+        """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]. A number takes the last few."""
         outputs = list(self._stage_outputs(x))
+        stages = range(len(outputs))
+        chosen = [stages[i] for i in indices] if isinstance(indices, Sequence) else stages[-(indices or 0) :]
         maps = [
-            curves.fold(outputs[i].mT, [side // self.patch_size >> i for side in x.shape[-2:]], self.curve)
-            for i in feature_take_indices(len(outputs), indices)[0]
+            curves.fold(
+                outputs[i].mT, [side // (self.patch_size * 2**i) for side in x.shape[-2:]], self.curve
+            )
+            for i in chosen
         ]
         if intermediates_only:
             return maps

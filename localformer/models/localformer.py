@@ -1,66 +1,161 @@
 """The Localformer (Section 3.3): a ViT that reads its tokens along a curve and aggregates neighbours."""
 
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, cast
+from typing import Any, ClassVar, Literal, cast
 
 import torch
 from timm.layers import LayerNorm
-from torch import Tensor
+from timm.models.vision_transformer import VisionTransformer
+from torch import Tensor, nn
 
 from localformer import curves
+from localformer.config.options import (
+    NeighbourOptions,
+    Preset,
+    TokenOptions,
+    WindowOptions,
+    check_windows,
+    declared,
+    option,
+)
 from localformer.curves.flattening import indices
-from localformer.errors import UserError
-from localformer.families.options import declared
-from localformer.families.vit import PRESETS, VitOptions
-from localformer.models.aggregator import TokenAggregator, aggregate_before_block
-from localformer.models.positions import resize_positions
-from localformer.models.registry import register
-from localformer.models.tokens import (
+from localformer.errors import UserError, require
+from localformer.models.layers import (
+    Grid,
     embedding_layer,
     in_raster_order,
     intermediates_in_raster_order,
+    neighbour_conv,
     only_pools,
+    resize_positions,
 )
-from localformer.models.windowed import WindowedViT
-
-# The options that programs may pass by position. A new one is passed by name.
-POSITIONAL = (
-    *("aggregator", "pointwise", "residual", "tokens", "resize", "antialias", "norm_eps"),
-    *("identity_start", "every_block", "taps", "kernel"),
-)
+from localformer.models.registry import register
+from localformer.windows.attention import Windows
+from localformer.windows.switch import build_in
 
 
-class Localformer(WindowedViT):
+@dataclass(frozen=True, kw_only=True)
+class VitOptions(TokenOptions, NeighbourOptions, WindowOptions):
+    is_backbone: ClassVar[bool] = True
+
+    # Whether the token aggregator follows the position table. It is on for localformer_* and off for vit_*.
+    aggregator: bool = option(True, weights_depend=True)
+    # The aggregator has the second half of a depthwise separable convolution.
+    pointwise: bool = option(False, weights_depend=True, needs="aggregator")
+    # Its output is added to its input. One that `init=` adds to a ViT's weights is residual unless this is given.
+    residual: bool = option(False, weights_depend=True, needs="aggregator")
+    # Its convolution starts as the identity, and not at random.
+    identity_start: bool = option(True, weights_depend=False, needs="aggregator")
+    # There is one before every block, and not only before the first.
+    every_block: bool = option(False, weights_depend=True, needs="aggregator")
+    # What the head reads: the mean of the tokens, or the class token.
+    pooling: Literal["avg", "token"] = option("token", weights_depend=True, timm="global_pool")
+    # How the position table is brought to another size: in 2-D, or along the curve.
+    resize: Literal["grid", "sequence"] = option("grid", weights_depend=False)
+
+    # These two are for public weights. Resizing by "grid" is timm's with `antialias`, else that of transformers.
+    antialias: bool = option(True, weights_depend=True, is_switch=False)
+    norm_eps: float = option(1e-6, weights_depend=True, is_switch=False)
+
+    def check(self) -> None:
+        super().check()
+        check_windows(self.window, self.pool, self.keys)
+        require(
+            not self.every_block or (self.aggregator and self.taps == "sequence"),
+            "every_block needs the aggregator, with taps=sequence.",
+        )
+
+
+VIT_SIZES: dict[str, dict[str, Any]] = {
+    "t16": {"patch_size": 16, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
+    "s14": {"patch_size": 14, "embed_dim": 384, "depth": 12, "num_heads": 6, "global_pool": "avg"},
+    "b16": {"patch_size": 16, "embed_dim": 768, "depth": 12, "num_heads": 12, "global_pool": "avg"},
+    "l14": {"patch_size": 14, "embed_dim": 1024, "depth": 24, "num_heads": 16, "global_pool": "avg"},
+    "t2": {"patch_size": 2, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
+    "nano": {"embed_dim": 64, "depth": 4, "num_heads": 2, "mlp_ratio": 2, "global_pool": "avg"},
+}
+_KINDS = {
+    "vit": {"flatten": "zigzag", "aggregator": False},
+    "localformer": {"flatten": "hilbert", "aggregator": True},
+}
+PRESETS = [
+    Preset(
+        f"{kind}_{size}", VitOptions, 32 if size in ("t2", "nano") else 224, _KINDS[kind] | VIT_SIZES[size]
+    )
+    for size in VIT_SIZES
+    for kind in _KINDS
+]
+
+
+class TokenAggregator(nn.Module):
+    """A depthwise convolution over 3 neighbours in the sequence, then LayerNorm: [B, N, C] -> [B, N, C].
+
+    A residual one has a gain that starts at zero, so a pretrained ViT keeps its function.
+    """
+
+    def __init__(self, width: int, curve: str, options: VitOptions) -> None:
+        super().__init__()
+        depthwise: Any = neighbour_conv(width, curve, options)
+        self.depthwise = depthwise
+        self.pointwise = nn.Linear(width, width) if options.pointwise else nn.Identity()
+        self.norm = nn.LayerNorm(width, eps=1e-6)
+        self.residual = options.residual
+        if options.residual:
+            nn.init.zeros_(self.norm.weight)
+        if options.identity_start:
+            with torch.no_grad():
+                depthwise.weight.zero_()[:, 0, *depthwise.centre] = 1
+                depthwise.bias.zero_()
+
+    def forward(self, tokens: Tensor, grid: Grid | None = None) -> Tensor:
+        mixed = self.norm(self.pointwise(self.depthwise(tokens, grid)))
+        return tokens + mixed if self.residual else mixed
+
+
+def aggregate_before_block(prefix: int, block: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+    """A forward pre-hook for a block that has an aggregator. The `prefix` class and register tokens pass by."""
+    tokens, *others = inputs
+    return torch.cat([tokens[:, :prefix], block.aggregator(tokens[:, prefix:])], dim=1), *others
+
+
+class Localformer(VisionTransformer):
     """timm's ViT with the paper's two additions, each a switch. With neither, it is timm's ViT.
 
     Its blocks, and so an `attn_mask`, have the tokens in curve order. It returns them in raster order.
 
     Args:
         flatten: the curve along which tokens are read (Hilbert token sampling).
-        **arguments: the options of `families/vit.py`, such as `aggregator` and `window`, and the arguments of
+        **arguments: those of `VitOptions`, such as `aggregator` and `window`, and the arguments of
             timm's `VisionTransformer`, such as `global_pool`.
     """
 
     takes_vit_weights = True  # this and the properties below answer `abilities`
 
-    def __init__(self, flatten: str = "hilbert", *positional: Any, **arguments: Any) -> None:
-        named = dict(zip(POSITIONAL[: len(positional)], positional, strict=True))
-        options, vit = VitOptions.take(dict(**named, **arguments))
+    def __init__(self, flatten: str = "hilbert", **arguments: Any) -> None:
+        options, vit = VitOptions.take(arguments)
+        for name in ("patch_drop_rate", "block_fn", "attn_layer"):
+            if options.window and vit.get(name):
+                raise UserError(f"A model with windows cannot take {name}. Drop it, or drop window.")
         if vit.get("pos_embed", "learn") != "learn":
             raise UserError("A Localformer needs its position table. Drop pos_embed.")
         vit.setdefault("norm_layer", partial(LayerNorm, eps=options.norm_eps))
-        embedding = embedding_layer(options.tokens, flatten)
-        super().__init__(flatten, options.window, options.pool, options.keys, embed_layer=embedding, **vit)
+        super().__init__(embed_layer=embedding_layer(options.tokens, flatten), **vit)
+        self.curve, self.window, self.keys = flatten, options.window, options.keys
+        self.pool_size = options.pool  # timm's `pool` is the method that pools the tokens for the head
         self.tokens, self.resize, self.antialias = options.tokens, options.resize, options.antialias
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
         self.aggregator = TokenAggregator(self.embed_dim, flatten, options) if options.aggregator else None
-        for block in list(self.blocks)[1:] if options.every_block else ():
-            block.aggregator = TokenAggregator(self.embed_dim, flatten, options)
-            block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
+        if options.every_block:
+            for block in list(self.blocks)[1:]:
+                block.aggregator = TokenAggregator(self.embed_dim, flatten, options)
+                block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
         self.token_order: Tensor
         self.register_buffer(
             "token_order", curves.order(flatten, *self.patch_embed.grid_size), persistent=False
         )
+        if options.window:
+            build_in(self, Windows(flatten, options.window, options.pool, options.keys))
 
     @property
     def depends_on_order(self) -> bool:
@@ -116,13 +211,13 @@ class Localformer(WindowedViT):
     def forward_features(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
         """[B, 3, H, W] -> [B, prefix + N, C], with the patches in raster order, as in timm."""
         tokens = super().forward_features(x, attn_mask, is_causal)
-        return in_raster_order(tokens, self._places(x), self.num_prefix_tokens)
+        return in_raster_order(tokens, self._inverse_order(x), self.num_prefix_tokens)
 
     def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         output = super().forward_intermediates(x, *args, **kwargs)
-        return intermediates_in_raster_order(output, self._places(x), self.num_prefix_tokens)
+        return intermediates_in_raster_order(output, self._inverse_order(x), self.num_prefix_tokens)
 
-    def _places(self, images: Tensor) -> Tensor:
+    def _inverse_order(self, images: Tensor) -> Tensor:
         """Each patch's index along the curve."""
         if not self.dynamic_img_size:  # from the buffer, so that an export needs no operator of ours
             return self.token_order.argsort()

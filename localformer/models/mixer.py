@@ -1,14 +1,27 @@
 """timm's MLP-Mixer, reading its tokens along a curve (Table 8)."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor
 
+from localformer.config.options import Preset, TokenOptions
 from localformer.curves.flattening import indices
-from localformer.families.mixer import PRESETS, MixerOptions
+from localformer.models.layers import along_curve, in_raster_order, intermediates_in_raster_order, only_pools
 from localformer.models.registry import register
-from localformer.models.tokens import along_curve, in_raster_order, intermediates_in_raster_order, only_pools
+
+
+@dataclass(frozen=True, kw_only=True)
+class MixerOptions(TokenOptions):
+    pass
+
+
+PRESETS = [
+    Preset("mixer_b4", MixerOptions, 32, {"patch_size": 4, "embed_dim": 768, "num_blocks": 12}),
+    Preset("mixer_b8", MixerOptions, 32, {"patch_size": 8, "embed_dim": 768, "num_blocks": 12}),
+    Preset("mixer_nano", MixerOptions, 32, {"embed_dim": 64, "num_blocks": 4, "mlp_ratio": (0.5, 2)}),
+]
 
 
 class Mixer(MlpMixer):
@@ -29,13 +42,13 @@ class Mixer(MlpMixer):
 
     def forward_features(self, x: Tensor) -> Tensor:
         """[B, 3, H, W] -> [B, N, C] in raster order, as in timm."""
-        return in_raster_order(super().forward_features(x), self._places(x))
+        return in_raster_order(super().forward_features(x), self._inverse_order(x))
 
     def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
         output = super().forward_intermediates(x, *args, **kwargs)
-        return intermediates_in_raster_order(output, self._places(x))
+        return intermediates_in_raster_order(output, self._inverse_order(x))
 
-    def _places(self, images: Tensor) -> Tensor:
+    def _inverse_order(self, images: Tensor) -> Tensor:
         """Each patch's index along the curve."""
         height, width = self.stem.grid_size
         return indices(self.curve, height, width, True, images.device)

@@ -1,6 +1,7 @@
-"""Registering the sizes of a family of models with timm."""
+"""Registering a family's sizes with timm, and asking any model what it can do."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 from functools import partial
 from math import prod
 from typing import Any
@@ -10,10 +11,33 @@ from timm.layers import to_2tuple
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
 from torch import Tensor, nn
 
+from localformer.config.options import Preset
 from localformer.errors import UserError
-from localformer.families.options import Preset
-from localformer.models.abilities import abilities, classifier_names
-from localformer.models.positions import resize_positions
+from localformer.models.layers import resize_positions
+
+
+@dataclass(frozen=True)
+class Abilities:
+    curve: str | None = None  # the curve that it reads along; None for a model that takes no `flatten`
+    depends_on_order: bool = True  # False only if its weights give the same function under every curve
+    resize_methods: tuple[str, ...] = ()  # the values of `resize` with which `set_input_size` works
+    gives_feature_maps: bool = False  # of any image size, as a segmentation backbone must
+    takes_vit_weights: bool = (
+        False  # `init=` may resize positions and add an aggregator. Else weights must fit
+    )
+    patch_follows_image: bool = False  # its patch size is not part of the model's size, so `init=` sets it
+
+
+def abilities(model: nn.Module) -> Abilities:
+    return Abilities(**{name: getattr(model, name, safe) for name, safe in vars(Abilities()).items()})
+
+
+def classifier_names(model: nn.Module) -> list[str]:
+    """The layers that map features to classes, by timm's `get_classifier`, or else a layer named `head`."""
+    found = model.get_classifier() if hasattr(model, "get_classifier") else getattr(model, "head", None)  # type: ignore[operator]
+    layers = found if isinstance(found, tuple | list) else [found]
+    return [name for name, module in model.named_modules() if any(module is layer for layer in layers)]
+
 
 default_cfgs: dict[str, Any] = {}  # timm looks for this name in the module that registers a model
 

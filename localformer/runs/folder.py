@@ -1,8 +1,12 @@
-"""A run's folder: what it holds, and who may write to it."""
+"""A run's folder: what it holds, who may write to it, and the notes of why it failed."""
 
 import errno
 import json
+import logging
 import os
+import sys
+import time
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -15,13 +19,12 @@ from localformer.config.identity import scoring_settings
 from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
 from localformer.files import replacing, write_text
-from localformer.runs.changes import Change, other_code
-from localformer.runs.description import read_description
-from localformer.runs.failures import RankNotes, explain
+from localformer.runs.checkpoints import damage, read_description
 from localformer.runs.formats import FORMAT_VERSION, is_stored, read_stored
-from localformer.runs.provenance import commit
 from localformer.runs.record import RunRecord
-from localformer.runs.source import IMPORTS, Code, Snapshot, Source, version
+from localformer.runs.source import IMPORTS, Change, Code, Snapshot, Source, commit, other_code, version
+
+log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -33,6 +36,7 @@ class RunFolder:
         self.code = path / "code.json"
         self.harmless = path / "harmless.json"
         self.cells = path / "cells.json"  # the finished part of an evaluation
+        self.image_digests = path / "image_digests.json"  # from before an image may have been damaged
         self.log = path / "train.log"
         self.metrics = path / "metrics.jsonl"
         self.plot = path / "curves.png"
@@ -70,6 +74,9 @@ class RunFolder:
             details = {**result.details, "code_digest": version(code)}
             result = replace(result, facts=replace(result.facts, code=code), details=details)
         write_text(self.result, json.dumps(result.content(), indent=1) + "\n")
+
+    def write_image_digests(self, digests: dict[str, int]) -> None:
+        write_text(self.image_digests, json.dumps({"format_version": FORMAT_VERSION, "files": digests}))
 
     def read_code(self) -> Code | None:
         """That which the run began with. None before format 4."""
@@ -252,3 +259,87 @@ def _lockf(descriptor: int, command: int) -> bool:
         # Any other error is a file system without locks, such as Lustre mounted without `flock`.
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True
+
+
+OUT_OF_MEMORY = "Halve train.micro_batch_size, or set train.activation_checkpointing=true."
+
+
+def explain(error: BaseException) -> str:
+    """The cause in its first line. An error that we did not foresee keeps its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    cause = f"{type(error).__name__}: {error}"
+    if isinstance(error, MemoryError) or "out of memory" in cause or "can't allocate memory" in cause:
+        cause += f"\nThe memory is full. {OUT_OF_MEMORY}"
+    elif "shared memory" in cause or "/torch_" in cause:
+        cause += "\nThe loader's workers need more room in /dev/shm. Enlarge it, or lower train.workers."
+    elif any(
+        kind.__module__.startswith(("torch._dynamo", "torch._inductor")) for kind in type(error).__mro__
+    ):
+        cause = f"{cause.splitlines()[0]}\nThe model could not be compiled here. Add train.compile=false."
+    return f"{cause}\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+def explain_kill(name: str) -> str:
+    """For a process that a signal ended. The kernel sends SIGKILL when the memory is full."""
+    if name != "SIGKILL":
+        return f"was killed by {name}."
+    return f"was killed by {name}. If nobody did that, the memory was full: ask for more, or lower train.workers."
+
+
+class RankNotes:
+    """Files in the run's folder, so that they reach the first node from the others."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def note_error(self, rank: int, error: Exception) -> None:
+        kind = "refusal" if type(error) is UserError else "failure"
+        self._write(f"{time.time_ns():020}-{rank}.{kind}", f"Rank {rank} failed: {explain(error)}")
+
+    def note_death(self, rank: int, cause: str) -> None:
+        """It sorts first: the other ranks saw their connections break before anyone saw this."""
+        self._write(f"{0:020}-{rank}.failure", f"Rank {rank} {cause}")
+
+    def earliest(self) -> UserError | None:
+        for path in self._paths():
+            if text := path.read_text(encoding="utf-8", errors="replace"):
+                return UserError(text) if path.suffix == ".refusal" else RunFailure(text)
+        return None
+
+    def clear(self) -> None:
+        for path in self._paths():
+            path.unlink(missing_ok=True)
+
+    def _paths(self) -> list[Path]:
+        return sorted(self.folder.glob(".rank-*"))
+
+    def _write(self, name: str, text: str) -> None:
+        try:
+            (self.folder / f".rank-{name}").write_text(text, encoding="utf-8", errors="backslashreplace")
+        except OSError:  # on a full disk, the console still gets the cause
+            print(text, file=sys.stderr, flush=True)
+
+
+def whole_checkpoint(folder: RunFolder) -> Path | None:
+    """The one that the run resumes from: last.pt, or the save before it if that is damaged. None in a new run."""
+    last, previous = folder.checkpoint, folder.previous_checkpoint
+    if not (last.exists() or previous.exists()):
+        return None
+    if (fault := damage(last) if last.exists() else "it is missing") is None:
+        return last
+    if not previous.exists() or damage(previous):
+        raise RunFailure(
+            f"{last} is damaged ({fault}), and there is no whole {previous.name}. "
+            f"Restore it from a backup, or delete {folder.path} to start again."
+        )
+    log.warning(f"{last} is damaged ({fault}). The run goes back to {previous.name}, the save before it.")
+    return previous
+
+
+def recover_checkpoint(folder: RunFolder) -> None:
+    """Make sure that last.pt is whole."""
+    if whole_checkpoint(folder) == folder.previous_checkpoint:
+        if folder.checkpoint.exists():
+            folder.checkpoint.replace(folder.checkpoint.with_name("damaged.pt"))
+        folder.previous_checkpoint.replace(folder.checkpoint)

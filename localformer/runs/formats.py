@@ -8,24 +8,22 @@ from typing import Any
 
 import yaml
 
+from localformer.config.families import aggregator_start
 from localformer.config.identity import OWN_DATA
-from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import RunFailure, UserError
-from localformer.families import PRESETS
-from localformer.families.arguments import aggregator_start
 
 FORMAT_VERSION = 4  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
-    **dict.fromkeys(("pointwise", "identity_start", "every_block"), False),
-    **{
-        "taps": "sequence",
-        "kernel": 3,
-        "merge": "curve",
-        "tokens": "patches",
-        "resize": "grid",
-        "drop_path": 0,
-    },
+    "pointwise": False,
+    "identity_start": False,
+    "every_block": False,
+    "taps": "sequence",
+    "kernel": 3,
+    "merge": "curve",
+    "tokens": "patches",
+    "resize": "grid",
+    "drop_path": 0,
 }
 GUESSES_AT_THE_CODE = ("structure", "fingerprint", "import_digests")
 
@@ -99,9 +97,8 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
             key: None if OLD_SWITCH_DEFAULTS.get(key) == value else value for key, value in model.items()
         }
         content["config"] = config | {"model": given}
-    if (
-        "model" in content and "config" in content
-    ):  # a checkpoint, whose parameter groups gave any aggregator the full rate
+    # In a checkpoint of that time, the parameter groups gave any aggregator the full learning rate.
+    if "model" in content and "config" in content:
         content["new_layers"] = ["aggregator"]
     return content
 
@@ -120,30 +117,6 @@ def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in content.items() if key not in GUESSES_AT_THE_CODE}
 
 
-def allows_change(
-    first_format: int, is_finished: bool, key: str, wanted: JobConfig, values: tuple[Any, Any]
-) -> bool:
-    """Whether the release that began a run took both `values` of a setting for that one run."""
-    if first_format == 1 and not is_finished and key in ("train.micro_batch_size", "train.devices"):
-        return True
-    switch = key.removeprefix("model.")
-    if first_format > 2 or switch not in OLD_SWITCH_DEFAULTS or not isinstance(wanted, RunConfig):
-        return False
-    # Those releases left one of timm's models at its own drop path when they were given 0.
-    was_honoured = switch != "drop_path" or wanted.model.name in PRESETS
-    return was_honoured and all(value in (None, OLD_SWITCH_DEFAULTS[switch]) for value in values)
-
-
-def has_init_recipe(first_format: int) -> bool:
-    """Whether `init=` brought a recipe for fine-tuning in the release that began a run."""
-    return first_format > 1
-
-
 def may_choose_best(first_format: int) -> bool:
     """Whether the folder of a fine-tuning run could stand for its best.pt in the release that began it."""
     return first_format > 3
-
-
-def has_folder_recipe(first_format: int) -> bool:
-    """Whether that recipe was another for `dataset=folder` than for the other datasets."""
-    return first_format > 2

@@ -1,14 +1,20 @@
-"""`metrics.jsonl`: one JSON object a line. Training lines have `loss`; evaluation lines have `num_images`."""
+"""A run's two logs: `train.log`, which the console also shows, and `metrics.jsonl`.
+
+The metrics are one JSON object a line. Training lines have `loss`, and evaluation lines have `num_images`.
+"""
 
 import json
 import logging
 import statistics
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+
+from tqdm import tqdm
 
 from localformer.files import write_text
 
@@ -58,11 +64,14 @@ def format_result(details: Mapping[str, Any]) -> str:
     """The last epoch's scores and, if the run kept best.pt, that file's. It says which the folder stands for."""
     if "best" not in details:
         return format_scores(details)
-    best, mark = details["best"], {details.get("chosen"): ". The folder stands for these weights"}
-    return (
-        f"{format_scores(details)} (last.pt){mark.get('last.pt', '')}\n"
-        f"{format_scores(best)}, chosen on validation (best.pt, from step {best['step']:,}){mark.get('best.pt', '')}"
-    )
+    best = details["best"]
+    lines = {
+        "last.pt": f"{format_scores(details)} (last.pt)",
+        "best.pt": f"{format_scores(best)}, chosen on validation (best.pt, from step {best['step']:,})",
+    }
+    if "chosen" in details:
+        lines[details["chosen"]] += ". The folder stands for these weights"
+    return "\n".join(lines.values())
 
 
 def format_progress(lines: Sequence[Line], with_time: bool = True) -> str:
@@ -95,3 +104,35 @@ def series(lines: Sequence[Line], key: str) -> list[tuple[float, float]]:
         steps = before + length
         points.append((line["epoch"], total / steps))
     return points
+
+
+class _Console(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        tqdm.write(self.format(record), file=sys.stdout)  # above a progress bar, not through it
+        sys.stdout.flush()
+
+
+class _LogFile(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        """On a full disk the console has the same line, and the next save reports the cause."""
+
+
+@contextmanager
+def logging_to(file: Path | None = None, is_main_rank: bool = True) -> Iterator[None]:
+    """Within the block, the main rank logs to the console and to `file`. Other ranks are silent."""
+    logger = logging.getLogger("localformer")
+    before = logger.handlers, logger.level, logger.propagate
+    handlers: list[logging.Handler] = [_Console(logging.INFO) if is_main_rank else logging.NullHandler()]
+    if file is not None and is_main_rank:
+        handlers.append(_LogFile(file, encoding="utf-8", errors="backslashreplace"))
+        handlers[-1].setFormatter(logging.Formatter("%(asctime)s  %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logger.handlers, logger.propagate = handlers, False
+    logger.setLevel(logging.DEBUG)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            with suppress(OSError):
+                handler.close()
+        logger.handlers, level, logger.propagate = before
+        logger.setLevel(level)

@@ -14,15 +14,13 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring_settings
-from localformer.config.lists import read_skip_lines
-from localformer.config.schema import ClassificationConfig, JobConfig, RunConfig
+from localformer.config.schema import ClassificationConfig, JobConfig, RunConfig, from_settings
 from localformer.config.sizes import shortfall
-from localformer.config.stored import from_settings
 from localformer.errors import RunFailure
-from localformer.runs.changes import Change, OtherCode, other_code
-from localformer.runs.formats import FORMAT_VERSION, allows_change
-from localformer.runs.inputs import weights_digest
-from localformer.runs.source import Code
+from localformer.runs.checkpoints import weights_digest
+from localformer.runs.formats import FORMAT_VERSION
+from localformer.runs.source import Change, Code, OtherCode, other_code
+from localformer.text import read_skip_lines
 
 
 class Kind(Enum):
@@ -35,7 +33,7 @@ class Kind(Enum):
     SCORED_IMAGES = "validation images"
     WEIGHTS = "weights to start from or to score"
     CODE = "code"
-    PASS = "images in a pass"
+    MICRO_BATCH = "images in a micro-batch"
     PRECISION = "precision"
 
 
@@ -63,7 +61,9 @@ class Facts:
     continued_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `continue_from`
     code: Code | None = None  # that the run began with. `RunRecord.other_code` compares it
     precision: str | None = _fact(Kind.PRECISION)  # what "auto" stood for
-    norm_batches: list[int] | None = _fact(Kind.PASS)  # the batch sizes from which batch norm took statistics
+    norm_batches: list[int] | None = _fact(
+        Kind.MICRO_BATCH
+    )  # the batch sizes from which batch norm took statistics
 
     @classmethod
     def of(
@@ -114,9 +114,8 @@ def _data_differences(there: dict[str, Any], here: dict[str, Any]) -> Iterator[D
         if key != "content" or "skipped" not in changed:  # it leaves out the skipped files, which may be gone
             yield Difference(kinds.get(key, Kind.DATA), f"data.{key}", there[key], here[key])
     # Without a digest of the validation images alone, only the same data shows that they are the same.
-    if not ("scored" in there and "scored" in here) and (
-        unlike := [key for key in changed if key != "weights"]
-    ):
+    unlike = [key for key in changed if key != "weights"]
+    if unlike and not ("scored" in there and "scored" in here):
         yield Difference(Kind.SCORED_IMAGES, f"data.{unlike[0]}", there[unlike[0]], here[unlike[0]])
 
 
@@ -196,8 +195,9 @@ class RunRecord:
     def differences(self, other: "RunRecord", *kinds: Kind) -> list[Difference]:
         """What differs in `other`: of these kinds, or of any."""
         found = [*self._setting_differences(other), *self.facts.differences(other.facts)]
-        if (passes := self._pass_sizes(other)) and passes[0] != passes[1]:
-            found.append(Difference(Kind.PASS, "images in a pass", *passes))
+        sizes = self._micro_batch_sizes(other)
+        if sizes and sizes[0] != sizes[1]:
+            found.append(Difference(Kind.MICRO_BATCH, "images in a micro-batch", *sizes))
         if (not kinds or Kind.CODE in kinds) and (code := self.other_code(other)):
             found.append(Difference(Kind.CODE, "code", code.there, code.here))
         return [each for each in found if not kinds or each.kind in kinds]
@@ -206,20 +206,15 @@ class RunRecord:
         return other_code(self.facts.code, other.facts.code, [*self.harmless, *other.harmless], shared_only)
 
     def _setting_differences(self, other: "RunRecord") -> Iterator[Difference]:
-        for kind, ours, theirs in (
-            (Kind.SETTING, self.identity, other.identity),
-            (Kind.SCORING, self.scoring, other.scoring),
-        ):
+        settings = {
+            Kind.SETTING: (self.identity, other.identity),
+            Kind.SCORING: (self.scoring, other.scoring),
+        }
+        for kind, (ours, theirs) in settings.items():
             for key in sorted({*ours, *theirs}):
-                if (values := (ours.get(key), theirs.get(key)))[0] == values[1] or self._has_moved(
-                    key, other
-                ):
-                    continue
-                if not allows_change(self.first_format, self.is_finished, key, other.config, values):
-                    there, here = (
-                        ours.get(key, implied(self.config, key)),
-                        theirs.get(key, implied(other.config, key)),
-                    )
+                if ours.get(key) != theirs.get(key) and not self._has_moved(key, other):
+                    there = ours.get(key, implied(self.config, key))
+                    here = theirs.get(key, implied(other.config, key))
                     yield Difference(kind, key, there, here)
 
     def _has_moved(self, key: str, other: "RunRecord") -> bool:
@@ -230,8 +225,8 @@ class RunRecord:
         named_by = 2 if old.suffix == ".pt" else 1
         return old.is_absolute() and not old.exists() and old.parts[-named_by:] == new.parts[-named_by:]
 
-    def _pass_sizes(self, other: "RunRecord") -> tuple[int, int] | None:
-        """The images in one pass of each, where that matters: mixup pairs them, and batch norm pools them."""
+    def _micro_batch_sizes(self, other: "RunRecord") -> tuple[int, int] | None:
+        """The images in one micro-batch of each, where that matters: mixup pairs them, and batch norm pools them."""
         if not all(isinstance(record.config, ClassificationConfig) for record in (self, other)):
             return None
         if not (self.config.augment.mixup or self.config.augment.cutmix or self.facts.norm_batches):
@@ -239,12 +234,24 @@ class RunRecord:
         ours, devices = self.details.get("hardware", {}).get("ranks", 1), other.config.train.devices
         asked = ours if devices in (None, self.config.train.devices) else devices
         theirs = other.details.get("hardware", {}).get("ranks", asked)
-        return self._pass_size(self.config, ours), self._pass_size(other.config, theirs)
+        return self._micro_batch_size(self.config, ours), self._micro_batch_size(other.config, theirs)
 
-    def _pass_size(self, config: RunConfig, ranks: int) -> int:
+    def _micro_batch_size(self, config: RunConfig, ranks: int) -> int:
         images = self.facts.data["train"] if self.facts.data else math.inf
         share = math.ceil(min(config.train.batch_size, images) / ranks)
         return math.ceil(share / math.ceil(share / config.train.micro_batch_size))
+
+    def pooling_differences(self, other: "RunRecord") -> list[Difference]:
+        """What keeps two seeds of an experiment from being averaged: any fact in which they differ.
+
+        The caller chooses them by their settings. A rescue may change the precision, and says so in its table.
+        """
+        kinds = set(Kind) - {Kind.SETTING, Kind.SCORING}
+        if not isinstance(self.config, RunConfig):  # each seed's evaluation has that seed's weights
+            return self.differences(other, *kinds - {Kind.WEIGHTS})
+        if self.config.train.precision != other.config.train.precision:
+            kinds.remove(Kind.PRECISION)
+        return self.without_seed().differences(other.without_seed(), *kinds)
 
     def without_seed(self) -> "RunRecord":
         """The same for all seeds of an experiment, also where each goes on from its own seed of another."""

@@ -1,21 +1,151 @@
-"""What a difference means to a command that finds a run already there."""
+"""Finding the folder of a job, and what it means to a command if another run is already there."""
 
+import json
+import os
 import shlex
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from localformer.config.identity import role
+from localformer.config.families import PRESETS
+from localformer.config.identity import OWN_DATA, RUN_SETTINGS, default_path, role
 from localformer.config.schema import JobConfig, RunConfig
-from localformer.errors import UserError, first_few
-from localformer.runs.changes import OtherCode, other_code, ways_on
+from localformer.errors import UserError, first_few, require
+from localformer.runs.checkpoints import read_description
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Difference, Facts, Kind, RunRecord
-from localformer.runs.source import Snapshot, Source
+from localformer.runs.source import OtherCode, Snapshot, Source, other_code, other_code_advice
+
+MAX_FOLDERS = 20_000
+
+
+def run_path(config: JobConfig) -> Path:
+    """`run_dir`, or else the job's folder in `runs_dir`."""
+    return Path(config.run_dir) if config.run_dir is not None else find_run(config, Path(config.runs_dir))
+
+
+def find_run(config: JobConfig, runs: Path) -> Path:
+    """The folder that is named after the settings.
+
+    An absolute path is part of that name. So if a folder above it was renamed, the run is under another digest.
+    """
+    default, wanted = runs / default_path(config), RunRecord(config)
+    paths = (wanted.identity.get(key, "") for key in ("dataset.root", *RUN_SETTINGS))
+    if default.exists() or not any(Path(path).is_absolute() for path in paths):
+        return default
+    for path in sorted(runs.glob(str(default_path(config, digest="*")))):
+        if (stored := _stored_record(RunFolder(path))) and not stored.differences(wanted, Kind.SETTING):
+            return path
+    return default
+
+
+def resumed_folder(config: RunConfig, folder: RunFolder) -> RunFolder:
+    """The run that `config` goes on from: that of `continue_from`, until its own `folder` has a checkpoint."""
+    if config.continue_from and not folder.has_work():
+        return RunFolder(Path(config.continue_from).parent)
+    return folder
+
+
+def with_stored_split(config: RunConfig, folder: RunFolder) -> RunConfig:
+    """A run on the user's own images goes on holding out the same ones."""
+    if config.dataset.name not in OWN_DATA or config.dataset.split:
+        return config
+    resumed = resumed_folder(config, folder)
+    stored = resumed.read_record() if resumed.has_work() else None
+    return replace(
+        config, dataset=replace(config.dataset, split=stored.config.dataset.split if stored else None)
+    )
+
+
+def begun_run(config: JobConfig) -> RunRecord | None:
+    """The stored run of exactly these settings, if it has a checkpoint or a result."""
+    folder = RunFolder(run_path(config))
+    stored = _stored_record(folder) if folder.has_work() else None
+    return stored if stored and not stored.differences(RunRecord(config), Kind.SETTING) else None
+
+
+def begun_runs(root: Path, pattern: str) -> Iterator[tuple[Path, RunRecord]]:
+    """Those with a checkpoint or a result, whose folders below `root` match. The pattern "." is `root` itself."""
+    for path in [root] if pattern == "." else sorted(root.glob(pattern)):
+        if RunFolder(path).has_work() and (stored := _stored_record(RunFolder(path))):
+            yield path, stored
+
+
+def run_folders(root: Path) -> Iterator[RunFolder]:
+    """The runs and evaluations below `root`, at any depth."""
+    seen = set()
+    for path, inner, files in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(path)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        if len(seen) > MAX_FOLDERS:
+            raise UserError(f"{root} has more than {MAX_FOLDERS:,} folders. Give one that holds only runs.")
+        is_run = bool({"result.json", "train.log", "slurm.json", "last.pt"} & set(files))
+        skipped = ("imports", "wandb") if is_run else ()
+        inner[:] = sorted(name for name in inner if not name.startswith(".") and name not in skipped)
+        if is_run:
+            yield RunFolder(Path(path))
+
+
+def find_rescue(config: RunConfig) -> RunRecord | None:
+    """The run that goes on in place of this one, if this one has not finished well.
+
+    It lies in `runs_dir`, and changes only what a rescue may. Of several, no score decides: one that has not
+    failed comes first, and then the one with the highest rate.
+    """
+    folder, wanted = RunFolder(run_path(config)), RunRecord(config)
+    if not folder.path.exists() or has_finished_well(folder):
+        return None
+    found: list[tuple[bool, float, int, RunRecord]] = []
+    for path in sorted(Path(config.runs_dir).glob(str(default_path(config, digest="*")))):
+        stored = _stored_record(RunFolder(path))
+        if stored is None or Path(stored.config.continue_from or "").parent.name != folder.path.name:
+            continue
+        if all(each.key in RESCUED_WITH for each in stored.differences(wanted, Kind.SETTING)):
+            last = find_rescue(rescued(config, stored.config)) or stored
+            has_failed = RunFolder(run_path(rescued(config, last.config))).failure.exists()
+            found.append((has_failed, -last.config.optimizer.lr, len(found), last))
+    return min(found)[-1] if found else None
+
+
+def rescued(config: RunConfig, rescue: RunConfig) -> RunConfig:
+    """The settings of a rescue, to run where and how `config` would."""
+    start = Path(str(rescue.continue_from))
+    return replace(
+        config,
+        continue_from=str(run_path(config).parent / start.parent.name / start.name),
+        optimizer=rescue.optimizer,
+        train=replace(config.train, precision=rescue.train.precision),
+    )
+
+
+def has_finished_well(folder: RunFolder) -> bool:
+    try:
+        result = folder.read_result()
+    except UserError:
+        return False
+    return result is not None and not result.collapse
+
+
+def _stored_record(folder: RunFolder) -> RunRecord | None:
+    try:
+        files = [file for file in (folder.config, folder.result) if file.exists()]
+        return _read(folder.path.absolute(), tuple(file.stat().st_mtime_ns for file in files))
+    except (OSError, UserError):  # a damaged run is reported when it is the one that was asked for
+        return None
+
+
+@lru_cache(maxsize=4096)
+def _read(path: Path, modified: tuple[int, ...]) -> RunRecord | None:
+    return RunFolder(path).read_record()
+
 
 # A run may resume without an unreadable image, and on other GPUs.
 STOPS_A_RESUME = (Kind.DATA, Kind.WEIGHTS)
-CHANGES_A_RESULT = (*STOPS_A_RESUME, Kind.SKIPPED, Kind.PASS)
+CHANGES_A_RESULT = (*STOPS_A_RESUME, Kind.SKIPPED, Kind.MICRO_BATCH)
 # What `continue_from` may change. Any other setting is part of the model, the optimizer's state or the steps taken.
 RESCUED_WITH = (
     *("continue_from", "optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr"),
@@ -37,7 +167,7 @@ _ADVICE = {
     "Give the list that it had, or choose another run_dir. localformer-eval scores it on other images.",
     Kind.WEIGHTS: "{run} was made from other weights than init= or continue_from= now holds. "
     "Restore them, or move that folder away or choose another run_dir to use the new ones.",
-    Kind.PASS: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
+    Kind.MICRO_BATCH: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
     "Under mixup, CutMix or batch norm that is another experiment. Give the old values, or another run_dir.",
 }
 
@@ -67,10 +197,12 @@ def changed_code(folder: RunFolder, source: Source) -> OtherCode | None:
 def _check_code(folder: RunFolder, config: JobConfig, source: Source) -> None:
     if changed := changed_code(folder, source):
         runs = config.runs_dir if folder.path.is_relative_to(config.runs_dir) else folder.path
-        raise UserError(f"{folder.path} was made with other code. {ways_on([changed], runs, config.imports)}")
+        raise UserError(
+            f"{folder.path} was made with other code. {other_code_advice([changed], runs, config.imports)}"
+        )
 
 
-def check_resume(folder: RunFolder, checkpoint: dict[str, Any], wanted: RunRecord) -> RunRecord:
+def check_resume(folder: RunFolder, checkpoint: Mapping[str, Any], wanted: RunRecord) -> RunRecord:
     """Returns the record in `checkpoint`: the content of the folder's last.pt, or else that of `continue_from`."""
     is_own = folder.checkpoint.exists() or folder.previous_checkpoint.exists()
     path = folder.checkpoint if is_own else Path(wanted.config.continue_from)
@@ -122,3 +254,50 @@ def _has_cells(stored: JobConfig, wanted: JobConfig) -> bool:
     keys = [key for key in vars(wanted) if role(wanted.task, key) == "cells"]
     lacks_own_size = "sizes" in keys and vars(stored)["sizes"] and not vars(wanted)["sizes"]
     return not lacks_own_size and all(set(vars(wanted)[key]) <= set(vars(stored)[key]) for key in keys)
+
+
+def trained_curve(source: str) -> str | None:
+    """The curve that the weights of `init=` belong to. None if they fit every curve, or name none."""
+    if source.startswith(("hf:", "timm:")):
+        architecture = _exported(source)
+    else:
+        path = Path(source).expanduser()
+        architecture = read_description(RunFolder(path).weights() if path.is_dir() else path).get(
+            "architecture"
+        )
+    if not isinstance(architecture, dict):
+        return None
+    preset = PRESETS.get(architecture["name"])
+    arguments = (preset.arguments if preset else {}) | architecture["arguments"]
+    is_plain_vit = (
+        arguments.get("aggregator") is False
+        and arguments.get("tokens") != "runs"
+        and not arguments.get("window")
+    )
+    return None if is_plain_vit else arguments.get("flatten")
+
+
+def _exported(source: str) -> dict[str, Any] | None:
+    """Of public weights, only our own exports have a curve."""
+    kind, _, place = source.removeprefix("timm:").partition(":")
+    try:
+        if kind == "hf-hub":
+            from huggingface_hub import hf_hub_download
+
+            repo, _, revision = place.partition("@")
+            file = Path(hf_hub_download(repo, "config.json", revision=revision or None))
+        elif kind == "local-dir":
+            file = Path(place, "config.json").expanduser()
+        else:
+            return None
+        config = json.loads(file.read_bytes())
+        return {"name": config["architecture"], "arguments": config["model_args"]}
+    except (OSError, ValueError, KeyError):  # what is wrong is reported when the weights are read
+        return None
+
+
+def refuse_other_scores(folder: RunFolder, stored: Facts, data: dict[str, Any]) -> None:
+    """An evaluation's folder is for one set of weights, on one set of images."""
+    changed = {each.kind for each in stored.differences(Facts(data))}
+    other = "weights" if Kind.WEIGHTS in changed else "images"
+    require(not changed, f"{folder.path} holds the scores of other {other}. Choose another run_dir.")

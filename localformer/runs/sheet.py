@@ -1,15 +1,22 @@
-"""A finished table, and its four forms: plain text, Markdown, LaTeX and CSV."""
+"""A table of results: the cells that summarise seeds, their notes, and its forms as text, Markdown, LaTeX and CSV."""
 
+import math
 import re
+import statistics
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from localformer.config.headings import readable
+from tabulate import tabulate
+
+from localformer.config.identity import OWN_DATA
+from localformer.config.schema import RunConfig
 from localformer.files import write_text
+from localformer.runs.record import Kind, RunRecord
+from localformer.runs.source import OtherCode, other_code_advice
 from localformer.text import latex, markdown, write_csv
 
 
@@ -54,13 +61,16 @@ class Sheet:
 
 NOTHING = "-"
 WIDTH = 110  # of a terminal
+# These are in characters of \scriptsize, about 4 pt each. A two-column paper's page is at least 480 pt wide.
+LATEX_WIDTH = 116
+LATEX_WORDS = 28  # a longer text is wrapped
 
 
 def as_text(sheet: Sheet) -> str:
     parts = [sheet.title, textwrap.fill(sheet.caution, WIDTH)]
     for block in sheet.blocks:
         caption = [textwrap.fill(line, WIDTH, break_on_hyphens=False) for line in block.caption]
-        parts.append("\n".join([*caption, *_text_lines(block)]))
+        parts.append("\n".join([*caption, _text_table(block)]))
     parts.append("\n".join(_text_note(note) for note in sheet.notes))
     if sheet.commands:
         parts.append("\n  ".join([sheet.to_fill, *sheet.commands]))
@@ -76,7 +86,7 @@ def _text_note(note: str) -> str:
     return f"{wrapped}\n    {command}" if command else wrapped
 
 
-def _text_lines(block: Block) -> Iterator[str]:
+def _text_table(block: Block) -> str:
     """Columns of words are wrapped until the table fits a terminal. Numbers never are."""
     rows = block.texts()
     widths = [max(1, *map(len, column)) for column in zip(*rows, strict=True)]
@@ -87,13 +97,9 @@ def _text_lines(block: Block) -> Iterator[str]:
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
         widths[max(range(len(widths)), key=lambda i: widths[i] - least[i])] -= 1
     rows.insert(1, ["-" * width for width in widths])
-    for row in rows:
-        cells = (textwrap.wrap(text, width) for text, width in zip(row, widths, strict=True))
-        for line in zip_longest(*cells, fillvalue=""):
-            sides = ("<" if i < len(block.labels) else ">" for i in range(len(line)))
-            yield "  ".join(
-                f"{text:{side}{width}}" for text, side, width in zip(line, sides, widths, strict=True)
-            )
+    wrapped = [list(map(textwrap.fill, row, widths)) for row in rows]
+    sides = ["left"] * len(block.labels) + ["right"] * len(block.columns)
+    return tabulate(wrapped, tablefmt="plain", colalign=sides, disable_numparse=True)
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -128,28 +134,48 @@ def _latex_table(block: Block) -> list[str]:
     """With words in place of keys, and one n for the table where all its cells share it."""
     counts = {cell.n for row in block.rows for cell in row if isinstance(cell, Cell) and cell.n}
     shared = counts.pop() if len(counts) == 1 else None
-
-    def shown(cell: str | Cell) -> str:
-        if isinstance(cell, str):
-            return latex(cell)
-        return re.sub(r"-(?=\d)", "$-$", latex(cell.text.removesuffix(f" (n={shared})")))
-
     names = [readable(name) for name in (*block.labels, *block.columns)]
-    head = " & ".join(latex(name[:1].upper() + name[1:]) for name in names)
-    caption = [
-        readable(block.title),
-        *block.caption[1:],
-        *([f"n = {shared} in every cell."] if shared else []),
+    rows = [[name[:1].upper() + name[1:] for name in names], *block.rows]
+    cells = [[_latex_cell(cell, shared) for cell in row] for row in rows]
+    notes = [*block.caption[1:], *([f"n = {shared} in every cell."] if shared else [])]
+    lines = [
+        rf"\begin{{center}}\scriptsize\setlength{{\tabcolsep}}{{3pt}} {latex(readable(block.title))}\par",
+        latex(" ".join(notes)),
     ]
-    return [
-        rf"\begin{{center}}\scriptsize\setlength{{\tabcolsep}}{{3pt}} {latex(caption[0])}\par",
-        latex(" ".join(caption[1:])) + r"\par\smallskip",
-        rf"\begin{{tabular}}{{{'l' * len(block.labels)}{'r' * len(block.columns)}}}",
-        *(r"\hline", rf"{head} \\", r"\hline"),
-        *(" & ".join(map(shown, row)) + r" \\" for row in block.rows),
-        r"\hline",
-        r"\end{tabular}\end{center}",
-    ]
+    widths = [max(width for _, width in column) + 2 for column in zip(*cells, strict=True)]
+    for columns in _fitting_columns(widths, len(block.labels)):
+        head, *body = (" & ".join(row[i][0] for i in columns) + r" \\" for row in cells)
+        sides = "".join("l" if i < len(block.labels) else "r" for i in columns)
+        lines += [
+            rf"\par\smallskip\begin{{tabular}}{{{sides}}}",
+            r"\hline",
+            head,
+            r"\hline",
+            *body,
+            r"\hline",
+        ]
+        lines.append(r"\end{tabular}")
+    return [*lines, r"\end{center}"]
+
+
+def _latex_cell(cell: str | Cell, shared_n: int | None) -> tuple[str, int]:
+    """Its LaTeX and its width."""
+    if isinstance(cell, Cell):
+        text = cell.text.removesuffix(f" (n={shared_n})")
+        return re.sub(r"-(?=\d)", "$-$", latex(text)), len(text)
+    if len(cell) > LATEX_WORDS:
+        return rf"\parbox[t]{{{4 * LATEX_WORDS}pt}}{{\raggedright {latex(cell)}\strut}}", LATEX_WORDS
+    return latex(cell), len(cell)
+
+
+def _fitting_columns(widths: Sequence[int], labels: int) -> list[list[int]]:
+    """A table that is too wide is cut into parts that stand below each other. Each repeats the labels."""
+    parts = [list(range(labels))]
+    for column in range(labels, len(widths)):
+        if len(parts[-1]) > labels and sum(widths[i] for i in (*parts[-1], column)) > LATEX_WIDTH:
+            parts.append(list(range(labels)))
+        parts[-1].append(column)
+    return parts
 
 
 def _csv_rows(sheet: Sheet) -> Iterator[list[Any]]:
@@ -172,3 +198,153 @@ def write_sheet(sheet: Sheet, stem: Path) -> None:
     write_csv(
         stem.with_suffix(".csv"), ["block", "row", "column", *Cell._fields[1:], "images"], _csv_rows(sheet)
     )
+
+
+WORDS = {
+    "flatten.name": "order",
+    "optimizer.lr": "learning rate",
+    "optimizer.warmup_lr": "first learning rate",
+    "optimizer.min_lr": "last learning rate",
+    "train.ema": "EMA decay",
+    "train.max_steps": "steps",
+    "continue_from": "continued from",
+}
+_KEY = re.compile(
+    r"\b(?:continue_from|(?:model|flatten|dataset|optimizer|train|augment|head|test)(?:\.\w+)+)(?==|,|$)"
+)
+
+
+def readable(text: str) -> str:
+    """With words for each key in it: `train.batch_size` is the batch size, and `model.name` the model."""
+    return _KEY.sub(lambda key: WORDS.get(key[0]) or _words(key[0]), text)
+
+
+def _words(key: str) -> str:
+    group, _, rest = key.partition(".")
+    return group if rest == "name" else re.sub(r"[._]", " ", rest.removeprefix("extra."))
+
+
+class Interval(NamedTuple):
+    mean: float
+    low: float | None  # of the 95% interval; None with a single pair
+    high: float | None
+    n: int
+
+
+def paired_difference(first: Sequence[float], second: Sequence[float]) -> Interval:
+    """The mean of `first - second`, with Student's t interval over the pairs."""
+    gaps = [a - b for a, b in zip(first, second, strict=True)]
+    mean, count = statistics.fmean(gaps), len(gaps)
+    if count < 2:
+        return Interval(mean, None, None, count)
+    from scipy.special import stdtrit  # slow to import, and an empty table does not need it
+
+    margin = float(stdtrit(count - 1, 0.975)) * statistics.stdev(gaps) / math.sqrt(count)
+    return Interval(mean, mean - margin, mean + margin, count)
+
+
+NOT_RUN = "not run"
+OTHER_IMAGES = "scored on different images"
+OTHER_CODE = "made with other code"
+HOW_TO_READ = (
+    "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
+    "95% interval, paired by seed."
+)
+
+
+class Scored(NamedTuple):
+    value: float
+    record: RunRecord  # of the run or the evaluation that gave the value
+
+
+def mean_cell(by_seed: Mapping[int, Scored]) -> Cell | str:
+    if not (values := [each.value for each in by_seed.values()]):
+        return NOT_RUN
+    if not _on_same_images(by_seed.values()):
+        return OTHER_IMAGES
+    mean, count = statistics.fmean(values), len(values)
+    if count == 1:
+        return Cell(f"{mean:.2f} (n=1)", mean, n=1)
+    spread = statistics.stdev(values)
+    return Cell(f"{mean:.2f} ± {spread:.2f} (n={count})", mean, spread, n=count)
+
+
+def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Cell | str:
+    """`first` minus `second`, over the seeds that both have."""
+    if not (first and second):
+        return NOT_RUN
+    if not _on_same_images([*first.values(), *second.values()]):
+        return OTHER_IMAGES
+    if any(code_between(first, second)):
+        return OTHER_CODE
+    if not (seeds := sorted(first.keys() & second.keys())):
+        return "no seed in common"
+    mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
+    interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
+    return Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+
+
+def code_between(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Iterator[OtherCode]:
+    for ours, theirs in product(first.values(), second.values()):
+        if found := ours.record.other_code(theirs.record, shared_only=True):
+            yield found
+
+
+def other_code_notes(found: Iterable[OtherCode], runs: Path) -> list[str]:
+    if not (found := list(found)):
+        return []
+    return [f"Runs of other code are not pooled or subtracted. {other_code_advice(found, runs)}"]
+
+
+def _on_same_images(scores: Iterable[Scored]) -> bool:
+    return not any(
+        first.record.facts.differences(second.record.facts, Kind.SCORED_IMAGES)
+        for first, second in combinations(scores, 2)
+    )
+
+
+def scored_images(results: Iterable[RunRecord]) -> str:
+    """In words, for a table's caption."""
+    return " and ".join(dict.fromkeys(map(_scored_images, results)))
+
+
+def _scored_images(result: RunRecord) -> str:
+    dataset, scores = result.config.dataset, result.details.get("cells", [result.details])[0]
+    name = Path(dataset.root).name if dataset.name in (*OWN_DATA, None) and dataset.root else dataset.name
+    if result.is_held_out:
+        return f"{scores['num_images']:,} held-out training images of {name}"
+    split = "test" if str(dataset.name).startswith(("cifar", "digits")) else "validation"
+    return f"{scores['num_images']:,} {split} images of {name}"
+
+
+def training_images_note(data: Mapping[str, Any]) -> str | None:
+    """What a score did about the model's training images. `data` is the summary in its result."""
+    if count := data.get("training_images_left_out"):
+        return f"Left out of the score: {count:,} image(s) that the model was trained on, or copies of them."
+    if count := data.get("training_images_scored"):
+        included = "an unknown number of images" if count == "unknown" else f"{count:,} image(s)"
+        return f"Not a held-out score: it includes {included} that the model was trained on."
+    return None
+
+
+def shortfalls(results: Iterable[RunRecord]) -> list[str]:
+    """For the caution above a table."""
+    cautions = set()
+    for result in results:
+        cautions.add(result.shortfall)
+        if (data := result.facts.data) and data.get("training_images_scored"):
+            cautions.add(training_images_note(data))
+    return sorted(filter(None, cautions))
+
+
+def seeds_and_hardware(results: Sequence[RunRecord]) -> Iterator[str]:
+    if trained := [result for result in results if isinstance(result.config, RunConfig)]:
+        seeds = sorted({result.config.seed for result in trained})
+        machines = {_machine(result.details["hardware"]) for result in trained}
+        yield f"{len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
+
+
+def _machine(used: Mapping[str, Any]) -> str:
+    if used["gpu"]:
+        return f"{used['ranks']} x {used['gpu']}"
+    return f"{used['cores']} {'core' if used['cores'] == 1 else 'cores'} of {used['cpu']}"

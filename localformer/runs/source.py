@@ -1,20 +1,26 @@
-"""The source code that a job runs, and the part of it that can affect the job's result."""
+"""What produces a result: the source code that can affect it, the changes declared harmless, and the machine."""
 
 import ast
 import hashlib
 import io
 import json
 import os
+import platform
+import re
+import shlex
+import subprocess
 import zipfile
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from localformer.config.families import PRESETS
 from localformer.config.schema import JobConfig, RunConfig
-from localformer.families import PRESETS
-from localformer.runs.provenance import commit
+from localformer.errors import first_few
 from localformer.user_modules import SNAPSHOT_INDEX, UserCode, find_user_code, parse
 
 PACKAGE = Path(__file__).parents[1]
@@ -24,22 +30,18 @@ IMPORTS = "imports/"  # before the name of a user's file
 # The files that cannot affect a result. Any other counts, so a new file does too.
 NO_EFFECT = (
     # Commands and their settings. A run stores the settings themselves.
-    *("cli/*", "conf/*", "config/checks.py", "config/config_files.py", "config/headings.py"),
-    *("config/identity.py", "config/site.py", "config/stored.py"),
+    *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
     # Where and when a job runs, and what it writes.
-    *("launch/*", "runs/*", "__init__.py", "errors.py", "files.py", "outputs.py", "user_modules.py"),
-    *("training/divergence.py", "training/memory.py", "training/stopping.py"),
+    *("launch/*", "runs/*", "__init__.py", "errors.py", "files.py", "user_modules.py"),
+    *("training/context.py", "training/divergence.py", "training/processes.py"),
     # Reports.
-    *("intervals.py", "plotting.py", "text.py", "measures/*", "training/progress.py"),
-    *("training/wandb_logger.py", "classification/per_class.py", "classification/extrapolation_report.py"),
-    # Other commands, and preparing data. A run stores a digest of the data itself.
-    *("export/*", "features/*", "loading.py", "*/prediction.py", "data/formats/cifar_download.py"),
-    *("data/formats/imagenet_archives.py", "data/formats/shard_writing.py"),
+    *("plotting.py", "measures.py", "training/progress.py", "classification/reports.py"),
+    # Other commands.
+    *("features.py", "loading.py", "predict.py", "*/prediction.py", "*/export.py"),
 )
-EVALUATION = ("evaluate.py", "classification/extrapolation.py", "segmentation/scoring.py")
-SEGMENTATION = ("segmentation/*", "data/formats/ade20k.py", "data/formats/mask*", "data/formats/pair*")
+EVALUATION = ("evaluate.py", "classification/scoring.py")
 NO_EFFECT_ON_TASK = {
-    "classification": (*EVALUATION, *SEGMENTATION),
+    "classification": (*EVALUATION, "segmentation/*", "data/masks.py", "data/pairs.py"),
     "segmentation": (*EVALUATION, "classification/*"),
     "extrapolation": ("train.py", "*/task.py", "training/loop.py", "training/learner.py"),
 }
@@ -133,7 +135,7 @@ def _other_families(config: JobConfig) -> list[str]:
         return []
     families = {name: preset.options.__module__.rpartition(".")[2] for name, preset in PRESETS.items()}
     others = sorted(set(families.values()) - {families[config.model.name]})
-    return [f"{folder}/{family}.py" for family in others for folder in ("families", "models")]
+    return [f"models/{family}.py" for family in others]
 
 
 @lru_cache(maxsize=4096)
@@ -159,3 +161,101 @@ def _meaning(node: Any) -> str:
         return f"f({_meaning([part for part in node.values if getattr(part, 'value', None) != ''])})"
     parts = {name: _meaning(value) for name, value in ast.iter_fields(node) if value is not None}
     return f"{type(node).__name__}({', '.join(f'{name}={text}' for name, text in parts.items() if text)})"
+
+
+class Change(NamedTuple):
+    """Of one file, between two digests. None stands for a version that lacks the file."""
+
+    file: str
+    there: str | None
+    here: str | None
+
+
+class OtherCode(NamedTuple):
+    """Two versions that are not the same code."""
+
+    there: str
+    here: str
+    files: list[str]
+
+
+def changes(
+    there: Code, here: Code, harmless: Sequence[Change] = (), shared_only: bool = False
+) -> list[Change]:
+    """With `shared_only`, a file that only one has is no change. Runs of different models have such files."""
+    files = there.keys() & here.keys() if shared_only else there.keys() | here.keys()
+    found = (Change(file, there.get(file), here.get(file)) for file in sorted(files))
+    return [
+        each
+        for each in found
+        if each.there != each.here and each.here not in equivalents(each.file, each.there, harmless)
+    ]
+
+
+def other_code(
+    there: Code | None, here: Code | None, harmless: Sequence[Change] = (), shared_only: bool = False
+) -> OtherCode | None:
+    """Code that is not known differs from nothing."""
+    if not (there and here and (found := changes(there, here, harmless, shared_only))):
+        return None
+    return OtherCode(version(there), version(here), [each.file for each in found])
+
+
+def equivalents(file: str, digest: str | None, harmless: Sequence[Change]) -> set[str | None]:
+    """The digests of a file that harmless changes lead to, in either direction."""
+    found, pairs = {digest}, [{each.there, each.here} for each in harmless if each.file == file]
+    for _ in pairs:
+        reached = (found - {None}) | {digest}  # two files are not alike because either may be left out
+        found = found.union(*(pair for pair in pairs if pair & reached))
+    return found
+
+
+def other_code_advice(found: Iterable[OtherCode], runs: Path | str, imports: Sequence[str] = ()) -> str:
+    """The files that differ, and what to do about them. `runs` holds the runs, and `imports` are today's."""
+    found = list(found)
+    files = sorted({file for each in found for file in each.files})
+    versions = dict.fromkeys(digest for each in found for digest in (each.there, each.here))
+    command = ["localformer-accept", str(runs), *versions, *(["--imports", *imports] if imports else [])]
+    return (
+        f"These files differ: {first_few(files, 20, ', ')}.\n"
+        "Either train anew, in another run_dir, runs_dir or RUNS. Or, if the change cannot affect a result, "
+        f"declare it harmless for the whole folder:\n  {shlex.join(command)}"
+    )
+
+
+PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
+
+
+def cores() -> int:
+    """The cores that this process may use, which under SLURM are fewer than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return name[1] if name else platform.processor() or platform.machine()
+
+
+def software() -> dict[str, Any]:
+    versions = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
+    return {"commit": commit(), "versions": {"python": platform.python_version(), **versions}}
+
+
+def commit() -> str | None:
+    """Of the checkout, ending in '-dirty' if its code has changes, or of the git URL that pip installed."""
+    if SNAPSHOT_INDEX.exists():
+        return json.loads(SNAPSHOT_INDEX.read_bytes())["commit"]
+    checkout = Path(__file__).parents[2]
+    if (checkout / ".git").exists():
+        try:
+            head, changes = (
+                subprocess.run(["git", *words], cwd=checkout, capture_output=True, text=True).stdout.strip()
+                for words in (["rev-parse", "HEAD"], ["diff", "--name-only", "HEAD", "--", ":!results"])
+            )
+        except FileNotFoundError:  # compute nodes often have no git
+            return None
+        return f"{head}-dirty" if changes else head or None
+    for found in metadata.distributions(name="localformer"):
+        return json.loads(found.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
+    return None

@@ -18,6 +18,6 @@ except ImportError as error:
         f"checkout. If that names libGL, run: {HEADLESS_OPENCV}"
     ) from error
 
-from localformer.segmentation.backbone import LocalformerBackbone  # noqa: E402
+from localformer.segmentation.model import LocalformerBackbone  # noqa: E402
 
 __all__ = ["LocalformerBackbone"]

@@ -1,26 +1,36 @@
 """Scoring masks by mmseg's IoU. Counts are whole numbers, so any number of ranks gives the same."""
 
+import logging
 import math
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from mmseg.evaluation import IoUMetric
+from tabulate import tabulate
 from torch import Tensor
 
-from localformer.data.formats.masks import IGNORED
-from localformer.data.formats.pairs import Pairs
+from localformer.config.schema import ExtrapolationConfig, SegmentationData
+from localformer.config.sizes import shortfall
+from localformer.data.loader import in_workers
+from localformer.data.masks import IGNORED
+from localformer.data.pairs import Pairs, check_pairs, open_validation_pairs
 from localformer.data.sampling import BatchIndices, evaluation_batches
-from localformer.data.workers import in_workers
-from localformer.errors import UserError
-from localformer.segmentation.model import Segmenter
-from localformer.segmentation.views import WholeView
+from localformer.errors import UserError, require
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import format_scores
+from localformer.segmentation.model import Segmenter, WholeView, rebuild_segmenter
 from localformer.text import write_csv
-from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
+from localformer.training.context import StopFlag, Stopped
+from localformer.training.ranks import Precision, Ranks
+from localformer.weights.saved import SavedModel
+
+log = logging.getLogger(__name__)
 
 
 def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
@@ -65,13 +75,14 @@ def report(
 
     As in mmseg, a class that is neither true nor guessed anywhere is left out of the mean.
     """
-    if not total[3].any():
+    *_, true_pixels = total
+    if not true_pixels.any():
         raise UserError("Every validation pixel is ignored. Check dataset.ignore_index and the masks.")
     found = IoUMetric.total_area_to_metrics(*total.double())
     rows = [
         (name, _percent(iou), _percent(accuracy), pixels)
         for name, iou, accuracy, pixels in zip(
-            classes, found["IoU"], found["Acc"], total[3].tolist(), strict=True
+            classes, found["IoU"], found["Acc"], true_pixels.tolist(), strict=True
         )
     ]
     if table is not None:
@@ -80,19 +91,64 @@ def report(
         "miou": 100 * float(np.nanmean(found["IoU"])),
         "pixel_accuracy": 100 * float(found["aAcc"]),
         "num_images": images,
-        "num_pixels": int(total[3].sum()),
+        "num_pixels": int(true_pixels.sum()),
         "class_iou": {name: iou for name, iou, *_ in rows},
     }
-    return scores, "\n".join(_lines(rows))
+    headers = ("class", "IoU", "accuracy", "pixels")
+    return scores, tabulate(
+        rows, headers, "plain", floatfmt=".2f", intfmt=",", missingval="-", disable_numparse=[0]
+    )
 
 
 def _percent(share: float) -> float | None:
     return None if math.isnan(share) else round(100 * float(share), 4)
 
 
-def _lines(rows: Sequence[tuple[str, float | None, float | None, int]]) -> Iterator[str]:
-    width = max(len("class"), *(len(row[0]) for row in rows))
-    yield f"{'class':<{width}}{'IoU':>8}{'accuracy':>10}{'pixels':>14}"
-    for name, *shares, pixels in rows:
-        iou, accuracy = ("-" if share is None else f"{share:.2f}" for share in shares)
-        yield f"{name:<{width}}{iou:>8}{accuracy:>10}{pixels:>14,}"
+class SegmenterScoring:
+    """A segmentation model's part of `evaluate.py`, which calls these methods in order."""
+
+    def __init__(self, config: ExtrapolationConfig, saved: SavedModel) -> None:
+        asked, own = config.dataset, SegmentationData(**saved.dataset)
+        require(
+            not (config.sizes or config.curves or asked.subset_classes or asked.skip),
+            f"{saved.source} is a segmentation model. Drop sizes, flatten, dataset.subset and dataset.skip.",
+        )
+        require(
+            asked.name in (None, own.name),
+            f"{saved.source} was trained on dataset={own.name}. For other images, give only dataset.root=FOLDER.",
+        )
+        # Naming the run's dataset says that `dataset.root` is where its images have moved.
+        self.is_own_data = asked.name is not None or asked.root in (None, own.root)
+        name = own.name if self.is_own_data else "seg_folder"
+        # Masks are read as in the checkpoint's own run.
+        self.dataset = replace(
+            own, name=name, root=asked.root or own.root, pixel_range=asked.pixel_range or own.pixel_range
+        )
+        self.config = config
+
+    def open_images(self, saved: SavedModel) -> Pairs:
+        return open_validation_pairs(self.dataset, self.is_own_data and not self.config.score_training_images)
+
+    def digests(self, pairs: Pairs) -> dict[str, str]:
+        return check_pairs(pairs)[0]
+
+    def prepare(self, saved: SavedModel, folder: RunFolder, data: dict[str, Any]) -> None:
+        self.model = rebuild_segmenter(saved, test=self.config.test, windows=self.config.model)
+        self.main_file, self.began = folder.result, time.monotonic()
+
+    def shortfall(self, pairs: Pairs) -> str | None:
+        return shortfall(self.dataset, {"val": len(pairs)})
+
+    def score(self, pairs: Pairs, ranks: Ranks, precision: Precision, stop: StopFlag) -> None:
+        model, workers = self.model.to(ranks.device), ranks.workers(self.config.workers)
+        with precision.autocast():
+            self.total = count_areas(model, model.preprocess, pairs, ranks, workers, stop)
+
+    def report(self, pairs: Pairs) -> dict[str, Any]:
+        """Write the table of classes, and return the details of the result."""
+        scores, text = report(
+            self.total, self.model.classes, len(pairs), self.main_file.with_name("per_class.csv")
+        )
+        log.info(f"{text}\n{format_scores(scores)}")
+        seconds = round(time.monotonic() - self.began, 1)
+        return {"cells": [scores], "test_mode": self.model.test_cfg.mode, "wall_seconds": seconds}

@@ -1,32 +1,165 @@
-"""UperNet over our backbones, from mmseg's neck and heads."""
+"""UperNet from mmseg's neck and heads, over a ViT or a Localformer, and the views of an image that it takes."""
 
 import logging
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import cv2
+import mmcv
 import numpy as np
 import torch
 import torch.nn.functional as F
+from mmcv.transforms import Compose, RandomResize
 from mmengine import ConfigDict, DefaultScope
+from mmseg.datasets.transforms import PhotoMetricDistortion, RandomCrop, RandomFlip
 from mmseg.models import EncoderDecoder
+from mmseg.registry import MODELS
 from PIL import Image
 from torch import Tensor, nn
 
-from localformer.config.schema import HeadConfig, SegmentationConfig, TestConfig, WindowConfig
-from localformer.config.sizes import image_shape
-from localformer.data.formats.masks import IGNORED, Labelling
-from localformer.data.preprocessing import Preprocessing
+from localformer.config.schema import (
+    HeadConfig,
+    ModelConfig,
+    SegmentationAugment,
+    SegmentationConfig,
+    TestConfig,
+    WindowConfig,
+)
+from localformer.config.sizes import Size, image_shape
+from localformer.data.masks import IGNORED, Labelling
+from localformer.data.sampling import seed_libraries
+from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, not_finite
 from localformer.runs.folder import RunFolder
-from localformer.segmentation.backbone import check_backbone
-from localformer.segmentation.views import WholeView
-from localformer.weights.architecture import Architecture
-from localformer.weights.rebuilding import rearranged
+from localformer.runs.reuse import trained_curve
+from localformer.weights.architecture import DEFAULT_CURVE, Architecture
+from localformer.weights.rebuilding import read_saved, rearranged
 from localformer.weights.saved import SavedModel, fill
-from localformer.weights.transfer import choose_architecture, normalization, transfer
+from localformer.weights.transfer import choose_architecture, normalization, pinned, transfer
 
 log = logging.getLogger(__name__)
+
+
+def check_backbone(name: str) -> str:
+    """Returns the model's own curve."""
+    able = Architecture(name, {"num_classes": 0}).abilities
+    if not able.gives_feature_maps:
+        raise UserError(f"{name} gives no feature maps for segmentation. Choose a vit_* or a localformer_*.")
+    return able.curve or DEFAULT_CURVE
+
+
+@MODELS.register_module()
+class LocalformerBackbone(nn.Module):
+    """[B, 3, H, W] -> one map [B, C, H / patch, W / patch] for each tapped block, at any image size.
+
+    Args:
+        model_name: any `vit_*` or `localformer_*`.
+        flatten: the curve; by default that of `init`, or else hilbert for a Localformer and zigzag for a ViT.
+        img_size: the side that the position table is made for. At others it is resized by "grid".
+        out_indices: the blocks to tap; by default the last of each quarter.
+        init: a classification run, "hf:REPO" or "timm:NAME" to start from.
+        **arguments: for `timm.create_model`, such as `drop_path_rate`.
+    """
+
+    def __init__(
+        self,
+        model_name: str = "localformer_b16",
+        flatten: str | None = None,
+        img_size: Size = 512,
+        out_indices: Sequence[int] = (),
+        init: str | None = None,
+        **arguments: Any,
+    ) -> None:
+        super().__init__()
+        own_curve = check_backbone(model_name)
+        curve = flatten or (init and trained_curve(init)) or own_curve
+        source = read_saved(init) if init else None
+        # No head and no final norm: DDP stops on parameters that take no part.
+        own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
+        architecture = choose_architecture(
+            ModelConfig(name=model_name, extra=own), curve, img_size, 0, source
+        )
+        vit: Any = architecture.build()
+        self.vit, self.architecture = vit, pinned(architecture, vit)
+        if source is not None:
+            transfer(source, vit, architecture, [])
+        depth = len(vit.blocks)
+        self.out_indices = list(out_indices) or sorted(
+            {max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)}
+        )
+        if self.out_indices != sorted(set(self.out_indices) & set(range(depth))):
+            raise UserError(
+                f"The blocks to tap, {self.out_indices}, must rise from 0 to {depth - 1} at most."
+            )
+        vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
+
+    def init_weights(self) -> None:
+        """mmseg calls this after building. The weights are ready, and drawing them again would erase `init`."""
+
+    def grid(self, shape: Sequence[int]) -> tuple[int, int]:
+        """The patches of an image of this height and width."""
+        patch = self.vit.patch_embed.patch_size[0]
+        rows, columns = (torch.sym_max((side + patch // 2) // patch, 2) for side in shape)
+        return rows, columns
+
+    def forward(self, images: Tensor) -> tuple[Tensor, ...]:
+        # Stretched to whole patches. Padding would shift the maps against the image when a head enlarges them.
+        size = [count * self.vit.patch_embed.patch_size[0] for count in self.grid(images.shape[-2:])]
+        # An export always resizes, since it serves other sizes too.
+        if torch.compiler.is_exporting() or size != list(images.shape[-2:]):
+            images = F.interpolate(images, size, mode="bilinear")
+        return tuple(
+            self.vit.forward_intermediates(images, self.out_indices, intermediates_only=True, stop_early=True)
+        )
+
+
+# Loader workers are forked and inherit this. With threads of their own they would crowd each other out.
+cv2.setNumThreads(0)
+
+
+@dataclass(frozen=True)
+class WholeView:
+    """Resizes an image, keeping its shape, until it just fits `scale`: (longer side, shorter side)."""
+
+    preprocessing: Preprocessing
+    scale: Sequence[int]
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        """float [3, h, w], ready for the model."""
+        return self.preprocessing.normalize(self.pixels(np.array(self.preprocessing.reader.convert(image))))
+
+    def pixels(self, image: np.ndarray) -> Tensor:
+        return torch.from_numpy(mmcv.imrescale(image, tuple(self.scale))).permute(2, 0, 1)
+
+
+class RandomCropView:
+    """(image, labels) -> uint8 [4, H, W]: red, green, blue and the labels. A small image is padded, unlabelled."""
+
+    def __init__(self, augment: SegmentationAugment, whole: WholeView) -> None:
+        self.shape = whole.preprocessing.shape
+        self.padding = [*(round(255 * channel) for channel in whole.preprocessing.mean), IGNORED]
+        steps = [
+            RandomResize(tuple(whole.scale), tuple(augment.ratio), keep_ratio=True),
+            RandomCrop(self.shape, augment.max_class_share, IGNORED),
+        ]
+        if augment.flip:
+            steps.append(RandomFlip(0.5))
+        if augment.photometric:
+            steps.append(PhotoMetricDistortion())  # written for BGR, and symmetric in red and blue
+        self.steps = Compose(steps)
+
+    def __call__(self, image: np.ndarray, labels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        seed_libraries(rng)
+        view = self.steps({"img": image, "gt_seg_map": labels, "seg_fields": ["gt_seg_map"]})
+        height, width = view["gt_seg_map"].shape
+        padded = np.tile(np.array(self.padding, np.uint8)[:, None, None], (1, *self.shape))
+        padded[:3, :height, :width] = view["img"].transpose(2, 0, 1)
+        padded[3, :height, :width] = view["gt_seg_map"]
+        return padded
+
+
 BACKBONE = "backbone.vit."
 
 

@@ -7,14 +7,13 @@ from dataclasses import asdict
 from pathlib import Path
 
 from localformer.config.schema import RunConfig, SlurmConfig
-from localformer.runs.checksums import damage
-from localformer.runs.description import read_description
+from localformer.runs.checkpoints import damage, read_description
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import SCORES, Line, read_metrics
 from localformer.runs.record import RunRecord
 
 Losses = list[tuple[int, float]]  # (step, loss)
-USUAL_RATES = {"adamw": 1e-3, "sgd": 0.05}
+USUAL_LRS = {"adamw": 1e-3, "sgd": 0.05}
 
 
 def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:
@@ -30,16 +29,17 @@ def collapse(peak: Line | None, last: Line, record: RunRecord) -> str | None:
     chance = 100 / classes if key == "top1" else 0
     if peak is None or peak[key] <= last[key]:
         return None
-    noise = max(
-        4 * 50 / math.sqrt(last["num_images"]), 2
-    )  # four standard errors of a share, at their largest
+    # Four standard errors of a share, at their largest.
+    noise = max(4 * 50 / math.sqrt(last["num_images"]), 2)
     if peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
         return None
     fall = f"from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}"
     return f"The run collapsed: its {SCORES[key]} fell {fall}."
 
 
-def way_on(config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None) -> str:
+def rescue_advice(
+    config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None
+) -> str:
     """It only reads, since every rank calls it, and the first to fail ends the others."""
     losses = [
         (line["step"], line["loss"]) for line in read_metrics(folder.metrics) if "loss" in line
@@ -47,7 +47,7 @@ def way_on(config: RunConfig, folder: RunFolder, unlogged: Losses, precision: st
     last_step = min(_last_sound_step(losses), math.inf if before is None else before)
     steps = dict(_checkpoints(folder))
     program = "localformer-train-seg" if config.task == "segmentation" else "localformer-train-cls"
-    changes = [*_steadier(config, precision), *_place(config)]
+    changes = [*_steadier(config, precision), *_where_to_run(config)]
     if not steps:
         again = [program, "--config-path", str(folder.path), "--config-name", "config", *changes]
         return f"It has no checkpoint. This trains it again at a lower rate:\n  {shlex.join(again)}"
@@ -74,7 +74,7 @@ def _checkpoints(folder: RunFolder) -> Iterator[tuple[int, Path]]:
 
 def _steadier(config: RunConfig, precision: str) -> Iterator[str]:
     optimizer = config.optimizer
-    lr = min(optimizer.lr / 2, USUAL_RATES[optimizer.name])
+    lr = min(optimizer.lr / 2, USUAL_LRS[optimizer.name])
     yield f"optimizer.lr={lr:g}"
     for key, value in (("warmup_lr", optimizer.warmup_lr), ("min_lr", optimizer.min_lr)):
         if value > lr:
@@ -84,7 +84,7 @@ def _steadier(config: RunConfig, precision: str) -> Iterator[str]:
         yield "train.precision=fp32"
 
 
-def _place(config: RunConfig) -> Iterator[str]:
+def _where_to_run(config: RunConfig) -> Iterator[str]:
     """The settings that a stored run does not hand over."""
     if config.imports:
         yield f"imports=[{','.join(config.imports)}]"

@@ -1,19 +1,28 @@
-"""One update of the weights: accumulation, mixed precision and the exchange of gradients."""
+"""One update of the weights, with the optimizer, its schedule, and the parameters that stay frozen."""
 
+import logging
+import math
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
+from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
+from timm.models import group_parameters
+from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from localformer.config.schema import OptimizerConfig, TrainConfig
+from localformer.config.schema import GroupConfig, OptimizerConfig, TrainConfig
 from localformer.data.sampling import Sampler, Stream, generator
-from localformer.training.optimizer import build_optimizer
-from localformer.training.precision import Precision
-from localformer.training.ranks import Ranks
+from localformer.errors import UserError
+from localformer.models.registry import classifier_names
+from localformer.training.ranks import Precision, Ranks
+from localformer.weights.saved import Checkpoint
+
+log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -42,18 +51,18 @@ class Learner:
         wrapped = model if self.parallel is None else self.parallel
         self.wrapped: Any = torch.compile(wrapped) if train.compile else wrapped
 
-    def update(self, step: int, rate: float, batches: Iterator[Any]) -> Tensor:
+    def update(self, step: int, lr: float, batches: Iterator[Any]) -> Tensor:
         """Take one step, and return this rank's loss and the gradient's norm before clipping.
 
         Nothing here makes the host wait for the device.
         """
         self._seed_model(step)
         for group in self.optimizer.param_groups:
-            group["lr"] = rate * group["lr_scale"]
+            group["lr"] = lr * group["lr_scale"]
         total = torch.zeros((), device=self.ranks.device)
         for number, weight in enumerate(self.weights, start=1):
-            batch, more = next(batches), number < len(self.weights)
-            with self.parallel.no_sync() if self.parallel is not None and more else nullcontext():
+            batch, is_last = next(batches), number == len(self.weights)
+            with nullcontext() if is_last or self.parallel is None else self.parallel.no_sync():
                 with self.precision.autocast():
                     loss = self.loss(self.wrapped, batch) * weight
                 self.scaler.scale(loss).backward()
@@ -77,7 +86,7 @@ class Learner:
         state = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
         return state if self.averaged is None else state | {"ema": self.averaged.state_dict()}
 
-    def load_state_dict(self, state: dict[str, Any]) -> None:
+    def load_state_dict(self, state: Checkpoint) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
         if self.averaged is not None:  # a run that is continued may have had no average
             self.averaged.load_state_dict(state.get("ema", state["model"]))
@@ -90,3 +99,107 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)
+
+
+def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
+    """For the update that follows `step` finished ones: a linear warm-up, then a cosine or linear decay."""
+    if step < warmup:
+        return config.warmup_lr + (config.lr - config.warmup_lr) * step / warmup
+    progress = (step - warmup) / (total - warmup)
+    remaining = (1 + math.cos(math.pi * progress)) / 2 if config.decay == "cosine" else 1 - progress
+    return config.min_lr + (config.lr - config.min_lr) * remaining
+
+
+def _selects(group: GroupConfig, name: str, parameter: nn.Parameter) -> bool:
+    few_dims = group.max_dims is not None and parameter.ndim <= group.max_dims
+    return few_dims or any(fnmatchcase(name, pattern) for pattern in group.match)
+
+
+def build_optimizer(
+    model: nn.Module, config: OptimizerConfig, new_layers: Sequence[str] = ()
+) -> torch.optim.Optimizer:
+    """Each of its groups has an `lr_scale`, by which the schedule's rate is to be multiplied.
+
+    Layer decay protects pretrained layers, so it leaves `new_layers` at the full rate.
+    """
+    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    for key, group in config.groups.items():
+        has_effect = group.lr_scale != 1 or group.weight_decay is not None
+        if has_effect and not any(_selects(group, *entry) for entry in parameters.items()):
+            beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
+            raise UserError(
+                f"optimizer.groups.{key} selects no parameter with match={group.match}. "
+                f"Patterns cover whole names, as in 'head.*', and this model's begin with: {beginnings}."
+            )
+    layer_scales = _layer_scales(model, config.layer_decay)
+    alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        scale = 1.0 if name.split(".")[0] in new_layers else layer_scales.get(name, 1.0)
+        decay = config.weight_decay
+        for group in config.groups.values():
+            if _selects(group, name, parameter):
+                scale *= group.lr_scale
+                decay = decay if group.weight_decay is None else group.weight_decay
+        alike[scale, decay].append(parameter)
+    groups = [
+        {"params": members, "lr_scale": key[0], "weight_decay": key[1]} for key, members in alike.items()
+    ]
+    own: dict[str, Any] = (
+        {"nesterov": config.momentum > 0} if config.name == "sgd" else {"betas": tuple(config.betas)}
+    )
+    optimizer = create_optimizer_v2(
+        groups, config.name, config.lr, momentum=config.momentum, fused=True, **own
+    )
+    if config.name == "sgd" and config.momentum:
+        # Fused SGD allocates these without clearing them, and fills them in its first step. Under fp16 that
+        # step is often skipped. Starting from zeros gives the same first step.
+        for parameter in parameters.values():
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _layer_scales(model: Any, decay: float) -> dict[str, float]:
+    """By parameter name. The layers are those of timm's `group_matcher`, and the head is the last."""
+    if decay == 1:
+        return {}
+    if not hasattr(model, "group_matcher"):
+        log.warning(
+            "This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect."
+        )
+        return {}
+    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    return {name: decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
+
+
+def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
+    """A pattern selects parameters by name, or all those of a layer. `backbone` is all but the head."""
+    parameters = dict(model.named_parameters())
+    for pattern in patterns:
+        chosen = [
+            name for name in parameters if fnmatchcase(name, pattern) or fnmatchcase(name, f"{pattern}.*")
+        ]
+        if pattern == "backbone" and not chosen and (heads := classifier_names(model)):
+            chosen = [name for name in parameters if not name.startswith(tuple(f"{head}." for head in heads))]
+        if not chosen:
+            beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
+            raise UserError(
+                f"train.freeze: {pattern} selects no parameter. This model's begin with: {beginnings}."
+            )
+        for name in chosen:
+            parameters[name].requires_grad_(False)
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise UserError(
+            f"train.freeze={list(patterns)} leaves nothing to train. For the head alone, use backbone."
+        )
+
+
+def set_training_mode(model: nn.Module) -> None:
+    """A frozen batch norm also keeps its statistics."""
+    model.train()
+    for layer in batch_norms(model):
+        if layer.weight is not None and not layer.weight.requires_grad:
+            layer.eval()
+
+
+def batch_norms(model: nn.Module) -> list[nn.modules.batchnorm._BatchNorm]:
+    return [layer for layer in model.modules() if isinstance(layer, nn.modules.batchnorm._BatchNorm)]

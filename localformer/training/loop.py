@@ -1,42 +1,131 @@
 """The training loop of every task."""
 
 import logging
+import math
 import shlex
 import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
+from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
+from localformer.data.images import Splits
+from localformer.data.sampling import BatchIndices
+from localformer.data.trained_on import Data, for_training
 from localformer.errors import NotFinite, RunFailure, UserError
-from localformer.families import PRESETS
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import may_choose_best
 from localformer.runs.metrics import EMA, SCORES, Line, format_result
-from localformer.runs.provenance import software
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
-from localformer.training.checkpoint import write_checkpoint
-from localformer.training.divergence import collapse, highest, way_on
-from localformer.training.freezing import batch_norms, freeze, set_training_mode
-from localformer.training.learner import Learner
-from localformer.training.memory import check_pass_fits
-from localformer.training.optimizer import learning_rate
-from localformer.training.other_weights import OtherWeights
-from localformer.training.plan import make_plan
-from localformer.training.progress import Progress
+from localformer.runs.source import software
+from localformer.training.context import StopFlag, Stopped
+from localformer.training.divergence import collapse, highest, rescue_advice
+from localformer.training.learner import Learner, batch_norms, freeze, learning_rate, set_training_mode
+from localformer.training.plan import check_memory, make_plan
+from localformer.training.progress import Progress, WandbLogger
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
-from localformer.training.task import Task
-from localformer.training.wandb_logger import WandbLogger
+from localformer.weights.saved import Checkpoint, SavedModel, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
+
+
 COMPILED_STEPS = 5000  # a run of this length wins back the minute or two that compiling takes
+
+
+class Task(ABC):
+    """What the loop needs from a task."""
+
+    has_trained_head = False  # a new run is then scored before its first step
+    repeats = 1  # views of each image in a batch
+
+    def __init__(
+        self,
+        config: RunConfig,
+        data: Data,
+        ranks: Ranks,
+        model: nn.Module,
+        metadata: SavedModel,
+        init: SavedModel | None,
+    ) -> None:
+        """`metadata` is what a checkpoint needs to rebuild `model`, and `init` is what a new run starts from."""
+        on_purpose = config.score_training_images
+        before = init.trained_on.recovered(config.dataset.root, on_purpose) if init else metadata.trained_on
+        trained_on, self.is_scored, self.summary = for_training(data, before, on_purpose)
+        self.metadata = replace(metadata, weights={}, trained_on=trained_on)
+        self.model, self.ranks = model.to(ranks.device), ranks
+        self.workers = ranks.workers(config.train.workers)
+        log.info(
+            f"{sum(weight.numel() for weight in model.parameters()) / 1e6:.2f} M parameters; {self.summary['classes']} "
+            f"classes, {len(data.train):,} training and {self.is_scored.sum():,} validation images"
+        )
+
+    @abstractmethod
+    def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Any, None, None]:
+        """One batch on the device for each of `index_batches`."""
+
+    @abstractmethod
+    def loss(self, model: nn.Module, batch: Any) -> Tensor:
+        """The mean over the batch. `model` is the wrapped one: bypassing it would bypass DDP."""
+
+    @abstractmethod
+    def evaluate(self, model: nn.Module, final: bool) -> Line:
+        """The scores of the task's model or of its average, over the whole validation set, with `num_images`.
+
+        Every rank calls this. `final` says that these are the run's result.
+        """
+
+    @abstractmethod
+    def evaluate_only(self, indices: np.ndarray) -> None:
+        """From now on, score only these validation images. That is for a rehearsal, which times them."""
+
+
+# A task's class. It takes its own kind of settings and of data.
+TaskType = Callable[[Any, Any, Ranks, Checkpoint | None, Path], Task]
+
+
+def train_on_rank(
+    task_type: TaskType, data: Data, config: RunConfig, folder: RunFolder, ranks: Ranks, stop: StopFlag
+) -> None:
+    log.info(f"{config.model.name} on {config.flatten.name}, {config.dataset.name}, in {folder.path}")
+    trainer = make_trainer(task_type, data, config, folder, ranks)
+    with WandbLogger(config, folder, ranks.is_main_rank) as wandb:
+        trainer.run(stop, wandb)
+
+
+def make_trainer(
+    task_type: TaskType,
+    data: Data,
+    config: RunConfig,
+    folder: RunFolder,
+    ranks: Ranks,
+    model_from: Path | None = None,
+) -> "Trainer":
+    """From the folder's checkpoint, or else from that of `continue_from`, if there is one.
+
+    A new run can take its model, and nothing else, from the checkpoint `model_from`.
+    """
+    ranks.barrier()  # the first node has checked last.pt, and may have replaced it
+    start = folder.checkpoint if folder.checkpoint.exists() else config.continue_from
+    saved = read_checkpoint(Path(start)) if start else None
+    torch.manual_seed(config.seed)
+    with_model = saved or (read_checkpoint(model_from) if model_from else None)
+    trainer = Trainer(task_type(config, data, ranks, with_model, folder.path), config, folder, ranks, saved)
+    ranks.barrier()  # no rank has refused the run
+    if ranks.is_main_rank:
+        folder.begin(config)
+        if isinstance(data, Splits) and data.digests_by_name:
+            folder.write_image_digests(data.digests_by_name)
+    return trainer
 
 
 def compiles(config: RunConfig, steps: int, device: torch.device) -> bool:
@@ -50,10 +139,10 @@ class Trainer:
     """Trains `task` in `folder`, from `saved` if that is the folder's checkpoint."""
 
     def __init__(
-        self, task: Task, config: RunConfig, folder: RunFolder, ranks: Ranks, saved: dict[str, Any] | None
+        self, task: Task, config: RunConfig, folder: RunFolder, ranks: Ranks, saved: Checkpoint | None
     ) -> None:
         self.task, self.config, self.folder, self.ranks = task, config, folder, ranks
-        self.plan = make_plan(config.train, config.seed, task.data["train"], task.repeats, ranks)
+        self.plan = make_plan(config.train, config.seed, task.summary["train"], task.repeats, ranks)
         freeze(task.model, config.train.freeze)
         self.learner = Learner(
             task.model,
@@ -62,11 +151,11 @@ class Trainer:
             replace(config.train, compile=compiles(config, self.plan.total, ranks.device)),
             config.optimizer,
             ranks,
-            task.about.new_layers,
+            task.metadata.new_layers,
         )
-        self.largest_pass = max(map(len, self.plan.sampler.slices))
-        check_pass_fits(task.model, self.largest_pass, self.learner.precision.name, ranks.device)
-        facts = Facts.of(config, task.data)
+        self.micro_batch_size = max(map(len, self.plan.sampler.slices))
+        check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
+        facts = Facts.of(config, task.summary)
         self.record = RunRecord(
             config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
         )
@@ -77,13 +166,13 @@ class Trainer:
         self.peak: Line | None = None  # the best evaluation so far
         if self.record.shortfall:
             log.warning(f"Warning: {self.record.shortfall} The result is marked as incomplete.")
-        self.other_weights = OtherWeights(folder, task.about) if ranks.is_main_rank else None
+        self.other_weights = OtherWeights(folder, task.metadata) if ranks.is_main_rank else None
         if saved is not None:
             self._resume(saved)
         if self.step < self.plan.total:
             self._note_norm_batch()
 
-    def _resume(self, saved: dict[str, Any]) -> None:
+    def _resume(self, saved: Checkpoint) -> None:
         stored = check_resume(self.folder, saved, self.record)
         facts = self.record.facts.resumed_from(stored.facts)
         self.record = replace(self.record, facts=facts, first_format=stored.first_format)
@@ -103,7 +192,9 @@ class Trainer:
         set_training_mode(self.task.model)
         if not (layers := [layer for layer in batch_norms(self.task.model) if layer.training]):
             return
-        size = self.largest_pass * (self.ranks.world if isinstance(layers[0], torch.nn.SyncBatchNorm) else 1)
+        size = self.micro_batch_size * (
+            self.ranks.world if isinstance(layers[0], torch.nn.SyncBatchNorm) else 1
+        )
         before = self.record.facts.norm_batches or []
         if before and size != before[-1]:
             log.warning(
@@ -120,24 +211,24 @@ class Trainer:
         index_batches = sampler.index_batches(self.step, plan.total)
         with closing(progress), closing(self.task.batches(index_batches)) as stream:
             batches = progress.timed(stream)
-            is_owed = progress.owes_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
-            if self.ranks.max(self.ranks.is_main_rank and is_owed):
+            needs_scores = progress.lacks_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
+            if self.ranks.max(
+                self.ranks.is_main_rank and needs_scores
+            ):  # only the main rank has read the metrics
                 progress.evaluated(self.step, self.evaluate())
             if train.keep_checkpoints and self.step < plan.total and not self.folder.earlier_checkpoints():
                 self._write(self.folder.earlier_checkpoint(self.step))
             set_training_mode(self.task.model)
             while self.step < min(until or plan.total, plan.total):
-                rate = plan.rate_scale * learning_rate(
-                    self.step, plan.warmup, plan.total, self.config.optimizer
-                )
-                self.unread.append(self.learner.update(self.step, rate, batches))
+                lr = plan.lr_scale * learning_rate(self.step, plan.warmup, plan.total, self.config.optimizer)
+                self.unread.append(self.learner.update(self.step, lr, batches))
                 self.step += 1
                 progress.bar.update()
                 evaluating, signal = plan.evaluates(self.step), self.ranks.max(stop.number)
                 if evaluating or self.step % train.log_every == 0:
                     self._read_losses()
                     grad_norm = fmean(self.grad_norms) if self.grad_norms else None
-                    progress.training(self.step, sum(self.losses) / len(self.losses), grad_norm, rate)
+                    progress.training(self.step, sum(self.losses) / len(self.losses), grad_norm, lr)
                     self.losses, self.grad_norms = [], []
                 # The save comes before the evaluation, which can outlast a pre-emption's grace period.
                 if evaluating or signal or self.step % train.checkpoint_every == 0 or self.step in plan.kept:
@@ -160,16 +251,17 @@ class Trainer:
         self.losses += losses.tolist()
         self.grad_norms += norms[norms.isfinite()].tolist()  # under fp16, a step that overflows is skipped
         self.unread = []
-        if bad := losses.isfinite().logical_not().nonzero().tolist():
-            raise self._diverged(f"The loss is not finite at step {self.step - len(losses) + bad[0][0] + 1}.")
+        for step, loss in enumerate(losses.tolist(), start=self.step - len(losses) + 1):
+            if not math.isfinite(loss):
+                raise self._diverged(f"The loss is not finite at step {step}.")
 
     def _diverged(self, fact: str, before: int | None = None) -> RunFailure:
         """With the command that goes on from a sound checkpoint, at the step `before` or earlier."""
         unlogged = list(enumerate(self.losses, start=self.step - len(self.losses) + 1))
         precision = self.learner.precision.name
-        return RunFailure(f"{fact} {way_on(self.config, self.folder, unlogged, precision, before)}")
+        return RunFailure(f"{fact} {rescue_advice(self.config, self.folder, unlogged, precision, before)}")
 
-    def evaluate(self) -> dict[str, Any]:
+    def evaluate(self) -> Line:
         """The scores of the model and of its average. The weights that they make worth keeping are written."""
         model, averaged = self.task.model, self.learner.averaged
         scores = self._score(model, final=self.step == self.plan.total)
@@ -181,7 +273,7 @@ class Trainer:
             self.other_weights.keep(self.record, self.step, scores, model, averaged)
         return scores
 
-    def _score(self, model: nn.Module, final: bool) -> dict[str, Any]:
+    def _score(self, model: nn.Module, final: bool) -> Line:
         # Batch statistics differ between ranks, and every rank must score the model that is saved.
         for buffer in model.eval().buffers():
             self.ranks.copy_from_main_rank(buffer)
@@ -203,7 +295,7 @@ class Trainer:
     def _write(self, path: Path, previous: Path | None = None) -> None:
         if not self.ranks.is_main_rank:
             return
-        state = {"model": self.task.model.state_dict(), **self.task.about.description()}
+        state = {"model": self.task.model.state_dict(), **self.task.metadata.description()}
         position = {"step": self.step, "losses": self.losses, "grad_norms": self.grad_norms}
         position |= {"peak": self.peak, "wall_seconds": self._seconds()}
         write_checkpoint(path, state | self.learner.state_dict() | position | self.record.content(), previous)
@@ -219,7 +311,7 @@ class Trainer:
             **scores,
             **({"collapse": collapsed} if collapsed else {}),
             "parameters": sum(weight.numel() for weight in self.task.model.parameters()),
-            "architecture": self.task.about.description()["architecture"],
+            "architecture": self.task.metadata.description()["architecture"],
             "wall_seconds": self._seconds(),
             "hardware": self.ranks.hardware(),
             **self.software,
@@ -260,3 +352,41 @@ class Trainer:
             f"Warning: the run ended at {SCORES[key]} {last[key]:.2f}, under the {first[key]:.2f} that it started "
             f"with. A lower optimizer.lr may help. {way}"
         )
+
+
+class OtherWeights:
+    """The weights beside last.pt: the averaged ones in ema.pt, and the best ones in best.pt.
+
+    Each file opens wherever last.pt does, and holds its own scores, but cannot resume a run. Only the main rank
+    has one of these.
+    """
+
+    def __init__(self, folder: RunFolder, metadata: SavedModel) -> None:
+        self.folder, self.metadata = folder, metadata
+        # The file has the last word, since a run can be killed after it wrote best.pt and go back to an earlier step.
+        is_resumed = folder.checkpoint.exists() and folder.best.exists()
+        self.best: Line | None = read_checkpoint(folder.best)["scores"] if is_resumed else None
+
+    def keep(
+        self, record: RunRecord, step: int, scores: Line, model: nn.Module, averaged: nn.Module | None
+    ) -> None:
+        """After an evaluation. `scores` has those of both models."""
+        if self.folder.result.exists():  # a finished run that is scored in another way
+            return
+        shared = {"step": step, "num_images": scores["num_images"]}
+        if averaged is not None:
+            own = {key.removeprefix(EMA): value for key, value in scores.items() if key.startswith(EMA)}
+            self._write(self.folder.ema, record, averaged, shared | own)
+        key = record.score_key
+        if record.config.train.keep_best and (self.best is None or scores[key] > self.best[key]):
+            self.best = shared | {key: scores[key], "chosen_on": "validation"}
+            self._write(self.folder.best, record, model, self.best)
+
+    def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: dict[str, Any]) -> None:
+        content = {
+            "model": model.state_dict(),
+            "scores": scores,
+            **self.metadata.description(),
+            **record.content(),
+        }
+        write_checkpoint(path, content)

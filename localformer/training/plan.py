@@ -1,11 +1,16 @@
-"""A run in steps: its batches, its length, its warm-up and its evaluations."""
+"""A run in steps: its batches, its length, its warm-up, its evaluations, and whether it fits in memory."""
 
 import logging
+import os
 from dataclasses import dataclass
+from typing import Any
+
+import torch
 
 from localformer.config.schema import TrainConfig
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
+from localformer.runs.folder import OUT_OF_MEMORY
 from localformer.training.ranks import Ranks
 
 log = logging.getLogger(__name__)
@@ -17,7 +22,7 @@ class StepPlan:
     total: int
     warmup: int
     eval_every: int
-    rate_scale: float  # on the whole schedule
+    lr_scale: float  # on the whole schedule
     kept: list[int]  # the steps whose checkpoints stay until the run has finished well
 
     def evaluates(self, step: int) -> bool:
@@ -34,15 +39,33 @@ def make_plan(train: TrainConfig, seed: int, size: int, repeats: int, ranks: Ran
     epoch = sampler.steps_per_epoch
     total = train.total_steps(epoch)
     warmup = round(train.warmup_epochs * epoch) + train.warmup_steps
-    rate_scale = 1.0
+    lr_scale = 1.0
     if warmup > total // 2:
         log.info(f"The warm-up is cut from {warmup} steps to {total // 2}, half of this short run.")
         if train.keep_warmup_slope:
-            rate_scale = total / 2 / warmup
-            log.info(f"So the rate peaks at {rate_scale:.1%} of optimizer.lr, by train.keep_warmup_slope.")
+            lr_scale = total / 2 / warmup
+            log.info(f"So the rate peaks at {lr_scale:.1%} of optimizer.lr, by train.keep_warmup_slope.")
         warmup = total // 2
     log.info(
         f"{total:,} steps ({epoch:,} an epoch) of {batch} images: "
-        f"{ranks.world} x {ranks.device.type}, {len(sampler.slices)} pass(es) a step"
+        f"{ranks.world} x {ranks.device.type}, {len(sampler.slices)} micro-batch(es) a step"
     )
-    return StepPlan(sampler, total, warmup, train.eval_every or epoch, rate_scale, train.kept_steps(total))
+    return StepPlan(sampler, total, warmup, train.eval_every or epoch, lr_scale, train.kept_steps(total))
+
+
+def total_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(torch.cuda.get_device_properties(device).total_memory)
+    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def check_memory(model: Any, images: int, precision: str, device: torch.device) -> None:
+    """By a lower bound that the model gives, so a micro-batch that would fit is never refused."""
+    if not hasattr(model, "activations_per_image") or not all(p.requires_grad for p in model.parameters()):
+        return
+    needed = images * model.activations_per_image() * (4 if precision == "fp32" else 2)
+    if needed > total_memory(device):
+        raise UserError(
+            f"A micro-batch of {images} image(s) of this size needs at least {needed / 2**30:,.0f} GiB, and the "
+            f"{device.type} has {total_memory(device) / 2**30:,.0f}. {OUT_OF_MEMORY} Or lower dataset.image_size."
+        )

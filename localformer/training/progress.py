@@ -1,21 +1,109 @@
-"""What the user sees of a run: the log, the progress bar, the metrics and the plot."""
+"""What the user sees of a run: the log, the progress bar, the metrics, the plot and wandb.
+
+The local files are the record, so nothing that happens in wandb ends training.
+"""
 
 import logging
 import math
 import sys
+import threading
 import time
-from collections.abc import Iterator
-from typing import TypeVar
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from types import TracebackType
+from typing import Any, TypeVar
 
+from matplotlib.axes import Axes
 from tqdm import tqdm
 
+from localformer.config.schema import RunConfig
+from localformer.files import write_text
+from localformer.plotting import figure
 from localformer.runs.folder import RunFolder
-from localformer.runs.metrics import Line, append_metrics, format_scores, rewind_metrics
-from localformer.runs.plot import plot_run
+from localformer.runs.metrics import EMA, SCORES, Line, append_metrics, format_scores, rewind_metrics, series
+from localformer.training.context import Stopped
 from localformer.training.plan import StepPlan
-from localformer.training.wandb_logger import WandbLogger
 
 log = logging.getLogger(__name__)
+TIMEOUT_SECONDS = (
+    90  # seconds for one call; the client can wait for ever on a server or on its own helper process
+)
+
+
+class WandbLogger:
+    """Sends metrics to wandb from rank 0, when `wandb.mode` is not `disabled`."""
+
+    def __init__(self, config: RunConfig, folder: RunFolder, is_main_rank: bool) -> None:
+        self.config, self.folder = config, folder
+        self.working = is_main_rank and config.wandb.mode != "disabled"
+        self.run: Any = None
+
+    def __enter__(self) -> "WandbLogger":
+        self._attempt(self._start)
+        return self
+
+    def log(self, line: Line) -> None:
+        self._attempt(lambda: self.run.log(line))
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+        self._attempt(lambda: self._finish(error), 15 if isinstance(error, Stopped) else TIMEOUT_SECONDS)
+
+    def _start(self) -> None:
+        import wandb
+
+        config, folder = self.config, self.folder
+        if not folder.wandb_id.exists():
+            write_text(folder.wandb_id, uuid.uuid4().hex[:12])
+        self.run = wandb.init(
+            id=folder.wandb_id.read_text().strip(),
+            resume="allow" if config.wandb.mode == "online" else None,
+            mode=config.wandb.mode,  # type: ignore[arg-type]
+            project=config.wandb.project,
+            entity=config.wandb.entity,
+            group=config.wandb.group or config.experiment or self._experiment(),
+            name=folder.path.name,
+            job_type=config.task,
+            config=asdict(config),
+            dir=folder.path,
+            reinit="create_new",
+            settings=wandb.Settings(console="off", quiet=True, init_timeout=60, login_timeout=30),
+        )
+        # wandb's own counter cannot go back to a checkpoint, so the step is a field like any other.
+        self.run.define_metric("*", step_metric="step")
+
+    def _experiment(self) -> str:
+        return f"{self.config.dataset.name}-{self.config.model.name}-{self.config.flatten.name}"
+
+    def _finish(self, error: BaseException | None) -> None:
+        if error is None:
+            content = result.content() if (result := self.folder.read_result()) else {}
+            self.run.summary.update({key: value for key, value in content.items() if key != "config"})
+        elif isinstance(error, Stopped):
+            self.run.mark_preempting()
+        self.run.finish(exit_code=int(error is not None))
+
+    def _attempt(self, call: Callable[[], None], seconds: float = TIMEOUT_SECONDS) -> None:
+        if not self.working:
+            return
+        faults: list[object] = []
+
+        def guarded() -> None:
+            try:
+                call()
+            except Exception as error:
+                faults.append(error)
+
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        thread.join(seconds)
+        if faults or thread.is_alive():
+            self.working = False
+            reason = faults[0] if faults else f"no answer in {seconds} s"
+            log.warning(f"wandb failed ({reason}). The run goes on, and its folder has the whole record.")
+
+
 Item = TypeVar("Item")
 PLOT_SECONDS = 60  # between redrawings, so that plotting does not outweigh short epochs
 
@@ -27,11 +115,9 @@ class Progress:
         self, folder: RunFolder, is_main_rank: bool, start: int, plan: StepPlan, wandb: WandbLogger
     ) -> None:
         self.folder, self.is_main_rank, self.plan, self.wandb = folder, is_main_rank, plan, wandb
-        self.total, self.per_epoch, self.batch = (
-            plan.total,
-            plan.sampler.steps_per_epoch,
-            plan.sampler.batch_size,
-        )
+        self.total = plan.total
+        self.per_epoch = plan.sampler.steps_per_epoch
+        self.batch = plan.sampler.batch_size
         self.lines = (
             rewind_metrics(folder.metrics, start, rescoring=start == plan.total) if is_main_rank else []
         )
@@ -50,12 +136,12 @@ class Progress:
             self._waited += time.monotonic() - asked
             yield batch
 
-    def owes_scores(self, step: int) -> bool:
+    def lacks_scores(self, step: int) -> bool:
         """Whether the run was stopped between its save at `step` and the evaluation that was due there."""
         scored = any(line["step"] == step and "num_images" in line for line in self.lines)
         return self.plan.evaluates(step) and not scored
 
-    def training(self, step: int, loss: float, grad_norm: float | None, rate: float) -> None:
+    def training(self, step: int, loss: float, grad_norm: float | None, lr: float) -> None:
         now = time.monotonic()
         elapsed = now - self._logged_at
         speed, wait = (step - self._logged_step) * self.batch / elapsed, self._waited / elapsed
@@ -63,12 +149,12 @@ class Progress:
         left = round((now - self._began) / (step - self._start) * (self.total - step))
         norm = {} if grad_norm is None else {"grad_norm": grad_norm}
         timings = {"images_per_second": round(speed, 1), "data_wait": round(wait, 4), "seconds_left": left}
-        self._write(step, {"loss": loss, **norm, "lr": rate, **timings})
+        self._write(step, {"loss": loss, **norm, "lr": lr, **timings})
         self.bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} img/s", refresh=False)
         log.log(
             logging.INFO if self.bar.disable else logging.DEBUG,  # on a terminal the bar says the same
             f"{self._where(step)}  loss {loss:.4f}  grad norm {math.inf if grad_norm is None else grad_norm:.3g}  "
-            f"lr {rate:.2e}  {speed:,.0f} img/s  data wait {wait:.0%}  {tqdm.format_interval(left)} left",
+            f"lr {lr:.2e}  {speed:,.0f} img/s  data wait {wait:.0%}  {tqdm.format_interval(left)} left",
         )
 
     def evaluated(self, step: int, scores: Line) -> None:
@@ -90,3 +176,23 @@ class Progress:
         if self.is_main_rank:
             append_metrics(self.folder.metrics, self.lines[-1])
             self.wandb.log(self.lines[-1])
+
+
+def draw_series(axes: Axes, lines: Sequence[Line], key: str, label: str) -> None:
+    if points := series(lines, key):
+        axes.plot(*zip(*points, strict=True), label=label, marker="." if len(points) < 40 else None)
+    axes.set_xlabel("epoch")
+    axes.locator_params(axis="x", integer=True, min_n_ticks=2)
+
+
+def plot_run(lines: Sequence[Line], title: str, path: Path) -> None:
+    with figure(path, size=(7, 2.8)) as page:
+        loss, score = page.subplots(1, 2)
+        page.suptitle(title)
+        draw_series(loss, lines, "loss", "training")
+        for key, label in SCORES.items():
+            draw_series(score, lines, key, label)
+            draw_series(score, lines, EMA + key, f"{label}, EMA")
+        loss.set_ylabel("training loss")
+        score.set_ylabel("validation score (%)")
+        score.legend()

@@ -10,14 +10,15 @@ from typing import Any
 import timm
 import torch
 from timm.models import model_entrypoint, split_model_name_tag
-from torch import nn
+from torch import Tensor, nn
 
 import localformer.models  # noqa: F401  (registers our models)
+from localformer.config.families import NEUTRAL, PRESETS, SWITCHES
+from localformer.config.options import with_windows
 from localformer.config.schema import WindowConfig
 from localformer.errors import UserError, suggest
-from localformer.families import NEUTRAL, PRESETS, SWITCHES
-from localformer.families.windows import with_windows
-from localformer.models.abilities import Abilities, abilities
+from localformer.models.localformer import VIT_SIZES
+from localformer.models.registry import Abilities, abilities
 
 DEFAULT_CURVE = "zigzag"
 # A model that has no use for one of these goes without it.
@@ -114,3 +115,18 @@ def _named_arguments(name: str, model: nn.Module) -> set[str]:
     entry = model_entrypoint(split_model_name_tag(name)[0])
     functions = [entry, *(vars(kind)["__init__"] for kind in type(model).__mro__ if "__init__" in vars(kind))]
     return {argument for function in functions for argument in inspect.signature(function).parameters}
+
+
+def plain_vit(**arguments: Any) -> Architecture:
+    """Under the name of our nearest model, which is the one that `init=` then needs."""
+    size = min(VIT_SIZES, key=lambda size: abs(VIT_SIZES[size]["embed_dim"] - arguments["embed_dim"]))
+    return Architecture(f"vit_{size}", {"flatten": "zigzag", **arguments})
+
+
+def fold_layer_scale(weights: dict[str, Tensor]) -> None:
+    """A gain on each output of a linear layer is exactly a change of that layer."""
+    for key in [key for key in weights if key.endswith((".ls1.gamma", ".ls2.gamma"))]:
+        gain = weights.pop(key)
+        layer = key.replace("ls1.gamma", "attn.proj").replace("ls2.gamma", "mlp.fc2")
+        weights[f"{layer}.weight"] = weights[f"{layer}.weight"] * gain[:, None]
+        weights[f"{layer}.bias"] = weights[f"{layer}.bias"] * gain

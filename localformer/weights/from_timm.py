@@ -9,6 +9,7 @@ import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
+from huggingface_hub import hf_hub_download
 from huggingface_hub.errors import EntryNotFoundError
 from PIL import Image
 from timm.data import (
@@ -21,15 +22,13 @@ from timm.data import (
     resolve_model_data_config,
 )
 from timm.models import get_model_args
-from timm.models._hub import download_from_hf
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from localformer.config.sizes import Size, as_setting
-from localformer.data.preprocessing import Preprocessing
+from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
-from localformer.weights.architecture import Architecture
-from localformer.weights.public import fold_layer_scale, plain_vit
+from localformer.weights.architecture import Architecture, fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
 PREPROCESSING_FILE = "preprocessing.json"  # in our exports: it has what timm's config has no place for
@@ -104,7 +103,8 @@ def _stored(model: Any, name: str) -> dict[str, Any]:
         if config.get("source") == "local-dir":
             return json.loads(Path(config["file"], name).read_bytes())
         if config.get("source") == "hf-hub":
-            return json.loads(Path(download_from_hf(config["hf_hub_id"], name)).read_bytes())
+            repo, _, revision = config["hf_hub_id"].partition("@")
+            return json.loads(Path(hf_hub_download(repo, name, revision=revision or None)).read_bytes())
     except (FileNotFoundError, EntryNotFoundError):
         pass
     except (OSError, ValueError) as error:

@@ -1,6 +1,7 @@
-"""A classifier from its saved weights."""
+"""Reading the weights that a user names (a run, `hf:REPO` or `timm:NAME`), and rebuilding their classifier."""
 
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from torch import nn
@@ -8,8 +9,25 @@ from torch import nn
 from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
 from localformer.errors import UserError
+from localformer.runs.folder import RunFolder
 from localformer.weights.architecture import Architecture
-from localformer.weights.saved import SavedModel, fill
+from localformer.weights.from_hub import read_hub
+from localformer.weights.from_timm import read_timm
+from localformer.weights.saved import SavedModel, fill, read_checkpoint
+
+
+def read_saved(
+    source: str | Path, keep_layer_scale: bool = False, timm_image_size: Size | None = None
+) -> SavedModel:
+    """The two options are for public weights that a run starts from. `read_timm` explains the second."""
+    kind, _, name = str(source).partition(":")
+    if kind == "hf" and name:
+        return read_hub(name, keep_layer_scale)
+    if kind == "timm" and name:
+        return read_timm(name, keep_layer_scale, timm_image_size)
+    path = Path(source).expanduser()
+    path = RunFolder(path).weights() if path.is_dir() else path
+    return SavedModel.from_checkpoint(read_checkpoint(path), str(path))
 
 
 def check_curve(saved: SavedModel, flatten: str | None) -> None:
@@ -70,7 +88,8 @@ def rebuild_classifier(
     architecture, preprocessing = rearranged(saved, flatten, windows), saved.preprocessing
     if saved.architecture.abilities.takes_vit_weights:  # drawing weights only to replace them takes seconds
         architecture = architecture.changed(weight_init="skip")
-    check_size(saved, size := image_size or preprocessing.image_size)
+    size = image_size or preprocessing.image_size
+    check_size(saved, size)
     takes_any_size = architecture.arguments.get("dynamic_img_size", False)
     resizing = resize is not None or (image_shape(size) != preprocessing.shape and not takes_any_size)
     if resizing:

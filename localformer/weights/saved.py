@@ -1,9 +1,11 @@
-"""Trained weights, with all that is needed to use them, whatever their source."""
+"""Trained weights with all that is needed to use them, and their checkpoints. docs/training.md lists the keys."""
 
 import hashlib
+import pickle
 import shlex
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from pathlib import Path
+from typing import Any, TypedDict, cast
 
 import timm
 import torch
@@ -11,10 +13,40 @@ from torch import Tensor, nn
 
 from localformer.curves.names import split_name
 from localformer.curves.orders import CURVES
-from localformer.data.preprocessing import Preprocessing
 from localformer.data.trained_on import TrainedOn
+from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, first_few
+from localformer.files import replacing
+from localformer.runs.checkpoints import damage
+from localformer.runs.formats import FORMAT_VERSION, upgraded
+from localformer.runs.metrics import Line
 from localformer.weights.architecture import Architecture
+
+
+class Checkpoint(TypedDict, total=False):
+    """The content of a .pt file, in today's format. It also has the facts of its `RunRecord`."""
+
+    model: dict[str, Tensor]
+    config: dict[str, Any]
+    # What `SavedModel` describes.
+    task: str
+    architecture: dict[str, Any]
+    preprocessing: dict[str, Any]
+    classes: list[str]
+    segmenter: dict[str, Any]
+    new_layers: list[str]
+    trained_on: Tensor
+    unrecorded_runs: list[dict[str, Any]]
+    scores: Line  # only in best.pt and ema.pt
+    # What a resume needs. Those two files lack it.
+    optimizer: dict[str, Any]
+    scaler: dict[str, Any]
+    ema: dict[str, Tensor]
+    step: int
+    losses: list[float]
+    grad_norms: list[float]
+    peak: Line | None
+    wall_seconds: float
 
 
 @dataclass(frozen=True)
@@ -30,9 +62,8 @@ class SavedModel:
     segmenter: dict[str, Any] = field(default_factory=dict)  # what surrounds `architecture`, its backbone
     imports: list[str] = field(default_factory=list)  # the user's modules that the run had
     new_layers: list[str] = field(default_factory=list)  # those that `init=` added. Layer decay spares them
-    scores: dict[str, Any] = field(
-        default_factory=dict
-    )  # of best.pt or ema.pt, which are not the run's result
+    # The scores of best.pt or ema.pt, which are not the run's result.
+    scores: dict[str, Any] = field(default_factory=dict)
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
 
@@ -42,7 +73,7 @@ class SavedModel:
         return not self.dataset and "embed_dim" in self.architecture.arguments
 
     @classmethod
-    def from_checkpoint(cls, content: dict[str, Any], source: str) -> "SavedModel":
+    def from_checkpoint(cls, content: Checkpoint, source: str) -> "SavedModel":
         try:
             architecture = Architecture(**content["architecture"])
             preprocessing = Preprocessing(**content["preprocessing"])
@@ -74,7 +105,7 @@ class SavedModel:
         """Of the weights alone."""
         total = hashlib.sha256()
         for key in sorted(self.weights):
-            total.update(self.weights[key].numpy().tobytes())
+            total.update(self.weights[key].flatten().view(torch.uint8).numpy().data)
         return total.hexdigest()[:16]
 
     def description(self) -> dict[str, Any]:
@@ -117,3 +148,39 @@ def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) ->
     if faults:
         raise UserError(f"The weights of {source} do not fit the model: {first_few(faults, limit=4)}. {fix}")
     model.load_state_dict(weights)
+
+
+def write_checkpoint(path: Path, content: dict[str, Any], previous: Path | None = None) -> None:
+    """The checkpoint that this one replaces is kept as `previous`."""
+    with replacing(path, previous) as partial, partial.open("wb") as file:
+        try:
+            torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
+        except RuntimeError as error:  # how torch's zip writer reports a full disk
+            raise OSError(error.__context__ or error) from error
+
+
+def read_checkpoint(path: Path) -> Checkpoint:
+    """Only tensors and plain values are built, so a checkpoint cannot run code."""
+    if not path.is_file():
+        raise UserError(
+            f"There is no checkpoint {path}. Give a run's last.pt or folder, hf:REPO or timm:NAME."
+        )
+    if fault := damage(path):
+        raise UserError(
+            f"{path} is damaged, or is no checkpoint ({fault}). Give a whole last.pt from a Localformer run."
+        )
+    try:
+        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
+        raise UserError(
+            f"Cannot read {path}: it is damaged, or holds more than tensors and plain values. "
+            "Give a whole last.pt from a Localformer run."
+        ) from error
+    return cast(Checkpoint, upgraded(content, path))
+
+
+def _on_cpu(value: Any) -> Any:
+    """So that a plain `torch.load` opens the file on a machine with no GPU."""
+    if isinstance(value, dict):
+        return {key: _on_cpu(item) for key, item in value.items()}
+    return value.cpu() if isinstance(value, torch.Tensor) else value

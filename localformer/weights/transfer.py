@@ -7,16 +7,15 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from localformer.config.families import PRESETS, SWITCHES, inherited_arguments, model_arguments
 from localformer.config.schema import DatasetConfig, ModelConfig
 from localformer.config.sizes import Size, size_label
 from localformer.errors import UserError, require
-from localformer.families import PRESETS, SWITCHES
-from localformer.families.arguments import inherited_arguments, model_arguments
-from localformer.models.abilities import abilities, classifier_names
-from localformer.models.positions import resize_positions
+from localformer.models.layers import resize_positions
+from localformer.models.registry import abilities, classifier_names
 from localformer.weights.architecture import Architecture
+from localformer.weights.rebuilding import read_saved
 from localformer.weights.saved import SavedModel, fill
-from localformer.weights.sources import read_saved
 
 log = logging.getLogger(__name__)
 

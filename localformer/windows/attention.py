@@ -2,7 +2,7 @@
 
 Any slice of a Hilbert order is a compact region, so a window is a slice and pooling is a mean over a span of
 consecutive tokens. A token attends exactly to its window, and to the rest of the image through one pooled key
-and value for each span. `spans.py` chooses the spans, `pooling.py` pools them, and `plan.py` has the indices.
+and value for each span. `spans.py` chooses the spans and pools them.
 """
 
 import operator
@@ -13,11 +13,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from localformer.config.options import check_windows
 from localformer.errors import UserError
-from localformer.families.windows import check_windows
-from localformer.windows.plan import Layout, plan
-from localformer.windows.pooling import pool_spans
-from localformer.windows.spans import key_count
+from localformer.windows.spans import Layout, key_count, plan, pool_spans
 
 GATHERED = 4  # the most keys that one call gathers, as a multiple of the tokens. It keeps the memory linear
 
@@ -70,7 +68,7 @@ class Windows:
     window: int
     pool: int
     keys: int | None
-    shift: bool
+    shift: bool = False
 
     def attend(
         self, query: Tensor, key: Tensor, value: Tensor, layout: Layout, dropout_p: float, scale: float | None
@@ -100,9 +98,8 @@ class Windows:
             outputs.append(mixed.flatten(1, 2).unflatten(0, (batch, heads)))
         if len(rows.extras):
             outputs.append(_attend(query.index_select(2, rows.extras), key, value, None, dropout_p, scale))
-        by_token = torch.cat(
-            [x.transpose(1, 2) for x in outputs], dim=1
-        )  # as a model lays its heads out next
+        # Tokens come before heads, which is the layout that a model needs next.
+        by_token = torch.cat([x.transpose(1, 2) for x in outputs], dim=1)
         return by_token.index_select(1, rows.outputs).transpose(1, 2)
 
 

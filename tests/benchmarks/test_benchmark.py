@@ -16,8 +16,17 @@ def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
     words = ("--photos", folder, "--cifar", folder, "--parts", "pipeline", "cifar", "--rounds=1", "--steps=1")
     script("scripts/benchmark.py", *words)
     text = Path("results/benchmark-cpu.md").read_text()
-    for row in ("read, crop", "those, then", "ours", "peer", "bare step"):
-        assert float(re.search(rf"^\| {row}[^|]*\| ([\d,]+) \(", text, re.MULTILINE)[1].replace(",", "")) > 0
+
+    def medians(row):
+        line = re.search(rf"^\| {row}[^|]*(\|.*)", text, re.MULTILINE)[1]
+        return [float(each.replace(",", "")) for each in re.findall(r"\| ([\d,.]+) \(", line)]
+
+    # With one round, a ratio is that of the two rates beside it, as far as those are rounded.
+    ours = medians("ours")[0]
+    pairs = [medians(row) for row in ("read, crop", "those, then")]
+    pairs += [[ours, *medians(row)] for row in ("peer", "bare step")]
+    for own, theirs, ratio in pairs:
+        assert (own - 0.5) / (theirs + 0.5) - 0.005 <= ratio <= (own + 0.5) / (theirs - 0.5) + 0.005
     assert "Hardware: cpu" in text
 
 

@@ -13,8 +13,8 @@ from localformer.classification.evaluation import classify
 from localformer.data.datasets import read_digits
 from localformer.data.loader import BatchLoader
 from localformer.measures import drift
+from localformer.training.context import StopFlag, Stopped
 from localformer.training.ranks import Ranks
-from localformer.training.stopping import StopFlag, Stopped
 from tests.support import DIGITS, command, image_folder, refusal, result, rows, train
 
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import compose
-from localformer.config.config_files import choices
+from localformer.config.checks import choices
+from localformer.config.families import PRESETS
 from localformer.curves.names import BUILT_IN
-from localformer.families import PRESETS
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
 from tests.support import DIGITS, REPO, refusal, result, train
 
 

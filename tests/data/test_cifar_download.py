@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from torchvision.datasets import CIFAR10
 
-from localformer.data.formats.cifar_download import download_if_missing
+from localformer.data.cifar import download_if_missing
 from tests.support import TINY, cut_down_cifar, refusal, result, train
 
 RUN = ("model=vit_nano", *TINY, "dataset=cifar10", "train.max_steps=1", "run_dir=run")

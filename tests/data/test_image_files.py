@@ -8,11 +8,10 @@ import pytest
 from PIL import Image
 
 from localformer.config.schema import AugmentConfig
-from localformer.data.augment.views import RandomView
 from localformer.data.decoding import ImageReader, read_image
-from localformer.data.formats.masks import Labelling
-from localformer.data.formats.pairs import FilePairs
-from localformer.data.preprocessing import Preprocessing
+from localformer.data.masks import Labelling
+from localformer.data.pairs import FilePairs
+from localformer.data.transforms import Preprocessing, RandomView
 from localformer.errors import UserError
 from tests.support import image_folder, script
 
@@ -167,6 +166,6 @@ def test_a_large_colour_profile_and_an_iphones_format_are_read():
 
 def test_an_opencv_that_needs_libgl_is_named_with_the_fix(monkeypatch):
     monkeypatch.setitem(sys.modules, "cv2", None)
-    monkeypatch.delitem(sys.modules, "localformer.data.augment.rand_augment", raising=False)
+    monkeypatch.delitem(sys.modules, "localformer.data.rand_augment", raising=False)
     with pytest.raises(UserError, match="opencv-python-headless"):
         RandomView(AugmentConfig(rand_augment="rand-m9"), Preprocessing(8, 1, (0, 0, 0), (1, 1, 1)))

@@ -3,16 +3,19 @@
 import gzip
 import os
 import shutil
+import sys
 import tarfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
 
-from localformer.data.formats.imagenet import layout
-from localformer.data.formats.shard_writing import write_shards
+from localformer.data.imagenet import layout
 from localformer.data.images import FileImages
 from localformer.errors import UserError
+from scripts import prepare_imagenet
+from scripts.prepare_imagenet import write_shards
 from tests.data.test_datasets import imagenet_archives, write_tar
 from tests.support import (
     COLOURS,
@@ -35,6 +38,12 @@ SHARD = Path("shards/imagenet1k-train-0001.tar")
 RUN = ("model=localformer_nano", *TINY, "dataset=imagenet", "dataset.image_size=16", "train.batch_size=6")
 
 
+def prepare(*words):
+    """scripts/prepare_imagenet.py, as the module whose constants the tests change."""
+    with mock.patch.object(sys, "argv", ["prepare_imagenet.py", *map(str, words)]):
+        prepare_imagenet.main()
+
+
 def copy_as_kaggle_and_shards(root):
     images = Path("kaggle/ILSVRC/Data/CLS-LOC")
     (images / "val").mkdir(parents=True)
@@ -45,12 +54,12 @@ def copy_as_kaggle_and_shards(root):
         shutil.copy(path, images / "val")
         lines.append(f"{path.stem},{path.parent.name} 1 2 3 4 {path.parent.name} 5 6 7 8 ")
     Path("kaggle/LOC_val_solution.csv").write_text("\r\n".join(lines))
-    script("scripts/prepare_imagenet.py", root, "shards", "--shards")
+    prepare(root, "shards", "--shards")
 
 
 @pytest.fixture
 def copies(monkeypatch):
-    monkeypatch.setattr("localformer.data.formats.shard_writing.FEWEST_IMAGES", 4)
+    monkeypatch.setattr("scripts.prepare_imagenet.FEWEST_IMAGES", 4)
     for split, count in (("train", 4), ("val", 2)):
         folder = image_folder(f"folders/{split}", count, dict(zip(WNIDS, COLOURS.values(), strict=True)))
         for number, path in enumerate(sorted(folder.glob("*/*"), reverse=True)):
@@ -152,7 +161,7 @@ def test_a_bad_shard_is_refused_by_name_even_after_it_was_indexed(copies, damage
 
 def test_an_unreadable_image_in_a_shard_is_found_and_skipped(copies):
     Path(f"folders/val/{WNIDS[2]}/val_0.JPEG").write_text("damaged")
-    script("scripts/prepare_imagenet.py", "folders", "other", "--shards")
+    prepare("folders", "other", "--shards")
     with pytest.raises(SystemExit, match="1"):
         script("scripts/check_folder.py", "other", "--out=bad.txt")
     data = open_dataset("imagenet", "other", skip="bad.txt")
@@ -182,13 +191,11 @@ def test_a_subset_file_as_people_save_it(copies):
 
 
 def test_shards_are_written_from_the_official_archives_without_unpacking(monkeypatch):
-    for module in ("shards", "shard_writing"):
-        monkeypatch.setattr(
-            f"localformer.data.formats.{module}.imagenet_wnids", lambda: ["n00", "n01", "n02", "n03"]
-        )
+    for module in ("localformer.data.imagenet", "scripts.prepare_imagenet"):
+        monkeypatch.setattr(f"{module}.imagenet_wnids", lambda: ["n00", "n01", "n02", "n03"])
     imagenet_archives()
-    script("scripts/prepare_imagenet.py", "archives", "folders")
-    script("scripts/prepare_imagenet.py", "archives", "shards", "--shards")
+    prepare("archives", "folders")
+    prepare("archives", "shards", "--shards")
     assert open_dataset("imagenet", "shards").summary() == open_dataset("imagenet", "folders").summary()
 
 

@@ -159,8 +159,8 @@ def test_a_holdout_comes_from_the_training_set(name, held_out):
 
 @pytest.mark.parametrize("read_in_full", [100, 1])
 def test_an_image_that_is_edited_under_its_name_changes_the_summary(read_in_full, monkeypatch):
-    monkeypatch.setattr("localformer.data.splits.READ_IN_FULL", read_in_full)
-    monkeypatch.setattr("localformer.data.splits.SAMPLE", 1)
+    monkeypatch.setattr("localformer.data.images.READ_IN_FULL", read_in_full)
+    monkeypatch.setattr("localformer.data.images.SAMPLE", 1)
     image_folder("root/train")
     before = open_dataset("folder", image_folder("root/val").parent).summary()
     shutil.copy(image_folder("other", 1, size=(9, 9)) / "red/0.png", "root/val/red/3.png")

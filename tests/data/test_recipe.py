@@ -12,10 +12,8 @@ from timm.data import Mixup, create_transform
 from timm.data.random_erasing import RandomErasing
 
 from localformer.cli.settings import compose
-from localformer.data.augment.batches import erase, mix, shift_and_flip
-from localformer.data.augment.views import RandomView, mirror, resize
-from localformer.data.preprocessing import Preprocessing
 from localformer.data.sampling import BatchIndices
+from localformer.data.transforms import Preprocessing, RandomView, erase, mirror, mix, resize, shift_and_flip
 
 RECIPE = compose("train_cls", [])
 PHOTO = load_sample_image("china.jpg").copy()
@@ -98,10 +96,8 @@ def test_erasing_is_distributed_timm_image_size():
 
 
 def test_mixing_is_distributed_timm_image_size_and_labels_follow_the_pixels():
-    flat, mixer = (
-        torch.eye(6)[:, :, None, None].repeat(1, 1, 16, 16),
-        Mixup(0.8, 1, label_smoothing=0, num_classes=6),
-    )
+    flat = torch.eye(6)[:, :, None, None].repeat(1, 1, 16, 16)
+    mixer = Mixup(0.8, 1, label_smoothing=0, num_classes=6)
     ours, theirs = [], []
     for step in range(1500):
         images, weight = mix(flat.clone(), BatchIndices(np.arange(6), step=step), 0.8, 1)

@@ -11,17 +11,17 @@ import torch
 import yaml
 from PIL import Image
 
-from localformer.classification import extrapolation
+from localformer.classification import scoring as extrapolation
 from localformer.classification import task as classification
 from localformer.classification.task import Classification
 from localformer.cli.settings import compose
 from localformer.config.schema import ExtrapolationConfig, ValidationData
-from localformer.data.holding_out import held_out_by_content
+from localformer.data.selection import held_out_by_content
 from localformer.errors import UserError
 from localformer.evaluate import evaluate as run_evaluation
 from localformer.runs.folder import RunFolder
-from localformer.runs.summaries import shortfalls
-from localformer.segmentation import scoring
+from localformer.runs.sheet import shortfalls
+from localformer.segmentation import evaluation as scoring
 from localformer.segmentation import task as segmentation
 from localformer.train import train as run_training
 from tests.segmentation.data import SETTINGS

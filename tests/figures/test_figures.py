@@ -13,8 +13,8 @@ from PIL import Image
 
 import localformer
 from drawing.layers import default_layers
+from drawing.shapes import toy_image
 from localformer.measures import Cka, degrid, gram
-from localformer.measures.shapes import toy_image
 from tests.support import REPO, image_folder, make, refusal, rows, script, train
 
 

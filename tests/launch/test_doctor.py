@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from localformer.classification.task import Classification
-from localformer.launch.doctor.machine import hang_findings
+from localformer.launch.findings import hang_findings
 from tests.support import DIGITS, TINY, command, image_folder, stop_at, train
 
 

@@ -13,10 +13,9 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import compose
-from localformer.launch.queue import Submission
-from localformer.launch.state import Job, survey
+from localformer.launch.jobs import Job, Submission, survey
 from localformer.runs.folder import RunFolder
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
 from tests.support import (
     DATA,
     DIGITS,
@@ -54,9 +53,8 @@ def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
     Path("site.yaml").write_text(
         "cpus: 1\nthrottle: 2\ntime: 1-00:00:00\nsetup: echo in ${SLURM_JOB_NAME} >> ran\n"
     )
-    Path("on_the_cpu.py").write_text(
-        "import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''"
-    )  # the GPUs are placeholders
+    # The GPUs are placeholders.
+    Path("on_the_cpu.py").write_text("import os; os.environ['CUDA_VISIBLE_DEVICES'] = ''")
     sweep = (
         *SWEEP,
         "imports=[on_the_cpu]",
@@ -130,11 +128,8 @@ def test_two_nodes_are_requeued_and_end_with_the_weights_of_two_local_ranks(slur
 
 
 def test_slurm_reports_a_failing_job_as_failed_also_when_it_is_submitted_from_a_job(slurm, monkeypatch):
-    for name in (
-        "SLURM_JOB_ID",
-        "SLURM_MEM_PER_CPU",
-        "SLURM_MEM_PER_GPU",
-    ):  # srun refuses the last two together
+    # srun refuses the last two together.
+    for name in ("SLURM_JOB_ID", "SLURM_MEM_PER_CPU", "SLURM_MEM_PER_GPU"):
         monkeypatch.setenv(name, "1")
     message = refusal(train, *SWEEP, "train.max_steps=8", "optimizer.lr=1e-3,1e30")
     (failed,) = (path.parent for path in Path("runs").glob("digits/*/failure.txt"))
@@ -158,7 +153,7 @@ real_loss, calls = Classification.loss, []
 def loss(task, model, batch):
     calls.append(None)
     while len(calls) == 3 and Path("closed").exists():
-        Path(f"waiting-{task.about.architecture.name}").touch()
+        Path(f"waiting-{task.metadata.architecture.name}").touch()
         time.sleep(0.1)
     return real_loss(task, model, batch) * weighting.WEIGHT
 
@@ -278,5 +273,5 @@ def test_a_job_that_has_just_completed_is_not_failed_while_its_result_is_on_its_
     ask("sbatch", "--job-name=just-completed", "--wrap=true")
     wait_until(lambda: "COMPLETED" in ask("squeue", "--states=all", "--name=just-completed", "--format=%T"))
     assert survey([Job(config)])[0].name == "running"
-    monkeypatch.setattr("localformer.launch.queue.FILE_DELAY_SECONDS", 0)
+    monkeypatch.setattr("localformer.launch.jobs.FILE_DELAY_SECONDS", 0)
     assert survey([Job(config)])[0].name == "failed"

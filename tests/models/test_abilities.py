@@ -11,8 +11,8 @@ import torch
 import localformer
 from localformer.cli.settings import compose
 from localformer.models import Localformer
-from localformer.models.abilities import Abilities, abilities
-from localformer.runs.paths import run_path
+from localformer.models.registry import Abilities, abilities
+from localformer.runs.reuse import run_path
 from localformer.weights.architecture import Architecture
 from tests.support import (
     DIGITS,

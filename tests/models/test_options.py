@@ -1,5 +1,8 @@
 """Every switch of every family. The cases come from the declarations, so a new switch is covered."""
 
+import subprocess
+import sys
+from importlib import import_module
 from itertools import combinations
 from pathlib import Path
 
@@ -10,13 +13,12 @@ import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
 from localformer.config.checks import check
+from localformer.config.families import PRESETS, SWITCHES
+from localformer.config.options import declared
 from localformer.config.schema import ModelConfig
 from localformer.errors import UserError
-from localformer.families import PRESETS, SWITCHES
-from localformer.families.options import declared
-from localformer.models import Localformer
-from localformer.training.checkpoint import write_checkpoint
-from localformer.weights.sources import read_saved
+from localformer.weights.rebuilding import read_saved
+from localformer.weights.saved import write_checkpoint
 from localformer.weights.transfer import choose_architecture
 from tests.support import DIGITS, TINY, checkpoint, refusal, stop_at, train
 
@@ -153,10 +155,9 @@ def test_only_a_new_aggregator_is_spared_by_layer_decay():
     assert (rates("localformer"), rates("vit")) == ((0.75**2, 0.75**2), (1, 0.75**2))
 
 
-def test_the_constructor_takes_its_first_options_by_position():
-    model = Localformer("morton", True, True, False, "runs", img_size=16, embed_dim=12, depth=1)
-    assert (model.curve, model.tokens, type(model.aggregator.pointwise)) == (
-        "morton",
-        "runs",
-        torch.nn.Linear,
-    )
+def test_the_declarations_are_those_of_the_models_files_and_need_no_torch():
+    for name, preset in PRESETS.items():
+        [own] = [each for each in import_module(preset.options.__module__).PRESETS if each.name == name]
+        assert (own.arguments, declared(own.options)) == (preset.arguments, declared(preset.options))
+    program = "import sys, localformer.cli.commands, localformer.cli.doctor; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == 0

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 import localformer
 import localformer.models
-from localformer.models.neighbours import DirectionConv
+from localformer.models.layers import DirectionConv
 
 
 def build(name, **arguments):

@@ -104,9 +104,8 @@ def test_comments_docstrings_and_formatting_do_not_count():
     plain = "def f(a, b):\n    return {'x': (a + b) * 2, 'y': f'{a:>{b}}'}\n"
     dressed = '"""Doc."""\r\n\r\ndef f(\r\n\ta,  # é\r\n\tb,\r\n):\r\n\t"""Doc."""\r\n'
     dressed += '\treturn {"x": ((a+b)*2), "y": f"{a:>{b}}",}'
-    assert (
-        digest(plain) == digest(f"\ufeff{dressed}") == {"file.py": "e9bae4451b75"}
-    )  # under any release of Python
+    # Under any release of Python.
+    assert digest(plain) == digest(f"\ufeff{dressed}") == {"file.py": "e9bae4451b75"}
     for old, new in (
         ("(a + b) * 2", "a + b * 2"),
         ("2", "2.0"),
@@ -127,7 +126,7 @@ def test_only_files_that_can_affect_the_run_count(edit):
     edit("training/loop copy.py", "not Python at all")
     edit("training/loop.py", "# a comment")
     assert today() == before
-    for name in ("models/aggregator.py", "classification/task.py", "data/loader.py", "my_loss.py"):
+    for name in ("models/localformer.py", "classification/task.py", "data/loader.py", "my_loss.py"):
         edit(name)
         assert today() != before, name
         before = today()

@@ -1,4 +1,4 @@
-"""The commands of the first release find their runs, although some settings now give another name or recipe."""
+"""A command means today's recipe. An earlier release's run keeps its meaning, and is never written over."""
 
 import shutil
 from pathlib import Path
@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from localformer.cli.settings import compose
-from localformer.runs.paths import run_path
-from tests.runs.test_stored import AT_RANDOM, CLASSIFIER, SEGMENTER
+from localformer.runs.reuse import run_path
+from tests.runs.test_stored import AT_RANDOM, CLASSIFIER
 from tests.support import checkpoint, command, refusal, result, table, train
 
 FORMAT_1 = Path(__file__).parent / "format1"
@@ -57,20 +57,13 @@ def test_the_start_names_only_the_runs_that_it_changes():
         assert (path(*words) != path(*words, AT_RANDOM)) == is_changed, words
 
 
-def test_a_segmentation_run_is_found_under_a_digest_that_left_out_its_pass(capsys):
-    folder = Path("runs/digit_scenes/localformer_nano-hilbert-01234567-seed0")
-    stored_as("segmenter", folder, lambda settings: None)
-    command("train_seg", *SEGMENTER)
-    assert f"{folder} is already done" in capsys.readouterr().out
-    assert run_path(compose("train_seg", [*SEGMENTER, "train.micro_batch_size=2"])) != folder.resolve()
-
-
-@pytest.mark.parametrize("place", [(), ("run_dir=runs/digits/localformer_nano-hilbert-01234567-seed0",)])
-def test_a_run_with_init_resumes_under_its_old_recipe_and_is_found_again(place):
-    words = (*CLASSIFIER, "init=hf:some/weights", *place)
+def test_a_run_of_an_old_recipe_resumes_from_its_own_settings_and_its_old_command_leaves_it_alone():
+    words = (*CLASSIFIER, "init=hf:some/weights")
     folder = Path("runs/digits/localformer_nano-hilbert-01234567-seed0")
     folder = stored_as("stopped", folder, lambda settings: settings.update(init="hf:some/weights"))
-    train(*words)
+    before = (folder / "last.pt").read_bytes()
+    assert run_path(compose("train_cls", words)) != folder
+    assert "optimizer.lr: 0.002 there, 3e-05 here" in refusal(train, *words, f"run_dir={folder}")
+    assert (folder / "last.pt").read_bytes() == before
+    train("--config-path", folder, "--config-name", "config", f"run_dir={folder}")
     assert result(folder)["top1"] == pytest.approx(result(FORMAT_1 / "classifier")["top1"], abs=0.3)
-    again, other = (compose("train_cls", [*words, f"seed={seed}"]) for seed in (0, 1))
-    assert (run_path(again), again.optimizer.lr, other.optimizer.lr) == (folder, 2e-3, 3e-5)

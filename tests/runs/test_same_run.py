@@ -9,7 +9,7 @@ import torch
 import localformer
 from localformer.cli.settings import compose
 from localformer.models import Localformer
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
 from localformer.user_modules import import_modules
 from tests.support import (
     DIGITS,
@@ -79,11 +79,9 @@ def test_a_table_leaves_out_a_seed_that_was_scored_on_other_images(trained, caps
     for seed, digest in enumerate(("these", "those")):
         config = compose("train_cls", [*DIGITS, "train.epochs=3", f"seed={seed}"])
         content = result(trained)
-        content["config"]["train"]["epochs"], content["config"]["seed"], content["data"]["scored"] = (
-            3,
-            seed,
-            digest,
-        )
+        content["config"]["train"]["epochs"] = 3
+        content["config"]["seed"] = seed
+        content["data"]["scored"] = digest
         write_result(run_path(config), content)
     tables("table4", "--scale=smoke")
     assert "other validation images" in " ".join(capsys.readouterr().out.split())
@@ -98,16 +96,14 @@ def test_a_tables_evaluations_skip_what_its_runs_skip(capsys):
 
 
 def test_the_order_of_overlapping_groups_names_a_run():
-    first, second = (
-        "+optimizer.groups.a={match:[head.*],weight_decay:1}",
-        "+optimizer.groups.b={match:[head.w*],weight_decay:2}",
-    )
+    first = "+optimizer.groups.a={match:[head.*],weight_decay:1}"
+    second = "+optimizer.groups.b={match:[head.w*],weight_decay:2}"
     run = (*DIGITS, *TINY, "train.max_steps=1", "run_dir=run")
     train(*run, first, second)
     assert "optimizer.groups: ['no_decay', 'a', 'b'] there" in refusal(train, *run, second, first)
 
 
-def test_the_size_of_a_pass_matters_under_mixup(capsys):
+def test_the_size_of_a_micro_batch_matters_under_mixup(capsys):
     run = (*DIGITS, *TINY, "train.max_steps=1")
     for more in (
         (),
@@ -118,7 +114,7 @@ def test_the_size_of_a_pass_matters_under_mixup(capsys):
         train(*run, *more)
     assert capsys.readouterr().out.count("already done") == 2
     for other in ("train.micro_batch_size=8", "train.devices=8"):
-        assert "images in a pass: 64 there, 8 here" in refusal(train, *run, "augment.mixup=1", other)
+        assert "images in a micro-batch: 64 there, 8 here" in refusal(train, *run, "augment.mixup=1", other)
 
 
 @pytest.mark.parametrize("score", [{"top1": float("nan")}, {"top1": None}, {"top1": "high"}, {}])

@@ -10,9 +10,8 @@ from scipy.spatial.distance import pdist
 
 from localformer.cli.settings import compose
 from localformer.data.decoding import ImageReader
-from localformer.data.formats.masks import PALETTE, Labelling
-from localformer.data.formats.pair_folders import find_pair_folders
-from localformer.data.formats.pairs import FilePairs, check_class_shares, open_pairs
+from localformer.data.masks import PALETTE, Labelling
+from localformer.data.pairs import FilePairs, check_class_shares, find_pair_folders, open_pairs
 from tests.segmentation.data import COLOURED, SETTINGS, colour_tiles, pair_folder, train_seg
 from tests.support import refusal, script
 

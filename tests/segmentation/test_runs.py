@@ -13,12 +13,12 @@ from sklearn.metrics import jaccard_score
 
 import localformer
 from localformer.cli.settings import compose
+from localformer.data.loader import in_workers
 from localformer.data.sampling import evaluation_batches
-from localformer.data.workers import in_workers
-from localformer.export.segmenter import segmenter_graph
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
+from localformer.segmentation.export import segmenter_graph
 from localformer.segmentation.task import Segmentation
-from localformer.weights.sources import read_saved
+from localformer.weights.rebuilding import read_saved
 from tests.segmentation.data import COLOURED, SETTINGS, colour_tiles, pair_folder, train_seg
 from tests.support import (
     COLOURS,

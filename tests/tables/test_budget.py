@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from localformer.data.formats.wnids import imagenet100_wnids
+from localformer.data.folders import imagenet100_wnids
 from tests.support import (
     REPO,
     command,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
 from paper import study
 from tests.support import result, table, tables, write_result
 
@@ -76,6 +76,5 @@ def test_the_first_reading_can_be_chosen_and_is_then_listed_once(run_study):
     assert difference("random start, hilbert", "random start, zigzag") == 1
     lines = Path("results/smoke/study.md").read_text().splitlines()
     assert sum(line.startswith("| random start, ") for line in lines) == 3 + 3 + 1  # and with more epochs
-    assert (
-        sum(line.startswith("| random start | zigzag") for line in lines) == 4
-    )  # screened and confirmed, twice
+    # Screened and confirmed, twice.
+    assert sum(line.startswith("| random start | zigzag") for line in lines) == 4

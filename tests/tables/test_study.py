@@ -161,9 +161,8 @@ def representations():
 def test_every_figure_of_the_verdicts_and_diagnostics_is_from_the_records(claims):
     flip_only = sorted(RECORDS.glob("*-32958e6d-seed12")) + sorted(RECORDS.glob("*-90290e6b-seed12"))
     phrases = [*representations(), " against ".join(f"{last_epochs_loss(run):.2f}" for run in flip_only)]
-    shown = "".join(
-        page(f"results/small/{name}.md") for name in (*TABLES, "study")
-    )  # held by the tests above
+    # The tests above check these against the records.
+    shown = "".join(page(f"results/small/{name}.md") for name in (*TABLES, "study"))
     shown = (shown + printed("study", f"--runs={REPO / 'results/repeats'}")).replace("\\", "")
     papers = {f"{float(line[k]):+.2f}" for line in rows(claims) for k in ("papers_least", "papers_greatest")}
     text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our readings")[0]

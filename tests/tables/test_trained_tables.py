@@ -11,8 +11,8 @@ import torch
 from scipy import stats
 
 from localformer.cli.settings import compose
-from localformer.config.config_files import choices
-from localformer.runs.paths import run_path
+from localformer.config.checks import choices
+from localformer.runs.reuse import run_path
 from localformer.weights.transfer import choose_architecture
 from tests.support import REPO, make, refusal, result, script, table, tables, write_result
 

@@ -4,8 +4,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from localformer.training import precision
-from localformer.training.cpu_bf16 import emulate_bf16
+from localformer.training import ranks
+from localformer.training.ranks import emulate_bf16
 
 PRODUCTS = {
     "mm": (torch.mm, [(9, 64), (64, 7)]),
@@ -55,6 +55,6 @@ def test_fp32_is_untouched(name):
     ("name", "has_bf16", "emulated"), [("bf16", False, True), ("bf16", True, False), ("auto", False, False)]
 )
 def test_only_bf16_on_a_cpu_without_it_is_emulated(name, has_bf16, emulated, monkeypatch):
-    monkeypatch.setattr(precision, "cpu_has_bf16", lambda: has_bf16)
-    precision.Precision(name, torch.device("cpu"))
+    monkeypatch.setattr(ranks, "cpu_has_bf16", lambda: has_bf16)
+    ranks.Precision(name, torch.device("cpu"))
     assert ("cpu_bf16.py" in torch._C._dispatch_dump("aten::mm")) == emulated

@@ -12,10 +12,9 @@ import pytest
 import torch
 
 from localformer.cli.settings import compose
-from localformer.launch import gpus
-from localformer.launch.state import Job, survey
-from localformer.runs.failures import explain
-from localformer.runs.folder import RunFolder
+from localformer.launch.jobs import Job, survey
+from localformer.runs.folder import RunFolder, explain
+from localformer.training import processes
 from tests.support import (
     DIGITS,
     REPO,
@@ -111,7 +110,7 @@ def test_gpus_that_cannot_be_used_are_an_error_and_leave_no_run(monkeypatch):
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 4)
-    monkeypatch.setattr(gpus, "driver_report", lambda: ("535.104.05", ["A100"] * 4))
+    monkeypatch.setattr(processes, "driver_report", lambda: ("535.104.05", ["A100"] * 4))
     message = refusal(train, *RUN)
     assert all(
         part in message
@@ -131,7 +130,7 @@ def test_a_v100_needs_the_older_wheel(monkeypatch):
     for name, value in facts.items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     with pytest.raises(ValueError, match=r"(?s)no kernels for the V100.*cu126"):
-        gpus.check_gpus()
+        processes.check_gpus()
 
 
 def flip_a_bit(path):
@@ -249,5 +248,5 @@ def test_a_run_resumes_after_its_project_is_renamed_and_its_init_deleted(whole, 
 
 
 def test_a_pass_that_cannot_fit_is_refused_before_the_first_step(monkeypatch):
-    monkeypatch.setattr("localformer.training.memory.total_memory", lambda _: 10**5)
+    monkeypatch.setattr("localformer.training.plan.total_memory", lambda _: 10**5)
     assert "Halve train.micro_batch_size" in refusal(train, *RUN)

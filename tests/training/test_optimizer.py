@@ -5,7 +5,7 @@ import torch
 import localformer.models  # noqa: F401
 from localformer.cli.settings import compose
 from localformer.config.schema import OptimizerConfig
-from localformer.training.optimizer import build_optimizer, learning_rate
+from localformer.training.learner import build_optimizer, learning_rate
 from tests.support import DIGITS, TINY, checkpoint, metrics, refusal, result, train
 
 
@@ -59,9 +59,8 @@ def test_mixed_precision_computes_in_that_type_and_trains(precision, dtype):
 
 
 def test_sgd_has_no_momentum_from_a_first_step_that_fp16_skipped(monkeypatch):
-    monkeypatch.setattr(
-        torch, "empty_like", lambda x, **_: torch.full_like(x, torch.nan)
-    )  # as stale memory may be
+    # As stale memory may be.
+    monkeypatch.setattr(torch, "empty_like", lambda x, **_: torch.full_like(x, torch.nan))
     model = torch.nn.Linear(2, 1, bias=False)
     before = model.weight.detach().clone()
     optimizer = build_optimizer(model, OptimizerConfig("sgd", lr=0.1, momentum=0.5))
@@ -71,9 +70,8 @@ def test_sgd_has_no_momentum_from_a_first_step_that_fp16_skipped(monkeypatch):
         scaler.scale(model.weight.sum() * gain).backward()
         scaler.step(optimizer)
         scaler.update()
-    torch.testing.assert_close(
-        model.weight.detach(), before - 0.1 * 1.5
-    )  # one Nesterov step on a gradient of 1
+    # One Nesterov step on a gradient of 1.
+    torch.testing.assert_close(model.weight.detach(), before - 0.1 * 1.5)
 
 
 def test_layer_decay_lowers_the_rate_towards_the_input():

@@ -11,11 +11,11 @@ import yaml
 from PIL import Image
 
 import localformer
-from localformer.classification.per_class import warn_if_near_chance
-from localformer.classification.probe import fit_probe
+from localformer.classification.reports import warn_if_near_chance
+from localformer.classification.task import fit_probe
 from localformer.cli.settings import compose
 from localformer.data.datasets import read_digits
-from localformer.runs.paths import run_path
+from localformer.runs.reuse import run_path
 from tests.support import (
     DIGITS,
     FULL_AUGMENTATION,

@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 
-from localformer.weights.image_processor import read_processor
+from localformer.weights.from_hub import read_processor
 
 
 @pytest.mark.parametrize("kind", ["ViT", "DeiT", "Bit", "CLIP"])

@@ -11,10 +11,10 @@ import localformer
 from localformer.classification.task import first_model
 from localformer.cli.settings import compose
 from localformer.data.decoding import read_image
-from localformer.data.image_files import images_at
+from localformer.data.images import images_at
 from localformer.loading import rebuild
-from localformer.runs.inputs import weights_digest
-from localformer.weights.sources import read_saved
+from localformer.runs.checkpoints import weights_digest
+from localformer.weights.rebuilding import read_saved
 from localformer.weights.transfer import read_init
 from tests.support import DIGITS, command, on_hub, refusal, rows, tiny_dinov2, train
 

@@ -17,9 +17,9 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import localformer
 import localformer.models.registry
-from localformer.curves.registry import CURVES
+from localformer.curves.orders import CURVES
 from localformer.errors import UserError
-from localformer.models.windowed import WindowedViT
+from localformer.models import Localformer
 from localformer.windows import windowed_attention
 from localformer.windows.spans import all_spans, choose_spans, key_count, window_edges
 
@@ -82,9 +82,8 @@ def dense(q, k, v, grid, curve, window, pool=16, keys=None, shift=False):
             seen[prefix:] = owner == number
         weights = torch.where(together, mean_logits, -1e9).softmax(-1)
         entropy = -(weights * weights.clamp(min=1e-30).log()).sum(-1)
-        bias = (entropy - together.sum(1).log()).masked_fill(
-            ~seen, -torch.inf
-        )  # shared among a span's tokens
+        # Shared among a span's tokens.
+        bias = (entropy - together.sum(1).log()).masked_fill(~seen, -torch.inf)
         logits = scale * q[:, :, prefix + start : prefix + last + 1] @ (weights @ k).mT + bias[:, :, None]
         outputs.append(logits.softmax(-1) @ (weights @ v))
     return torch.cat(outputs, dim=2)
@@ -222,10 +221,8 @@ def test_the_weights_and_random_draws_are_timms(window):
         torch.manual_seed(0)
         return family(img_size=16, **TINY, **settings), torch.rand(1)
 
-    (ours, our_draw), (theirs, their_draw) = (
-        made(WindowedViT, flatten="zigzag", window=window),
-        made(VisionTransformer),
-    )
+    ours, our_draw = made(Localformer, flatten="zigzag", aggregator=False, window=window)
+    theirs, their_draw = made(VisionTransformer)
     assert_close((ours.state_dict(), our_draw), (theirs.state_dict(), their_draw), atol=0, rtol=0)
     assert torch.equal(ours(images(16, 16)), theirs(images(16, 16))) == (window is None)
     tokens = torch.randn(2, 65, 16)
@@ -301,7 +298,7 @@ def test_it_compiles_to_one_graph(fused):
 
 
 def test_it_exports_with_a_free_batch_size_and_no_operator_of_ours():
-    model = WindowedViT("zigzag", window=33, keys=57, img_size=(18, 22), **TINY | {"depth": 1}).eval()
+    model = Localformer("zigzag", window=33, keys=57, img_size=(18, 22), **TINY | {"depth": 1}).eval()
     program = torch.export.export(model, (images(),), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},))
     assert not any("localformer" in str(node.target) for node in program.graph.nodes)
     assert_close(program.module()(images(batch=5)), model(images(batch=5)))
@@ -327,10 +324,10 @@ def test_bad_settings_are_refused(settings, message):
 
 def test_bad_calls_are_refused():
     model = tiny(window=16)
-    with pytest.raises(UserError, match="neither attn_mask"):
+    with pytest.raises(UserError, match="masks its attention"):
         model(images(), attn_mask=torch.zeros(100, 100))
-    with pytest.raises(UserError, match="needs the grid"):
-        model.blocks(torch.zeros(1, 100, 16))
+    with pytest.raises(UserError, match="needs the image's grid"):
+        tiny(window=16).blocks(torch.zeros(1, 100, 16))
     with pytest.raises(UserError, match="at least 100"):
         windowed_attention(*drawn(99), (10, 10))
     with pytest.raises(UserError, match="no curve 'hilbret'"):

@@ -115,11 +115,9 @@ def test_only_the_attention_over_the_patches_changes(name, monkeypatch):
     make, arguments, before, after = MODELS[name]
     model = made(make)
     run = partial(outputs, model, images(), **arguments)
-    full, weights, attributes = (
-        run(),
-        copy.deepcopy(model.state_dict()),
-        [set(vars(m)) for m in model.modules()],
-    )
+    full = run()
+    weights = copy.deepcopy(model.state_dict())
+    attributes = [set(vars(m)) for m in model.modules()]
     enable(model, window=117)
     assert_close(run(), full, atol=1e-4, rtol=0)
     enable(model, **SETTINGS)

@@ -1,0 +1,140 @@
+"""The files that scoring a classifier leaves: results by class and by image, paired comparisons, and plots."""
+
+import logging
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from itertools import combinations
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from localformer.classification.evaluation import TOP, scores
+from localformer.plotting import curve_colour, figure, wrapped
+from localformer.runs.sheet import paired_difference
+from localformer.text import write_csv
+
+log = logging.getLogger(__name__)
+MAX_PLOTTED = 50  # classes
+COLUMNS = ("class", "images", "correct", "accuracy", "precision", "most_confused_with")
+
+
+def write_per_class(folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
+    """Accuracy is the share of a class's images that were found, and precision the share of its guesses."""
+    images, guessed, correct = (
+        np.bincount(values, minlength=len(classes)).tolist()
+        for values in (labels, guesses, labels[labels == guesses])
+    )
+    mistakes = Counter(
+        zip(labels[labels != guesses].tolist(), guesses[labels != guesses].tolist(), strict=True)
+    )
+    confused = {label: classes[guess] for (label, guess), _ in reversed(mistakes.most_common())}
+    rows = [
+        (
+            name,
+            images[i],
+            correct[i],
+            _percent(correct[i], images[i]),
+            _percent(correct[i], guessed[i]),
+            confused.get(i),
+        )
+        for i, name in enumerate(classes)
+    ]
+    write_csv(folder / "per_class.csv", COLUMNS, rows)
+    if len(shown := np.union1d(labels, guesses)) <= MAX_PLOTTED:
+        counts = np.zeros((len(shown), len(shown)), np.int64)
+        np.add.at(counts, (np.searchsorted(shown, labels), np.searchsorted(shown, guesses)), 1)
+        _plot_confusion(folder / "confusion.png", [classes[i] for i in shown], counts)
+
+
+def _percent(part: int, whole: int) -> float | None:
+    return round(100 * part / whole, 4) if whole else None
+
+
+def _plot_confusion(path: Path, classes: Sequence[str], counts: np.ndarray) -> None:
+    shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
+    names, side = [wrapped(name, 20, lines=1) for name in classes], 2.4 + 0.17 * len(classes)
+    with figure(path, size=(side + 0.8, side)) as page:
+        axes = page.subplots()
+        heat = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100)
+        axes.set_xticks(range(len(names)), names, rotation=90)
+        axes.set_yticks(range(len(names)), names)
+        axes.set(xlabel="predicted class", ylabel="true class", title=f"{counts.sum():,} validation images")
+        if len(classes) <= 20:
+            for row, column in np.argwhere(counts):
+                colour = "white" if shares[row, column] > 60 else "black"
+                style = {"ha": "center", "va": "center", "size": 6, "color": colour, "in_layout": False}
+                axes.text(column, row, counts[row, column], None, **style)
+        page.colorbar(heat, label="share of the true class (%)", shrink=0.8)
+
+
+def warn_if_near_chance(top1: float, labels: np.ndarray) -> None:
+    """Near is within two standard errors of always guessing the commonest class, and nearer to that than to 100."""
+    chance = np.bincount(labels).max() / len(labels)
+    if top1 < 100 * (chance + min(2 * math.sqrt(chance * (1 - chance) / len(labels)), (1 - chance) / 2)):
+        log.warning(
+            f"Warning: a top-1 of {top1:.1f} on {len(labels):,} images is near chance: always guessing the commonest "
+            f"class scores {100 * chance:.1f}. Check the classes in per_class.csv. With few images, start from "
+            "pretrained weights with init=. Otherwise train for longer, or change optimizer.lr."
+        )
+
+
+class Cell(NamedTuple):
+    size: int | str  # a side, or HxW for a model that was trained on rectangles
+    resize: str
+    flatten: str
+
+    def __str__(self) -> str:
+        return f"{self.size} {self.resize} {self.flatten}"
+
+
+Places = Mapping[Cell, list[int]]  # in each cell, the place of each image's label among the guesses, from 0
+
+
+def score_rows(finished: Places) -> list[dict[str, Any]]:
+    return [cell._asdict() | scores(torch.tensor(finished[cell])) for cell in sorted(finished)]
+
+
+def write_per_image(folder: Path, finished: Places, names: Sequence[str], is_plain: bool) -> None:
+    cells = sorted(finished)
+    ranks = [[place + 1 if place < TOP else "" for place in finished[cell]] for cell in cells]
+    columns = ["rank"] if is_plain else map(str, cells)
+    write_csv(folder / "per_image.csv", ["image", *columns], zip(names, *ranks, strict=True))
+
+
+def write_comparison(folder: Path, finished: Places, source: str) -> None:
+    cells, rows = sorted(finished), score_rows(finished)
+    write_csv(folder / "extrapolation.csv", list(rows[0]), [list(row.values()) for row in rows])
+    hits = {cell: [100 * (place == 0) for place in finished[cell]] for cell in cells}
+    comparisons = [
+        (
+            str(later),
+            str(earlier),
+            *(x and round(x, 4) for x in paired_difference(hits[later], hits[earlier])),
+        )
+        for earlier, later in combinations(cells, 2)
+        if earlier.size == later.size or (earlier.resize, earlier.flatten) == (later.resize, later.flatten)
+    ]
+    write_csv(
+        folder / "comparisons.csv", ["cell", "minus", "top1", "low95", "high95", "num_images"], comparisons
+    )
+    if len(cells) > 1:
+        _plot(folder / "extrapolation", rows, source if ":" in source else Path(source).parent.name)
+
+
+def _plot(path: Path, rows: Sequence[Mapping[str, Any]], source: str) -> None:
+    lines: dict[str, dict[int, float]] = {}
+    for row in rows:  # `grid` is the same under every curve
+        lines.setdefault(row["flatten"] if row["resize"] == "sequence" else "", {})[row["size"]] = row["top1"]
+    with figure(path, size=(4.4, 3)) as page:
+        axes = page.subplots()
+        for curve, points in lines.items():
+            label, colour = (f"sequence, {curve}", curve_colour(curve)) if curve else ("grid", "black")
+            axes.plot(
+                list(points), list(points.values()), "o-" if curve else "s--", color=colour, label=label, ms=4
+            )
+        axes.set(xlabel="image side (pixels)", ylabel=f"top-1 on {rows[0]['num_images']:,} images (%)")
+        axes.set(title=f"{source}, untuned", xticks=sorted({row["size"] for row in rows}))
+        axes.legend(title="position table resized by")

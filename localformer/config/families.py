@@ -1,0 +1,153 @@
+"""The families of models, read without torch, and the way from a user's switches to a constructor's arguments.
+
+`given` holds only the switches that were given, by name. Any other follows the weights, and then the model.
+"""
+
+import ast
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from localformer.config.options import WINDOW_KEYS, Arguments, Option, Preset, declared, with_windows
+from localformer.errors import UserError, require
+
+MODELS = Path(__file__).parents[1] / "models"
+# The modules that the declarations of a family may use.
+WITHOUT_TORCH = ("dataclasses", "typing", "localformer.errors", "localformer.config.options")
+
+
+def _read_presets(file: Path) -> list[Preset]:
+    """A family's file declares its options and `PRESETS` first. Only that part is run, so torch is not imported."""
+    statements = []
+    for statement in ast.parse(file.read_bytes()).body:
+        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
+        if not is_import or getattr(statement, "module", None) in WITHOUT_TORCH:
+            statements.append(statement)
+        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "PRESETS":
+            namespace: dict[str, Any] = {"__name__": f"localformer.models.{file.stem}"}
+            exec(compile(ast.Module(statements, []), file, "exec"), namespace)
+            return namespace["PRESETS"]
+    return []
+
+
+# The Localformer comes first, and so do its switches and its sizes in every list.
+_FILES = sorted(MODELS.glob("*.py"), key=lambda file: (file.stem != "localformer", file.stem))
+PRESETS: dict[str, Preset] = {
+    preset.name: preset for file in _FILES if file.stem.isidentifier() for preset in _read_presets(file)
+}
+# Families that share a switch inherit it from one declaration.
+SWITCHES: dict[str, Option] = {
+    name: each
+    for preset in PRESETS.values()
+    for name, each in declared(preset.options).items()
+    if each.is_switch
+}
+# The switches whose default means the same for every model, so that a model without the switch has that value.
+NEUTRAL: dict[str, object] = {
+    name: each.default
+    for name, each in SWITCHES.items()
+    if all(preset.default(each) == each.default for preset in PRESETS.values())
+}
+
+
+# Each run sets these for itself.
+NOT_INHERITED = ("flatten", "img_size", "dynamic_img_size", "num_classes", "final_norm", "weight_init")
+# A preset names these too, but they follow the weights, since a wrong value would fit their shapes.
+UNSEEN_IN_SHAPES = ("global_pool", "num_heads")
+
+
+def model_arguments(
+    name: str, given: Mapping[str, Any], others: Mapping[str, Any], inherited: Mapping[str, Any]
+) -> Arguments:
+    """The checked arguments of the model `name`. `others` are those that are no switches, and they win."""
+    preset = PRESETS.get(name)
+    for key, value in given.items():
+        SWITCHES[key].check(f"model.{key}", value)
+    if preset is not None:
+        given = {key: value for key, value in given.items() if _belongs_to(preset, SWITCHES[key], value)}
+    switches = {SWITCHES[key].argument: value for key, value in given.items() if key not in WINDOW_KEYS}
+    arguments = with_windows({**inherited, **switches, **others}, given)
+    if preset is None:  # one of timm's models or the user's, which is checked when it is built
+        return arguments
+    for option in declared(preset.options).values():
+        if _is_switched_off(preset, option, arguments):
+            require(
+                given.get(option.name, option.default) == option.default,
+                f"model.{option.name} has no effect without the {option.needs}. Drop it, or choose a model "
+                f"that has one: {_families(option, with_need=True)}.",
+            )
+            if option.argument not in others:
+                arguments.pop(option.argument, None)
+    preset.options.take(preset.arguments | arguments)
+    return arguments
+
+
+def inherited_arguments(preset: Preset, source: Mapping[str, Any], is_same_model: bool) -> Arguments:
+    """The arguments of `source` that its weights depend on. Both models are of one family.
+
+    Weights of another preset leave alone what this one's name stands for, so that they fit it or are refused.
+    """
+    free = {each.argument for each in declared(preset.options).values() if not each.weights_depend}
+    return {
+        key: value
+        for key, value in source.items()
+        if key not in (*NOT_INHERITED, *free)
+        and "drop" not in key  # timm's rates of dropout
+        and (is_same_model or key not in preset.arguments or key in UNSEEN_IN_SHAPES)
+    }
+
+
+def effective_default(name: str, switch: str, has_init: bool) -> Any:
+    """The value that a switch has when it is not given. None if the weights decide, or a model of others."""
+    preset, option = PRESETS.get(name), SWITCHES[switch]
+    if preset is None or (has_init and option.weights_depend and hasattr(preset.options, switch)):
+        return None
+    return preset.default(option)
+
+
+def aggregator_start(model: Mapping[str, Any], has_init: bool, default: bool = True) -> bool | None:
+    """`identity_start` as a run records it, from the settings `model`. It is None where nothing depends on it.
+
+    Under `init=`, an aggregator is either trained already or residual, unless `residual` is switched off.
+    """
+    given, extra = model.get("identity_start"), model.get("extra", {})
+    preset = PRESETS.get(model.get("name", ""))
+    if preset is None or "identity_start" in extra:
+        return given
+    switch = model.get("aggregator")
+    if not extra.get("aggregator", preset.arguments.get("aggregator") if switch is None else switch):
+        return None
+    if given is not None or (has_init and model.get("residual") is not False):
+        return given
+    return default
+
+
+def has_use_for(name: str, switch: str) -> bool:
+    """Whether the switch has an effect on the preset `name` as it is."""
+    preset = PRESETS[name]
+    return switch in declared(preset.options) and not _is_switched_off(preset, SWITCHES[switch], {})
+
+
+def _belongs_to(preset: Preset, option: Option, value: Any) -> bool:
+    """Another family's switch may be given at its default, so that one sweep can cover several families."""
+    if option.name in declared(preset.options):
+        return True
+    if value != NEUTRAL.get(option.name):
+        raise UserError(f"model.{option.name} is for {_families(option)}, not for {preset.name}. Drop it.")
+    return False
+
+
+def _is_switched_off(preset: Preset, option: Option, arguments: Mapping[str, Any]) -> bool:
+    needed = declared(preset.options).get(option.needs or "")
+    return needed is not None and not arguments.get(needed.argument, preset.default(needed))
+
+
+def _families(option: Option, with_need: bool = False) -> str:
+    """The models that have an option, as in "vit_*, mixer_*"."""
+    names = (
+        f"{preset.name.partition('_')[0]}_*"
+        for preset in PRESETS.values()
+        if option.name in declared(preset.options)
+        and not (with_need and _is_switched_off(preset, option, {}))
+    )
+    return ", ".join(dict.fromkeys(names))

@@ -1,1 +1,0 @@
-"""Augmentation: of one image at a time in the loader's workers, and of whole batches on the device."""

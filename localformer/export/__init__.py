@@ -1,1 +1,0 @@
-"""`localformer-export`: a trained model, in forms that other programs open."""

@@ -1,1 +1,0 @@
-"""`localformer-features`: the patch features of whole images. See docs/large-images.md."""

@@ -1,1 +1,0 @@
-"""`make doctor`: rehearsing a training run through the real code, and saying what would go wrong."""

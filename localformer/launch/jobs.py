@@ -1,0 +1,257 @@
+"""A job of a sweep: carrying it out, finding it in SLURM's queue, and telling what has become of it.
+
+A run is done when its `result.json` exists, and its code is still the same.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from localformer.config.schema import JobConfig, RunConfig
+from localformer.errors import UserError, first_few
+from localformer.evaluate import evaluate
+from localformer.files import write_text
+from localformer.runs.folder import RunFolder, explain
+from localformer.runs.metrics import format_progress, read_metrics
+from localformer.runs.record import RunRecord
+from localformer.runs.reuse import changed_code, matching_result, run_path
+from localformer.runs.source import OtherCode, Snapshot
+from localformer.train import train
+
+Work = Callable[[Any], None]
+
+
+def execute(configs: Sequence[Any], work: Work | None = None) -> str | None:
+    """By default, train or evaluate with each of the settings in turn. Returns the cause of a failure."""
+    try:
+        for config in configs:
+            (work or (train if isinstance(config, RunConfig) else evaluate))(config)
+    except Exception as error:
+        sys.stderr.write(f"Error: {explain(error)}\n")
+        return explain(error)
+    return None
+
+
+ENDED = (
+    *("COMPLETED", "FAILED", "CANCELLED", "TIMEOUT", "PREEMPTED"),
+    *("NODE_FAIL", "OUT_OF_MEMORY", "BOOT_FAIL", "DEADLINE"),
+)
+# NFS can go on saying that a file is missing for a minute after another node has written it.
+FILE_DELAY_SECONDS = 90
+
+
+class QueueError(UserError):
+    """SLURM did not answer. That says nothing about the jobs."""
+
+
+@dataclass(frozen=True)
+class Submission:
+    """Written before sbatch is called, and found again by the job's name, so no job is ever unaccounted for."""
+
+    name: str
+    index: int
+    logs: str
+    needs: str | None = None  # the folder of the run that its job waits for
+
+    def write(self, folder: RunFolder) -> None:
+        write_text(folder.submission, json.dumps(asdict(self)))
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Submission | None":
+        """None if there is none. If it is damaged, the run's lock still keeps a second job out."""
+        try:
+            return cls(**json.loads(folder.submission.read_text()))
+        except (OSError, ValueError, TypeError):
+            return None
+
+    def log(self) -> Path | None:
+        """submitit names it JOB_INDEX_0_log.out, or JOB_0_log.out when an array has one job."""
+        logs = Path(self.logs).glob("*_0_log.out")
+        return next((path for path in logs if path.name.split("_")[1:-2] in ([], [str(self.index)])), None)
+
+
+class Queued(NamedTuple):
+    id: str
+    state: str
+    reason: str  # why it waits
+
+    @property
+    def has_started(self) -> bool:
+        return self.state in ("RUNNING", "COMPLETING", "COMPLETED")
+
+    def __str__(self) -> str:
+        why = "" if self.has_started or self.reason == "None" else f" ({self.reason})"
+        return f"SLURM job {self.id}, {self.state.lower()}{why}"
+
+
+def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
+    """Those that wait or run. One that has only just completed counts too."""
+    if not submissions or not shutil.which("squeue"):
+        return {}
+    names = ",".join({submission.name for submission in submissions})
+    command = [
+        "squeue",
+        "--noheader",
+        "--array",
+        "--all",
+        "--states=all",
+        f"--name={names}",
+        "--format=%j %K %i %T %e %r",
+    ]
+    in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
+    try:
+        listing = subprocess.run(
+            command, capture_output=True, text=True, timeout=120, check=True, env=in_seconds
+        ).stdout
+    except subprocess.SubprocessError as error:
+        reason = str(getattr(error, "stderr", None) or error).strip()
+        raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
+    jobs = {
+        (name, int(index) if index.isdecimal() else 0): Queued(job, state, reason)
+        for name, index, job, state, end, reason in (line.split(maxsplit=5) for line in listing.splitlines())
+        if state not in ENDED
+        or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
+    }
+    return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}
+
+
+STATES = ("done", "running", "pending", "failed", "collapsed", "outdated", "missing")
+
+
+@dataclass(frozen=True)
+class Job:
+    config: JobConfig
+    needs: Path | None = None  # the folder of a job that must be done first
+    rescorings: tuple[JobConfig, ...] = ()  # the same run, to be scored in other ways afterwards
+
+    @cached_property
+    def path(self) -> Path:
+        return run_path(self.config)
+
+    @property
+    def configs(self) -> list[JobConfig]:
+        return [self.config, *self.rescorings]
+
+
+class State(NamedTuple):
+    name: str
+    detail: str = ""
+    slurm_job: str | None = None  # its id, while the queue has it
+    other_code: OtherCode | None = None  # how its code differs from today's
+
+    @property
+    def is_live(self) -> bool:
+        return self.name in ("running", "pending")
+
+
+def tally(states: Sequence[State]) -> str:
+    counts = Counter(state.name for state in states)
+    return ", ".join(f"{counts[name]} {name}" for name in STATES if counts[name])
+
+
+def describe(path: Path, state: State) -> str:
+    return f"{state.name:<9} {path}" + "".join(f"\n{'':10}{line}" for line in state.detail.splitlines())
+
+
+def result_of(config: JobConfig) -> RunRecord | None:
+    return matching_result(config, RunFolder(run_path(config)))
+
+
+def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list[State]:
+    """A folder stands for the run that it holds. Today's code is that of `snapshot`, if one is given."""
+    snapshot = snapshot or Snapshot()
+    folders = [RunFolder(run.path if isinstance(run, Job) else run) for run in runs]
+    submissions = [Submission.read(folder) for folder in folders]
+    # The queue is read before the results, or a job that finished in between would look lost.
+    waiting = queued(
+        [each for each, run in zip(submissions, runs, strict=True) if each and not _is_done(run)]
+    )
+    states = []
+    for run, folder, submission in zip(runs, folders, submissions, strict=True):
+        try:
+            state = _state(run, folder, waiting.get(submission) if submission else None)
+            states.append(_under_todays_code(state, run, folder, snapshot))
+        except (UserError, OSError) as error:  # one damaged run must not hide the others
+            states.append(State("failed", str(error)))
+    return states
+
+
+def _result(run: Job | Path) -> RunRecord | None:
+    if isinstance(run, Path):
+        return RunFolder(run).read_result()
+    results = [matching_result(config, RunFolder(run.path)) for config in run.configs]
+    return results[0] if all(results) else None
+
+
+def _is_done(run: Job | Path) -> bool:
+    try:
+        return _result(run) is not None
+    except UserError:
+        return False
+
+
+def _state(run: Job | Path, folder: RunFolder, job: Queued | None) -> State:
+    with suppress(FileNotFoundError):  # listing a folder makes NFS ask the server about the files in it
+        os.listdir(folder.path)  # noqa: PTH208
+    claimed = folder.is_claimed()
+    result, lines = _result(run), read_metrics(folder.metrics)
+    if result and result.collapse:
+        return State("collapsed", folder.read_failure() or result.collapse)
+    if result:
+        return State("done", format_progress(lines, with_time=False))
+    progress = format_progress(lines)
+    # A job that has completed is still in the queue for a moment. If it left a result, that is for other cells.
+    if job and not (job.state == "COMPLETED" and folder.result.exists()):
+        name = "running" if job.has_started else "pending"
+        return State(name, "; ".join(filter(None, [progress, str(job)])), job.id)
+    if claimed:
+        return State("running", progress)
+    folder.read_record()  # refuses a damaged one
+    if failure := _failure(folder):
+        submission = Submission.read(folder)
+        logs = [path for path in (folder.log, submission and submission.log()) if path and path.exists()]
+        see = f"Log: {', '.join(map(str, logs))}" if logs else ""
+        return State("failed", "\n".join(filter(None, [failure, progress, see])))
+    if folder.checkpoint.exists():
+        return State("missing", f"stopped at {progress or 'a checkpoint'}; it will resume")
+    return State("missing")
+
+
+def _failure(folder: RunFolder) -> str | None:
+    """Of a run that is not done and that nothing works on. SLURM cancels a job whose parent failed."""
+    if failure := folder.read_failure():
+        return failure.partition("\nTraceback")[0]
+    if (submission := Submission.read(folder)) is None:
+        return None
+    if submission.needs and (parent := RunFolder(Path(submission.needs))).path.exists():
+        is_over = parent.failure.exists() or not parent.result.exists()
+        if is_over and (cause := _failure(parent)):
+            return f"It needs {parent.path}, which failed: {cause}"
+    return "Its SLURM job left the queue without a result."
+
+
+def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapshot: Snapshot) -> State:
+    if not (state.is_live or folder.has_work()):
+        return state
+    try:
+        record = None if isinstance(run, Job) else folder.read_record()
+        config = run.config if isinstance(run, Job) else record and record.config
+        changed = changed_code(folder, snapshot.source(config)) if config else None
+    except UserError:  # its modules are not where it had them. The job itself will say so
+        return state
+    if not changed:
+        return state
+    if state.is_live:  # it has its own copy of the code, and goes on
+        return state._replace(other_code=changed)
+    reason = f"It was made with other code: {first_few(changed.files, 5, ', ')}"
+    return State("outdated", "\n".join(filter(None, [state.detail, reason])), other_code=changed)

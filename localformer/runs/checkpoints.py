@@ -1,0 +1,78 @@
+"""What can be learnt of trained weights without torch, and without running anything."""
+
+import hashlib
+import pickle
+import zipfile
+from collections import OrderedDict
+from pathlib import Path
+from typing import Any
+
+
+class _WithoutTensors(pickle.Unpickler):
+    """It imports nothing. Each tensor becomes None."""
+
+    def find_class(self, module: str, name: str) -> Any:
+        return OrderedDict if name == "OrderedDict" else lambda *_: None
+
+    def persistent_load(self, key: Any) -> None:
+        return None
+
+
+def read_description(checkpoint: Path) -> dict[str, Any]:
+    """A checkpoint's plain values. Empty if it is damaged, which is reported when its weights are read."""
+    try:
+        with zipfile.ZipFile(checkpoint) as archive:
+            [name] = (name for name in archive.namelist() if name.endswith("/data.pkl"))
+            return dict(_WithoutTensors(archive.open(name)).load())
+    except Exception:  # a damaged pickle raises many kinds
+        return {}
+
+
+def damage(path: Path) -> str | None:
+    """What is wrong with the file, or None if it is whole."""
+    try:
+        with zipfile.ZipFile(path) as archive:
+            bad = archive.testzip()
+    except Exception as error:  # a flipped bit in the zip's own tables raises many kinds
+        return f"{error}"
+    return None if bad is None else f"the checksum of {bad} is wrong"
+
+
+WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pth")
+
+
+def weights_digest(source: str) -> str | None:
+    """Of the weights on disk, without torch and without the network. None if they are not there."""
+    total = hashlib.sha256()
+    try:
+        if source.startswith(("hf:", "timm:")):
+            if not (files := _public_files(source)):
+                return None
+            for path in files:
+                with path.open("rb") as file:
+                    total.update(hashlib.file_digest(file, "sha256").digest())
+        else:
+            with zipfile.ZipFile(source) as archive:  # its table has a checksum of each tensor
+                tensors = [entry for entry in archive.infolist() if "/data/" in entry.filename]
+                total.update(repr([(entry.CRC, entry.file_size) for entry in tensors]).encode())
+    except (OSError, zipfile.BadZipFile):
+        return None
+    return total.hexdigest()[:16]
+
+
+def _public_files(source: str) -> list[Path]:
+    from huggingface_hub import try_to_load_from_cache
+
+    kind, _, name = source.partition(":")
+    place = name.removeprefix("local-dir:").removeprefix("hf-hub:")
+    folder = Path(place).expanduser()
+    if not folder.is_dir():
+        repo = f"timm/{name}" if kind == "timm" and place == name else place
+        try:
+            cached = [try_to_load_from_cache(repo, file) for file in ("model.safetensors", "config.json")]
+        except ValueError:  # not the name of a repository
+            return []
+        if not (paths := [Path(path) for path in cached if isinstance(path, str)]):
+            return []
+        folder = paths[0].parent
+    return next(filter(None, (sorted(folder.glob(pattern)) for pattern in WEIGHT_FILES)), [])

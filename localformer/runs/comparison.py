@@ -1,0 +1,303 @@
+"""`localformer-compare`: grouping runs that differ only in the seed, and arranging the groups as tables."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import combinations, permutations, product
+from pathlib import Path
+from typing import Any
+
+from localformer.config.identity import defaults, implied, role
+from localformer.config.schema import RunConfig
+from localformer.errors import UserError, suggest
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import EMA, SCORES, format_progress, read_metrics
+from localformer.runs.record import RunRecord
+from localformer.runs.reuse import run_folders
+from localformer.runs.sheet import (
+    NOTHING,
+    Block,
+    Cell,
+    Scored,
+    difference_cell,
+    mean_cell,
+    other_code_notes,
+    scored_images,
+)
+from localformer.runs.source import OtherCode
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: RunFolder
+    record: RunRecord
+
+    @cached_property
+    def experiment(self) -> RunRecord:
+        return self.record.without_seed()
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self.record.collapse or self.folder.read_failure())
+
+
+@dataclass
+class Group:
+    """Runs that differ in nothing but the seed."""
+
+    runs: dict[int, Run]
+    # What tells it from groups of the same settings, such as other images or other code.
+    evidence: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def record(self) -> RunRecord:
+        return next(iter(self.runs.values())).experiment
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Without those at their default."""
+        return self.record.identity | self.record.scoring | self.evidence
+
+    def value(self, key: str) -> Any:
+        return self.settings.get(key, implied(self.record.config, key))
+
+    def known_keys(self) -> list[str]:
+        config = self.record.config
+        keys = [key for key in defaults(config) if key != "seed" and role(config.task, key) != "runtime"]
+        return [*keys, *self.settings]
+
+    def scores(self, prefix: str = "") -> dict[int, Scored]:
+        """By seed. With the prefix `EMA`, those of the averaged weights, if there are any."""
+        key, records = prefix + self.record.score_key, {seed: run.record for seed, run in self.runs.items()}
+        return {
+            seed: Scored(each.details[key], each) for seed, each in records.items() if key in each.details
+        }
+
+
+def read_runs(root: Path) -> tuple[list[Run], list[list[str]]]:
+    """The training runs below `root`, and for each that does not count its folder, state and detail."""
+    if not root.is_dir():
+        raise UserError(f"{root} is not a folder. Give the folder of your runs, such as runs.")
+    runs, others = [], []
+    for folder in run_folders(root):
+        name = str(folder.path.relative_to(root))
+        try:
+            if (record := folder.read_result()) is None:
+                record = folder.read_record()
+                others.append([name, *_unfinished(folder)])
+            elif record.collapse:
+                record = replace(record, is_finished=False)  # it is drawn, and not counted
+                others.append([name, "collapsed", str(record.collapse)])
+            if record and isinstance(record.config, RunConfig):  # else it is an evaluation
+                runs.append(Run(folder, record))
+        except (UserError, OSError) as error:
+            others.append([name, "damaged", str(error)])
+    if not runs and not others:
+        raise UserError(f"There is no run in {root}. Give the folder of your runs, such as runs.")
+    return runs, others
+
+
+def _unfinished(folder: RunFolder) -> tuple[str, str]:
+    reached = format_progress(read_metrics(folder.metrics)) or "not started"
+    if folder.is_claimed():
+        return "running", reached
+    if failure := folder.read_failure():
+        return "failed", failure.splitlines()[0]
+    return "unfinished", f"{reached}; it was given to SLURM" if folder.submission.exists() else reached
+
+
+def group_runs(runs: list[Run]) -> tuple[list[Group], list[list[str]]]:
+    """The groups, and a row for each run that repeats a seed of its group, which must not count twice."""
+    by_settings: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_settings[json.dumps([run.experiment.identity, run.experiment.scoring], sort_keys=True)].append(run)
+    groups, repeats = [], []
+    for alike in by_settings.values():
+        found: list[Group] = []
+        for run in alike:
+            seed, group = run.record.config.seed, next((each for each in found if _belongs(run, each)), None)
+            if group is None:
+                found.append(Group({seed: run}))
+            elif (first := group.runs.setdefault(seed, run)) is not run:
+                repeats.append([str(run.folder.path), "left out", f"the same run as {first.folder.path}"])
+        _note_evidence(found)
+        groups += found
+    return groups, repeats
+
+
+def _belongs(run: Run, group: Group) -> bool:
+    """It is compared with every member, since an early format recorded fewer facts."""
+    return not any(each.record.pooling_differences(run.record) for each in group.runs.values())
+
+
+def _note_evidence(groups: Sequence[Group]) -> None:
+    for group, other in permutations(groups, 2):
+        for ours, theirs in product(group.runs.values(), other.runs.values()):
+            for _, key, value, _ in ours.experiment.differences(theirs.experiment):
+                short = hashlib.sha256(repr(value).encode()).hexdigest()[:8]
+                group.evidence.setdefault(key, value if len(str(value)) <= 20 else short)
+
+
+def code_notes(groups: Sequence[Group], runs: Path) -> list[str]:
+    """What keeps rows of one table apart, if that is their code."""
+    return other_code_notes(_code_differences(groups), runs)
+
+
+def _code_differences(groups: Sequence[Group]) -> Iterator[OtherCode]:
+    for first, second in combinations(groups, 2):
+        are_seeds = first.record.identity == second.record.identity
+        if found := first.record.other_code(second.record, shared_only=not are_seeds):
+            yield found
+
+
+SHORT_KEYS = ("model", "flatten", "dataset", "optimizer")  # each stands for its `name`
+MAX_COLUMNS = 3  # of settings in one table, where the user does not choose them
+# Runs that differ in these stand in separate tables, unless --by names one.
+NEVER_COMPARED = ("task", "dataset.name", "dataset.root", "dataset.holdout", "dataset.subset_classes")
+
+
+@dataclass(frozen=True)
+class Panel:
+    """Groups that differ only in `keys`."""
+
+    title: str
+    keys: Sequence[str]
+    groups: Sequence[Group]
+
+    @property
+    def columns(self) -> list[str]:
+        """The keys. The model's switches share a column if there are several, since most rows set few of them."""
+        switches = [key for key in self.keys if key.startswith("model.") and key != "model.name"]
+        if len(switches) < 2 or len(self.keys) <= MAX_COLUMNS:
+            return list(self.keys)
+        return [*(key for key in self.keys if key not in switches), "switches"]
+
+    def label(self, group: Group) -> list[str]:
+        own = [shown(group.value(key)) for key in self.columns if key in self.keys]
+        if "switches" not in self.columns:
+            return own
+        merged = [key for key in self.keys if key not in self.columns and key in group.settings]
+        return [
+            *own,
+            " ".join(f"{key.removeprefix('model.')}={shown(group.value(key))}" for key in merged) or NOTHING,
+        ]
+
+
+def shown(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def full_key(key: str) -> str:
+    return f"{key}.name" if key in SHORT_KEYS else key
+
+
+def differing_keys(groups: Sequence[Group]) -> list[str]:
+    names = [f"{key}.name" for key in SHORT_KEYS]  # they come first
+    keys = dict.fromkeys([*names, *(key for group in groups for key in group.known_keys())])
+    return [key for key in keys if len({shown(group.settings.get(key)) for group in groups}) > 1]
+
+
+def arrange(groups: Sequence[Group], by: Sequence[str]) -> list[Panel]:
+    """Rows differ in the keys of `by`. Any other difference makes another panel, so that nothing is pooled."""
+    known = {key for group in groups for key in group.known_keys()}
+    by = list(dict.fromkeys(map(full_key, by)))
+    for key in by:
+        if key not in known:
+            raise UserError(
+                f"--by {key}: that is no setting of these runs, or it is the seed.{suggest(key, known)} "
+                f"They differ in: {', '.join(differing_keys(groups)) or 'nothing but the seed'}."
+            )
+    apart = [key for key in differing_keys(groups) if (key not in by if by else key in NEVER_COMPARED)]
+    panels = []
+    for members in _split(groups, apart):
+        more = differing_keys(members)
+        # A mixed folder: runs of one recipe share a table, whose rows are models and orders.
+        recipe = [key for key in more if not key.startswith(("model.", "flatten."))]
+        more = recipe if not by and len(more) > MAX_COLUMNS and recipe != more else []
+        panels += [make_panel(alike, [*apart, *more], by) for alike in _split(members, more)]
+    return sorted(panels, key=lambda panel: panel.title)
+
+
+def _split(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
+    parts: dict[str, list[Group]] = defaultdict(list)
+    for group in groups:
+        parts[shown([group.settings.get(key) for key in keys])].append(group)
+    return list(parts.values())
+
+
+def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[str] = ()) -> Panel:
+    """Its title names those of the `shared` settings that these groups have. `keys` are by default all that differ."""
+    keys = keys or differing_keys(groups) or ["model.name"]
+    title = ", ".join(
+        f"{key}={shown(groups[0].value(key))}" for key in shared if groups[0].value(key) is not None
+    )
+    rows = sorted(groups, key=lambda group: [_sort_key(group.value(key)) for key in keys])
+    return Panel(title or groups[0].value("dataset.name"), keys, rows)
+
+
+def _sort_key(value: Any) -> tuple[float, str]:
+    """Numbers by their size, and text by the alphabet. Zigzag, the usual baseline, comes first."""
+    if isinstance(value, int | float):
+        return float(value), ""
+    return 0, "" if value in (None, "zigzag") else shown(value)
+
+
+def read_baseline(text: str | None, panels: Sequence[Panel]) -> dict[str, Any]:
+    """The settings that mark a baseline, from VALUE or KEY=VALUE, or several of them with commas."""
+    marks: dict[str, Any] = {}
+    if text is None:
+        return marks
+    cells = [(key, group.value(key)) for panel in panels for key in panel.keys for group in panel.groups]
+    for part in [text] if "[" in text else text.split(","):
+        name, _, value = part.strip().rpartition("=")
+        found = {key: each for key, each in cells if full_key(name) in ("", key) and _matches(each, value)}
+        if len(found) != 1:
+            choices = ", ".join(sorted({f"{key}={shown(each)}" for key, each in cells}))
+            raise UserError(f"--baseline {part} fits {len(found)} settings. Choose one of: {choices}.")
+        marks |= found
+    return marks
+
+
+def _matches(value: Any, text: str) -> bool:
+    if isinstance(value, int | float) and not isinstance(value, bool):
+        try:
+            return float(text) == value
+        except ValueError:
+            return False
+    return shown(value).casefold() == text.casefold()
+
+
+def _baseline_of(group: Group, panel: Panel, marks: dict[str, Any]) -> Group | None:
+    """The marked row that is otherwise like `group`, or else the only marked row. Without marks, the first."""
+    if not marks:
+        return panel.groups[0]
+    marked = [each for each in panel.groups if all(each.value(key) == value for key, value in marks.items())]
+    others = [key for key in panel.keys if key not in marks and key not in group.evidence]
+    alike = [
+        each for each in marked if all(each.settings.get(key) == group.settings.get(key) for key in others)
+    ]
+    return next((rows[0] for rows in (alike, marked) if len(rows) == 1), None)
+
+
+def block(panel: Panel, marks: dict[str, Any]) -> Block:
+    score = SCORES[panel.groups[0].record.score_key]
+    has_ema = any(group.scores(EMA) for group in panel.groups)
+    rows: list[list[str | Cell]] = []
+    for group in panel.groups:
+        baseline = _baseline_of(group, panel, marks)
+        row: list[str | Cell] = [*panel.label(group), mean_cell(group.scores())]
+        if baseline is None or baseline is group:
+            row += ["baseline" if baseline is group else NOTHING, NOTHING]
+        else:
+            is_long = len(panel.columns) > 2 and not marks  # without marks, a table has one baseline
+            named = ["baseline"] if is_long else [text for text in panel.label(baseline) if text != NOTHING]
+            row += [difference_cell(group.scores(), baseline.scores()), ", ".join(named)]
+        if has_ema:
+            row.append(mean_cell(group.scores(EMA)) if group.scores(EMA) else NOTHING)
+        rows.append(row)
+    columns = [score, "difference", "from", *([f"{score} with EMA"] if has_ema else [])]
+    images = scored_images(run.record for group in panel.groups for run in group.runs.values())
+    return Block(panel.title, panel.columns, columns, rows, images)

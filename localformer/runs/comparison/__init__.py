@@ -1,1 +1,0 @@
-"""`localformer-compare`: any runs against each other, over seeds. No torch here."""

@@ -1,0 +1,269 @@
+"""Choosing a setting on held-out images, so that fresh seeds can confirm it on the test set.
+
+`localformer-compare --select` and the project's own study both choose here.
+"""
+
+import shlex
+import statistics
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from localformer.errors import require, suggest
+from localformer.runs.comparison import (
+    Group,
+    Panel,
+    Run,
+    block,
+    code_notes,
+    differing_keys,
+    full_key,
+    make_panel,
+    read_baseline,
+    shown,
+)
+from localformer.runs.metrics import SCORES
+from localformer.runs.record import Kind
+from localformer.runs.sheet import (
+    HOW_TO_READ,
+    NOTHING,
+    Block,
+    Cell,
+    Scored,
+    Sheet,
+    mean_cell,
+    scored_images,
+    seeds_and_hardware,
+    shortfalls,
+)
+
+Values = tuple[Any, ...]  # one for each of the settings that are chosen
+NOT_HELD_OUT = (
+    "A choice that is made on test scores inflates them, so settings are chosen only on held-out images. "
+    "Repeat the sweep with dataset.holdout=0.1."
+)
+
+
+@dataclass(frozen=True)
+class Screening:
+    """One arm's held-out scores, by the values that it was tried with and then by seed."""
+
+    arm: str
+    keys: Sequence[str]
+    scores: Mapping[Values, Mapping[int, Scored]]
+    failures: Mapping[Values, Collection[int]] = field(default_factory=dict)  # the seeds that gave no score
+
+    def __post_init__(self) -> None:
+        require(
+            all(each.record.is_held_out for seeds in self.scores.values() for each in seeds.values()),
+            NOT_HELD_OUT,
+        )
+
+    def mean(self, values: Values) -> float:
+        return statistics.fmean(each.value for each in self.scores[values].values())
+
+    @property
+    def best(self) -> Values:
+        """The best mean among the values that failed on the least share of their seeds. Of equals, the first."""
+        return max(
+            self.scores,
+            key=lambda values: (len(self.scores[values]) / len(self.seeds(values)), self.mean(values)),
+        )
+
+    def seeds(self, values: Values) -> set[int]:
+        return {*self.scores[values], *self.failures.get(values, ())}
+
+    def edges(self) -> Iterator[str]:
+        """The settings whose best value is the least or the greatest that was tried."""
+        for index, (key, best) in enumerate(zip(self.keys, self.best, strict=True)):
+            tried = {values[index] for values in self.scores}
+            is_a_range = len(tried) > 1 and all(type(value) in (int, float) for value in tried)
+            if is_a_range and best in (min(tried), max(tried)) and best != 0:  # nothing lies below 0
+                yield f"{key}={best:g}"
+
+
+def cautions(screenings: Sequence[Screening]) -> Iterator[str]:
+    """What weakens a comparison of these arms."""
+    if at_edge := [
+        f"{each.arm} ({', '.join(edges)})" for each in screenings if (edges := list(each.edges()))
+    ]:
+        yield f"The best value lies at the edge of the grid, so a better one may lie beyond it: {'; '.join(at_edge)}."
+    trials = [
+        {(values, seed) for values in each.scores for seed in each.seeds(values)} for each in screenings
+    ]
+    if fewer := [
+        each.arm for each, tried in zip(screenings, trials, strict=True) if tried != set().union(*trials)
+    ]:
+        yield f"The arms had different grids or seeds, which favours those with more. Tried less: {'; '.join(fewer)}."
+
+
+def first_fresh_seed(screened: Collection[int]) -> int:
+    """The next multiple of 10, so that no seed both chooses and confirms."""
+    return max(screened) // 10 * 10 + 10
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """An arm: the groups that differ only in the chosen settings."""
+
+    screening: Screening
+    chosen: Group  # its best one, on held-out images
+    confirmed: Group | None  # the same settings on the whole training set, with fresh seeds
+
+
+@dataclass(frozen=True)
+class Selection:
+    keys: Sequence[str]
+    labels: Panel  # its keys are the settings in which the arms differ
+    candidates: Sequence[Candidate]
+    fresh_seeds: range
+
+
+def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], seeds: int) -> Selection:
+    keys = list(dict.fromkeys(map(full_key, keys)))
+    held_out = [group for group in groups if group.record.is_held_out]
+    require(held_out, f"None of these runs was made with dataset.holdout. {NOT_HELD_OUT}")
+    swept = [key for key in differing_keys(held_out) if key != "dataset.holdout"]
+    for key in keys:
+        require(
+            key in swept,
+            f"--select {key}: the held-out runs do not sweep that.{suggest(key, swept)} "
+            f"They differ in: {', '.join(swept) or 'nothing but the seed'}.",
+        )
+    arms: list[list[Group]] = []
+    for group in make_panel(held_out, (), keys).groups:
+        arm = next((each for each in arms if _differ_only_in(each[0], group, keys)), None)
+        if arm is None:
+            arms.append([group])
+        else:
+            arm.append(group)
+    firsts = [arm[0] for arm in arms]
+    labels = make_panel(
+        firsts, (), [key for key in differing_keys(firsts) if key not in keys] or ["model.name"]
+    )
+    used = {seed for group in held_out for seed in group.runs}
+    used |= {run.record.config.seed for run in failed if run.record.is_held_out}
+    candidates = []
+    for arm in sorted(arms, key=lambda arm: labels.groups.index(arm[0])):
+        tried = {tuple(_hashable(group.value(key)) for key in keys): group for group in arm}
+        require(
+            len(tried) == len(arm),
+            f"Runs of the same settings differ in {', '.join(key for group in arm for key in group.evidence)}, so "
+            "they cannot be one sweep. localformer-compare shows them. Move the unwanted ones away.",
+        )
+        scores = {values: group.scores() for values, group in tried.items()}
+        failures = {values: _failed_seeds(group, failed) for values, group in tried.items()}
+        screening = Screening(", ".join(labels.label(arm[0])), keys, scores, failures)
+        chosen = tried[screening.best]
+        candidates.append(Candidate(screening, chosen, _confirmed(chosen, groups, used)))
+    first = first_fresh_seed(used)
+    return Selection(keys, labels, candidates, range(first, first + seeds))
+
+
+def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
+    alike = (run for run in failed if not run.experiment.differences(group.record, Kind.SETTING, Kind.CODE))
+    return {run.record.config.seed for run in alike} - group.runs.keys()
+
+
+def _hashable(value: Any) -> Any:
+    return shown(value) if isinstance(value, list) else value
+
+
+def _differ_only_in(first: Group, second: Group, keys: Sequence[str]) -> bool:
+    kinds = [Kind.SETTING, Kind.SCORING, Kind.DATA, Kind.SKIPPED, Kind.SCORED_IMAGES]
+    if not any(key.startswith(("model.", "flatten.", "init", "dataset.image_size")) for key in keys):
+        kinds += [Kind.CODE, Kind.WEIGHTS]
+    return all(each.key in keys for each in first.record.differences(second.record, *kinds))
+
+
+def _confirmed(chosen: Group, groups: Sequence[Group], used: set[int]) -> Group | None:
+    kinds = Kind.SETTING, Kind.SCORING, Kind.CODE, Kind.WEIGHTS
+    found = [
+        replace(group, runs=fresh)
+        for group in groups
+        if not group.record.is_held_out
+        and [each.key for each in chosen.record.differences(group.record, *kinds)] == ["dataset.holdout"]
+        and (fresh := {seed: run for seed, run in group.runs.items() if seed not in used})
+    ]
+    return max(found, key=lambda group: len(group.runs), default=None)
+
+
+def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> Sheet:
+    confirmed = [each.confirmed for each in selection.candidates if each.confirmed]
+    keys = [*selection.labels.keys, *selection.keys]
+    datasets = dict.fromkeys(group.value("dataset.name") for group in confirmed)
+    panels = [
+        Panel(
+            f"{name}: the choices on fresh seeds",
+            keys,
+            [each for each in confirmed if each.value("dataset.name") == name],
+        )
+        for name in datasets
+    ]
+    marks = read_baseline(baseline, [selection.labels])
+    results = [
+        score.record
+        for each in selection.candidates
+        for seeds in each.screening.scores.values()
+        for score in seeds.values()
+    ]
+    results += [run.record for group in confirmed for run in group.runs.values()]
+    return Sheet(
+        "Choices on held-out images, and their confirmation",
+        [_screened(selection), *(block(panel, marks) for panel in panels)],
+        [
+            HOW_TO_READ,
+            *seeds_and_hardware(results),
+            *code_notes([*selection.labels.groups, *confirmed], runs),
+        ],
+        " ".join([*cautions([each.screening for each in selection.candidates]), *shortfalls(results)]),
+        [
+            command
+            for each in selection.candidates
+            if (command := _command(each, selection.fresh_seeds, runs))
+        ],
+        "To confirm the choices on fresh seeds and the whole training set, run these. Then repeat this command.",
+    )
+
+
+def _screened(selection: Selection) -> Block:
+    rows: list[list[str | Cell]] = [
+        [
+            *selection.labels.label(each.chosen),
+            *map(shown, values),
+            _with_failures(mean_cell(scores), each.screening.failures.get(values, ())),
+            "yes" if values == each.screening.best else NOTHING,
+        ]
+        for each in selection.candidates
+        for values, scores in each.screening.scores.items()
+    ]
+    score = SCORES[selection.labels.groups[0].record.score_key]
+    images = scored_images(group.record for group in selection.labels.groups)
+    return Block("The sweep", [*selection.labels.columns, *selection.keys], [score, "chosen"], rows, images)
+
+
+def _with_failures(cell: Cell | str, failed: Collection[int]) -> Cell | str:
+    return (
+        cell._replace(text=f"{cell.text}, {len(failed)} failed")
+        if failed and isinstance(cell, Cell)
+        else cell
+    )
+
+
+def _command(candidate: Candidate, seeds: range, runs: Path) -> str | None:
+    """It trains the chosen run again from its config, with the fresh seeds that are still missing."""
+    done = candidate.confirmed.runs if candidate.confirmed else {}
+    if not (missing := [seed for seed in seeds if seed not in done][: max(len(seeds) - len(done), 0)]):
+        return None
+    run = next(iter(candidate.chosen.runs.values()))
+    config = run.record.config
+    words = [
+        "localformer-train-seg" if config.task == "segmentation" else "localformer-train-cls",
+        *("-m", "--config-path", str(run.folder.path), "--config-name", "config"),
+        *([f"imports=[{','.join(config.imports)}]"] if config.imports else []),
+        *(["launcher=slurm"] if config.launcher == "slurm" else []),
+        *("dataset.holdout=0", f"seed={','.join(map(str, missing))}"),
+        f"runs_dir='{runs}'" if "," in str(runs) else f"runs_dir={runs}",
+    ]
+    return shlex.join(words)

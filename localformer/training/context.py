@@ -1,0 +1,162 @@
+"""What surrounds every job: its rank, its folder's lock, its log, the user's modules, and the stop signals.
+
+A time limit sends SIGUSR2; pre-emption sends SIGTERM, then SIGKILL. A handler only sets a flag. The ranks
+agree on it between two steps, save, and raise `Stopped`.
+"""
+
+import multiprocessing
+import os
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from types import FrameType
+from typing import Any, NamedTuple
+
+from localformer.config.schema import JobConfig
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import logging_to
+from localformer.runs.reuse import check_owner
+from localformer.runs.source import Snapshot
+from localformer.user_modules import import_modules
+
+
+class GivenRank(NamedTuple):
+    rank: int
+    world: int
+    local_rank: int
+    on_this_node: int
+
+
+def under_torchrun() -> bool:
+    return all(name in os.environ for name in ("RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+
+
+def given_rank() -> GivenRank | None:
+    """If this process is a rank already. With one SLURM task on each node, it starts that node's ranks instead."""
+    if under_torchrun():
+        return GivenRank(
+            *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
+        )
+    if (tasks := _step_size("TASKS")) <= _step_size("NODES"):
+        return None
+    here = len(os.environ["SLURM_GTIDS"].split(","))
+    return GivenRank(int(os.environ["SLURM_PROCID"]), tasks, int(os.environ["SLURM_LOCALID"]), here)
+
+
+def slurm_node() -> tuple[int, int]:
+    """(this node's number, the number of nodes) of an `srun` step."""
+    nodes = _step_size("NODES")
+    return (int(os.environ["SLURM_NODEID"]), nodes) if nodes > 1 else (0, 1)
+
+
+def _step_size(unit: str) -> int:
+    """In a shell from `srun --pty`, only the first task runs what the user types."""
+    return 1 if "SLURM_PTY_PORT" in os.environ else int(os.environ.get(f"SLURM_STEP_NUM_{unit}", 1))
+
+
+def is_first_process() -> bool:
+    """Of all the processes that run the same command together, this one owns the run's folder."""
+    given = given_rank()
+    return (slurm_node()[0] if given is None else given.rank) == 0
+
+
+def slurm_address() -> tuple[str, int]:
+    """The step's first node, and a port below the ephemeral range that all of its tasks can work out."""
+    if not (host := os.environ.get("MASTER_ADDR")):
+        first = _ask("scontrol", "show", "hostnames", os.environ["SLURM_STEP_NODELIST"])
+        # The node's name may not resolve, so SLURM is asked for its address.
+        host = _ask("sinfo", "--noheader", "--all", f"--nodes={first}", "--format=%o")
+    number = 101 * int(os.environ["SLURM_JOB_ID"]) + int(os.environ["SLURM_STEP_ID"])
+    return host, int(os.environ.get("MASTER_PORT") or 20000 + number % 10000)
+
+
+def _ask(*command: str) -> str:
+    return subprocess.check_output(command, text=True).split()[0]
+
+
+SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
+
+
+class Stopped(BaseException):
+    """A signal ended the work. It is no `Exception`: it is not a failure, and it must end a sweep too."""
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+
+
+class StopFlag:
+    """The first stop signal that any process of this node received, or 0. It lives in shared memory."""
+
+    def __init__(self) -> None:
+        self._shared = multiprocessing.get_context("spawn").RawValue("i", 0)
+        self._interrupted = False
+
+    @property
+    def number(self) -> int:
+        return int(self._shared.value)
+
+    def raise_flag(self, number: int, frame: FrameType | None = None) -> None:
+        if number == signal.SIGINT and self._interrupted:
+            raise KeyboardInterrupt  # a second Ctrl-C does not wait for the save
+        self._interrupted |= number == signal.SIGINT
+        self.record(number)
+
+    def record(self, number: int) -> None:
+        self._shared.value = self._shared.value or number
+
+    def listening(self, patient: bool = True) -> AbstractContextManager[None]:
+        """Within the block, signals raise the flag. With nothing to save yet, stop at once instead."""
+        return handling(SIGNALS, self.raise_flag if patient else _stop_now)
+
+
+@contextmanager
+def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+    previous = {number: signal.signal(number, handler) for number in numbers}
+    try:
+        yield
+    finally:
+        for number, earlier in previous.items():
+            signal.signal(number, earlier)
+
+
+def _stop_now(number: int, frame: FrameType | None) -> None:
+    raise Stopped(number)
+
+
+def exit_after(stop: Stopped) -> None:
+    """End the process. At a time limit, first call submitit's handler, which requeues the job."""
+    requeue = signal.getsignal(signal.SIGUSR2)
+    if stop.number == signal.SIGUSR2 and callable(requeue):
+        requeue(stop.number, None)
+        time.sleep(60)  # it returns on all nodes but the first, which must get to requeue before they fail
+    raise SystemExit(128 + stop.number)
+
+
+def end_with_parent(number: int) -> None:
+    """In a process that `multiprocessing` started: send it the signal `number` when its parent is gone."""
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os.kill(os.getpid(), number)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+@contextmanager
+def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
+    """Be the only job in `folder`. A stop signal ends the process: at once, until the ranks are launched."""
+    is_first, stop, source = is_first_process(), StopFlag(), Snapshot().source(config)
+    if is_first:
+        folder.check_is_ours(config.overwrite)
+    try:
+        with folder.claim(source.code) if is_first else nullcontext(), stop.listening(patient=False):
+            check_owner(folder, config, source)
+            with logging_to(folder.log, is_first):
+                import_modules(config.imports)
+                yield stop
+    except Stopped as stopped:
+        exit_after(stopped)

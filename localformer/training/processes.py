@@ -1,0 +1,249 @@
+"""Starting the ranks: this process alone, one spawned for each device, or those that `torchrun` or `srun` made."""
+
+import multiprocessing
+import os
+import re
+import signal
+import subprocess
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import timedelta
+from multiprocessing.connection import wait
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from localformer.config.schema import JobConfig
+from localformer.errors import RunFailure, UserError
+from localformer.runs.folder import RunFolder, explain_kill
+from localformer.runs.metrics import logging_to
+from localformer.training.context import (
+    SIGNALS,
+    GivenRank,
+    StopFlag,
+    Stopped,
+    end_with_parent,
+    given_rank,
+    slurm_address,
+    slurm_node,
+    under_torchrun,
+)
+from localformer.training.ranks import Ranks
+from localformer.user_modules import import_modules
+
+Work = Callable[[Any, RunFolder, Ranks, StopFlag], None]  # it takes the job's settings first
+TIMEOUT = timedelta(minutes=30)  # for one rank to catch up with the others
+BINDS_GPUS = {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"}
+STOPPED = 75  # the exit status of a rank that saved and stopped on a signal
+
+
+@dataclass(frozen=True)
+class _Rendezvous:
+    host: str
+    port: int
+    first_rank: int
+    world: int
+    on_this_node: int
+
+
+@dataclass(frozen=True)
+class _Job:
+    """It pickles, to reach spawned ranks."""
+
+    work: Work
+    config: JobConfig
+    folder: RunFolder
+
+    def run(self, ranks: Ranks, stop: StopFlag) -> None:
+        import_modules(self.config.imports)  # a spawned rank is a new interpreter
+        with logging_to(self.folder.log, ranks.is_main_rank):
+            self.work(self.config, self.folder, ranks, stop)
+
+
+def launch(work: Work, config: JobConfig, folder: RunFolder, devices: int | None, stop: StopFlag) -> None:
+    """Call `work(config, folder, ranks, stop)` on every rank of this node, and raise here what ended it."""
+    check_gpus(config.slurm.gpus if config.launcher == "slurm" else 0)
+    with stop.listening():
+        _start(_Job(work, config, folder), devices, stop)
+
+
+def _start(job: _Job, devices: int | None, stop: StopFlag) -> None:
+    if given := given_rank():
+        return _join(job, given, devices, stop)
+    devices = devices or max(torch.cuda.device_count(), 1)
+    _check_devices(devices)
+    node, nodes = slurm_node()
+    if devices * nodes == 1:
+        return job.run(Ranks.alone(), stop)
+    host, port = slurm_address() if nodes > 1 else ("127.0.0.1", 0)
+    if node == 0:  # holding the store here lets the system pick a free port
+        store = _open_store(host, port, is_master=True)
+        port = store.port
+    _spawn(job, _Rendezvous(host, port, node * devices, nodes * devices, devices), stop)
+
+
+def _join(job: _Job, given: GivenRank, devices: int | None, stop: StopFlag) -> None:
+    """As one of the ranks that `torchrun` or `srun` started."""
+    if devices not in (None, given.on_this_node):
+        raise UserError(
+            f"{given.on_this_node} processes were started here, but train.devices={devices}. Drop that key."
+        )
+    store, own_cores, local_rank = None, None, given.local_rank
+    if not under_torchrun():
+        own_cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or None
+        store = _open_store(*slurm_address(), is_master=given.rank == 0)
+        if (first := store.compare_set("run", "", str(job.folder.path)).decode()) != str(job.folder.path):
+            raise UserError(
+                f"The tasks of one srun are the ranks of one run, but they were given both {first} and "
+                f"{job.folder.path}. Start separate runs with srun --ntasks=1 each, or with -m launcher=slurm."
+            )
+    if torch.cuda.device_count() == 1 and os.environ.keys() & BINDS_GPUS:  # each task sees only its own
+        local_rank = 0
+    else:
+        _check_devices(given.on_this_node)
+    _run_rank(
+        job, Ranks(_device(local_rank), given.rank, given.world, given.on_this_node, own_cores), stop, store
+    )
+
+
+def _open_store(host: str, port: int, is_master: bool = False) -> dist.TCPStore:
+    return dist.TCPStore(host, port, is_master=is_master, wait_for_workers=False, timeout=TIMEOUT)
+
+
+def _check_devices(devices: int) -> None:
+    if 0 < (gpus := torch.cuda.device_count()) < devices:
+        raise UserError(
+            f"{devices} processes were asked for, but {gpus} GPUs are visible. Lower train.devices, "
+            "or set CUDA_VISIBLE_DEVICES= to run on the CPU."
+        )
+
+
+def _device(local_rank: int) -> torch.device:
+    return torch.device("cuda", local_rank) if torch.cuda.is_available() else torch.device("cpu")
+
+
+def _spawn(job: _Job, rendezvous: _Rendezvous, stop: StopFlag) -> None:
+    """Not by torch's `start_processes`, which ends the survivors with SIGTERM: they would take it for pre-emption."""
+    context, notes = multiprocessing.get_context("spawn"), job.folder.rank_notes
+    children = [
+        context.Process(target=_spawned, args=(local_rank, job, rendezvous, stop))
+        for local_rank in range(rendezvous.on_this_node)
+    ]
+    try:
+        for child in children:
+            child.start()
+        while True:
+            statuses = [child.exitcode for child in children]
+            if None not in statuses or _failed(statuses):
+                break
+            # With a timeout, because a dead rank's loader workers keep its sentinel open for a while.
+            wait([child.sentinel for child in children if child.exitcode is None], timeout=0.5)
+    finally:
+        for child in children:
+            if child.is_alive():
+                child.kill()
+                child.join()
+    failed = _failed(statuses)
+    # A stop signal also ends a rank that is still starting, and that has nothing to save.
+    was_signalled = any(-status in SIGNALS for status in failed.values())
+    if stop.number and failed and (was_signalled or not notes.earliest()):
+        raise Stopped(stop.number)
+    for local_rank, status in failed.items():
+        if status < 0:
+            notes.note_death(rendezvous.first_rank + local_rank, explain_kill(signal.Signals(-status).name))
+    if failed:
+        local_rank, status = min(failed.items())
+        raise notes.earliest() or RunFailure(
+            f"Rank {rendezvous.first_rank + local_rank} ended with status {status}."
+        )
+    if STOPPED in statuses:
+        raise Stopped(stop.number)
+
+
+def _failed(statuses: list[int | None]) -> dict[int, int]:
+    return {rank: status for rank, status in enumerate(statuses) if status and status != STOPPED}
+
+
+def _spawned(local_rank: int, job: _Job, rendezvous: _Rendezvous, stop: StopFlag) -> None:
+    end_with_parent(signal.SIGKILL)  # the parent holds the run's lock, so a rank must not outlive it
+    ranks = Ranks(
+        _device(local_rank), rendezvous.first_rank + local_rank, rendezvous.world, rendezvous.on_this_node
+    )
+    try:
+        with stop.listening():
+            _run_rank(job, ranks, stop, _open_store(rendezvous.host, rendezvous.port))
+    except Stopped as stopped:
+        stop.record(stopped.number)  # it may have reached only another node
+        sys.exit(STOPPED)
+    except Exception:
+        sys.stdout.flush()
+        os._exit(1)  # its note is written, and an orderly exit could wait for the other ranks
+
+
+def _run_rank(job: _Job, ranks: Ranks, stop: StopFlag, store: dist.Store | None) -> None:
+    try:
+        torch.set_num_threads(min(torch.get_num_threads(), ranks.cores))
+        cuda = ranks.device.type == "cuda"
+        if cuda:
+            torch.cuda.set_device(ranks.device)
+        backend = "cpu:gloo,cuda:nccl" if cuda else "gloo"
+        dist.init_process_group(
+            backend, store=store, rank=ranks.rank, world_size=ranks.world, timeout=TIMEOUT
+        )
+        job.run(ranks, stop)
+    except Stopped:
+        dist.destroy_process_group()
+        raise
+    except Exception as error:  # the group is left as it is: other ranks may be waiting in a collective
+        job.folder.rank_notes.note_error(ranks.rank, error)
+        raise
+    dist.destroy_process_group()
+
+
+OLDER_WHEEL = (
+    "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+)
+HIDDEN = ("", "-1")  # the values of CUDA_VISIBLE_DEVICES with which a user chooses the CPU
+
+
+def driver_report() -> tuple[str | None, list[str]]:
+    """The driver's version and the GPUs' names. They come from nvidia-smi, which works where torch does not."""
+    command = ["nvidia-smi", "--query-gpu=driver_version,name", "--format=csv,noheader"]
+    try:
+        listing = subprocess.run(command, capture_output=True, text=True, timeout=60, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return None, []
+    rows = [line.split(", ", 1) for line in listing.splitlines() if ", " in line]
+    return (rows[0][0] if rows else None), [name for _, name in rows]
+
+
+def check_gpus(asked_for: int = 0) -> None:
+    """`asked_for` is the number in the job's request. Without this check, such a job would train on the CPU."""
+    if torch.cuda.is_available():
+        return _check_architecture()
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible in HIDDEN:
+        return
+    driver, names = driver_report()
+    named = [] if visible in (None, "NoDevFiles") else str(visible).split(",")  # SLURM's word for no GPUs
+    if count := torch.cuda.device_count() or len(names) or asked_for or len(named):
+        raise UserError(
+            f"{count} GPU(s) are visible or were asked for, but torch cannot use them. The driver is "
+            f"{driver or 'not found'}, and torch {torch.__version__} is built for CUDA {torch.version.cuda or 'none'}. "
+            f"CUDA 13 needs driver 580 or later. For an older driver, run:\n  {OLDER_WHEEL}\n"
+            "To run on the CPU, set CUDA_VISIBLE_DEVICES= (empty), or under SLURM slurm.gpus=0."
+        )
+
+
+def _check_architecture() -> None:
+    """A wheel without kernels for an old GPU still calls it available, and fails at the first operation."""
+    built = [int(number) for number in re.findall(r"sm_(\d+)", " ".join(torch.cuda.get_arch_list()))]
+    for device in range(torch.cuda.device_count()):
+        major, minor = torch.cuda.get_device_capability(device)
+        if built and 10 * major + minor < min(built):
+            raise UserError(
+                f"torch {torch.__version__}, built for CUDA {torch.version.cuda}, has no kernels for the "
+                f"{torch.cuda.get_device_name(device)} (driver {driver_report()[0]}). Run:\n  {OLDER_WHEEL}"
+            )

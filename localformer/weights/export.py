@@ -1,0 +1,281 @@
+"""`localformer-export`: a folder for timm and the Hugging Face hub, or one ONNX file with a free batch size.
+
+An export is kept only if it gives the outputs of its model.
+"""
+
+import json
+import logging
+import shutil
+import tempfile
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from functools import cache
+from itertools import cycle
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import save_model
+from timm.data import resolve_model_data_config
+from torch import Tensor
+
+from localformer.config.sizes import size_label
+from localformer.errors import UserError
+from localformer.files import Output
+from localformer.models.registry import classifier_names
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import format_scores
+from localformer.text import markdown
+from localformer.weights.from_timm import PREPROCESSING_FILE
+from localformer.weights.saved import SavedModel
+
+log = logging.getLogger(__name__)
+TOLERANCE = 1e-4
+BATCH_SIZES = (1, 3)
+
+
+@torch.no_grad()
+def largest_difference(
+    exported: Callable[[Tensor], Tensor], model: Any, shapes: Sequence[tuple[int, int]]
+) -> float:
+    """Between the outputs of the two on random images. One past the tolerance is an error."""
+    gaps = []
+    for batch, shape in zip(BATCH_SIZES, cycle(shapes)):
+        images = torch.randn(batch, 3, *shape, generator=torch.Generator().manual_seed(batch))
+        ours, theirs = model(images), exported(images)
+        gaps.append((ours - theirs).abs().max() if ours.shape == theirs.shape else torch.tensor(torch.inf))
+    if not (gap := float(torch.stack(gaps).max())) <= TOLERANCE:
+        raise UserError(
+            f"The export's outputs differ from the model's by {gap:.2g}, and the limit is {TOLERANCE}. "
+            "Nothing was written. Use the checkpoint with localformer.load, or for a classifier the other format."
+        )
+    return gap
+
+
+# In the order of writing. timm opens no folder without the last, so it never opens half an export.
+FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, "config.json")
+CARD = """---
+library_name: timm
+pipeline_tag: image-classification
+tags: [timm, localformer]
+---
+# {name}
+
+An image classifier, exported with the Localformer package. It reads images of {size} pixels.
+
+```python
+import timm
+from PIL import Image
+
+import localformer.models  # registers the architecture with timm
+
+model = timm.create_model("local-dir:PATH_OF_THIS_FOLDER", pretrained=True).eval()
+transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+logits = model(transform(Image.open("image.jpg").convert("RGB"))[None])
+print(model.pretrained_cfg["label_names"][logits.argmax()])
+```
+
+timm's transform does not turn photos upright or scale 16-bit images. `localformer.load("timm:local-dir:PATH")`
+gives the exact preprocessing, from `{preprocessing}`.
+
+{facts}
+
+## Classes
+
+{classes}
+"""
+
+
+def export_hub(saved: SavedModel, model: Any, out: Path, output: Output) -> float:
+    """Returns the largest difference from `model`."""
+    if (
+        saved.source.startswith("timm:local-dir:")
+        and out.resolve() == Path(saved.source.split(":", 2)[2]).resolve()
+    ):
+        raise UserError(f"{out} holds the model that is being exported. Choose a new folder as out.")
+    files = [out / name for name in FILES]
+    if output.is_users(card := out / "README.md") and not output.overwrite:
+        log.warning(f"Warning: {card} was edited, so it is kept. For a new one, add overwrite=true.")
+        files.remove(card)
+    output.check(files)
+    texts = {
+        "README.md": _card(saved),
+        "config.json": json.dumps(_config(saved, model), indent=1),
+        PREPROCESSING_FILE: json.dumps(asdict(saved.preprocessing), indent=1),
+    }
+    try:
+        with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:
+            folder = Path(scratch)
+            for name, text in texts.items():
+                (folder / name).write_text(text, encoding="utf-8")
+            save_model(model, str(weights := folder / "model.safetensors"))
+            shutil.copymode(folder / "config.json", weights)  # safetensors lets only the owner read it
+            gap = largest_difference(_opened(folder), model, [saved.preprocessing.shape])
+            output.remove(reversed(files))
+            for path in files:
+                with output.writing(path) as partial:
+                    shutil.move(folder / path.name, partial)
+    except (OSError, SafetensorError) as error:
+        raise UserError(f"Cannot write {out}: {error}. Free some space, or choose another place.") from error
+    return gap
+
+
+def _config(saved: SavedModel, model: Any) -> dict[str, Any]:
+    arguments = saved.architecture.accepted_arguments
+    heads = classifier_names(model)
+    about = {
+        **resolve_model_data_config(model),
+        "fixed_input_size": "img_size" in arguments,
+        "num_classes": len(saved.classes),
+        "classifier": heads[0] if len(heads) == 1 else heads,
+    }
+    return {
+        "architecture": saved.architecture.name.partition(".")[0],
+        "num_classes": len(saved.classes),
+        "label_names": saved.classes,
+        "problem_type": saved.problem_type,
+        "model_args": arguments,
+        "pretrained_cfg": about,
+    }
+
+
+def _opened(folder: Path) -> Any:
+    try:
+        return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+    except (RuntimeError, TypeError, KeyError) as error:
+        raise UserError(
+            f"timm cannot open the export: {error}. Nothing was written. Try format=onnx."
+        ) from error
+
+
+def _card(saved: SavedModel) -> str:
+    facts = [f"Arguments: {json.dumps(saved.architecture.arguments)}"]
+    if saved.imports:
+        facts.append(f"It also needs these modules to be imported: {', '.join(saved.imports)}")
+    if (result := RunFolder(Path(saved.source).parent).read_result() if saved.dataset else None) is not None:
+        scores, data = saved.scores or result.details, result.facts.data or {}
+        facts.append(f"Trained for {scores['step']:,} steps on {data['train']:,} images")
+        facts.append(
+            f"Seed {result.config.seed}, at commit {result.details.get('commit') or 'unknown'} of Localformer"
+        )
+        if result.config.command:
+            facts.append(f"Command: {result.config.command}")
+        facts.append(f"Validation, in percent: {format_scores(scores)}")
+        if "chosen_on" in scores:
+            facts.append("These weights were chosen on that validation set")
+    return CARD.format(
+        name=markdown(saved.architecture.name),
+        size=size_label(saved.preprocessing.shape),
+        preprocessing=PREPROCESSING_FILE,
+        facts="\n".join(f"- {markdown(fact)}" for fact in facts),
+        classes="In the order of the outputs: " + "; ".join(map(markdown, saved.classes)),
+    )
+
+
+MAX_BYTES = 2**31 - 2**24  # protobuf's limit on one file, less room for the graph
+Shape = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What to export for a model."""
+
+    module: Any  # gives the model's outputs
+    preprocessing: dict[str, Any]
+    traced: Shape  # of the images that it is traced on
+    checked: Sequence[Shape]
+    grids: Sequence[Shape] = ()  # every grid of patches that it may meet, if its image size is free
+
+
+def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path, output: Output) -> float:
+    """Returns the largest difference from `model`. The classes and the preprocessing are in the metadata."""
+    orders = 2 * 4 * sum(height * width for height, width in graph.grids)  # and their inverses, as int32
+    if orders + sum(weight.nbytes for weight in saved.weights.values()) > MAX_BYTES:
+        raise UserError(
+            f"{saved.source} does not fit in one ONNX file, which holds 2 GiB. Use format=hub for a classifier, "
+            "or image_size for a segmentation model."
+        )
+    try:
+        import onnxruntime
+        from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # comes with onnxscript
+    except ImportError as error:
+        raise UserError(
+            f"format=onnx needs an extra ({error}). Run pip install -e '.[onnx]' in the checkout."
+        ) from error
+    program = _converted(graph)
+    ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
+    program.model.metadata_props["classes"] = json.dumps(saved.classes)
+    program.model.metadata_props["preprocessing"] = json.dumps(graph.preprocessing)
+    if saved.problem_type:
+        program.model.metadata_props["problem_type"] = saved.problem_type
+    with output.writing(out) as partial:
+        program.save(partial, external_data=False)
+        session = onnxruntime.InferenceSession(str(partial), providers=["CPUExecutionProvider"])
+        return largest_difference(
+            lambda x: torch.from_numpy(session.run(None, {"images": x.numpy()})[0]), model, graph.checked
+        )
+
+
+def _converted(graph: Graph) -> Any:
+    example = torch.zeros(2, 3, *graph.traced)  # a batch of 1 would be taken as fixed
+    free = dict.fromkeys((0, 2, 3) if graph.grids else (0,), torch.export.Dim.DYNAMIC)
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", FutureWarning)
+            traced = torch.export.export(graph.module, (example,), dynamic_shapes=(free,))
+            ours: set[Any] = {
+                node.target for node in traced.graph.nodes if str(node.target).startswith("localformer.")
+            }
+            return torch.onnx.export(
+                traced,
+                input_names=["images"],
+                output_names=["logits"],
+                custom_translation_table={
+                    each: _from_table(each, graph.grids) if graph.grids else _as_constant(each)
+                    for each in ours
+                },
+                verbose=False,
+            )
+    except Exception as error:  # the exporter has many kinds
+        raise UserError(
+            f"This model cannot be converted to ONNX: {str(error).strip()[:600]}\n"
+            "Try format=hub for a classifier, or image_size for a segmentation model."
+        ) from error
+
+
+def _as_constant(operator: Any) -> Callable[..., Any]:
+    """Our operators give indices that depend only on the grid, and here there is one grid."""
+    from onnxscript import ir, opset18
+
+    def translated(*arguments: Any, **named: Any) -> Any:
+        indices: Any = ir.tensor(operator(*arguments, **named).numpy())
+        return opset18.Constant(value=indices)
+
+    return translated
+
+
+def _from_table(operator: Any, grids: Sequence[Shape]) -> Callable[..., Any]:
+    """ONNX cannot compute a curve, so the file holds the order of every grid, one after another."""
+    from onnxscript import ir, opset18
+
+    op: Any = opset18
+    ends = np.cumsum(np.prod(grids, axis=1))
+    starts = np.full(np.max(grids, axis=0) + 1, ends[-1])  # past the end, so that any other grid is an error
+    starts[*np.transpose(grids)] = [0, *ends[:-1]]
+
+    @cache
+    def table(curve: str, *others: Any) -> Any:
+        orders = torch.cat([operator(curve, *grid, *others) for grid in grids])
+        return op.Constant(value=ir.tensor(orders.int().numpy()))
+
+    def translated(curve: str, height: Any, width: Any, *others: Any) -> Any:
+        start = op.Gather(op.Gather(op.Constant(value=ir.tensor(starts)), height), width)
+        places = op.Range(start, op.Add(start, op.Mul(height, width)), op.Constant(value_int=1))
+        return op.Cast(op.Gather(table(curve, *others), places), to=ir.DataType.INT64)
+
+    return translated

@@ -1,0 +1,1 @@
+"""Scripts that prepare data, record runs and start the benchmarks."""
