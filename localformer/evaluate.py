@@ -38,10 +38,10 @@ def evaluate(config: ExtrapolationConfig) -> None:
         trained_on = saved.trained_on.recovered(config.dataset.root, config.score_training_images)
         images = scoring.open_images(saved)
         is_scored, counts = trained_on.to_score(images, config.score_training_images)
-        images = images.select(is_scored)
-        data = {"val": len(images), **scoring.digests(images), "weights": saved.digest(), **counts}
+        scored: Any = images.select(is_scored)  # of the kind that `scoring` opened
+        data = {"val": len(scored), **scoring.digests(scored), "weights": saved.digest(), **counts}
         del saved  # each rank reads its own
-        launch(partial(_evaluate_on_rank, scoring, images, data), config, folder, config.devices, stop)
+        launch(partial(_evaluate_on_rank, scoring, scored, data), config, folder, config.devices, stop)
 
 
 def _scoring(config: ExtrapolationConfig, saved: "SavedModel") -> "Scoring":

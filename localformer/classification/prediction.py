@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from localformer.classification.evaluation import logits_and_features
 from localformer.config.schema import PredictConfig
+from localformer.data.transforms import Preprocessing
 from localformer.errors import not_finite, require
 from localformer.files import claim_file
 from localformer.text import write_csv
@@ -40,7 +41,7 @@ class Labeller:
         self.model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(
             device
         )
-        own = self.model.preprocess
+        own = cast(Preprocessing, self.model.preprocess)
         self.preprocessing = replace(own, pixel_range=config.pixel_range or own.pixel_range)
         self.top_k = min(config.top_k, len(saved.classes))
         self.rows: list[list[str | float]] = []

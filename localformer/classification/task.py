@@ -28,6 +28,7 @@ from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
 from localformer.models.registry import classifier_names
 from localformer.runs.metrics import Line
+from localformer.training.loop import Task
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel
 from localformer.weights.transfer import (
@@ -38,7 +39,6 @@ from localformer.weights.transfer import (
     read_init,
     transfer,
 )
-from tuning.tasks import Task
 
 log = logging.getLogger(__name__)
 

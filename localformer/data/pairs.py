@@ -315,6 +315,6 @@ def digit_scenes(digits: Images, count: int) -> ArrayPairs:
     for pair, left in np.ndindex(count, 3):
         index, top = rng.integers(len(digits)), rng.integers(17)
         box = pair, slice(top, top + 16), slice(16 * left, 16 * left + 16)
-        pixels[box] = digits.image(index).resize((16, 16), Image.Resampling.NEAREST)
+        pixels[box] = np.asarray(digits.image(int(index)).resize((16, 16), Image.Resampling.NEAREST))
         labels[box] = digits.labels[index] + 1
     return ArrayPairs(pixels, labels)

@@ -28,10 +28,10 @@ from localformer.segmentation.model import (
     first_model,
     rebuild_segmenter,
 )
+from localformer.training.loop import Task
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel
 from localformer.weights.transfer import keeps_head, read_init
-from tuning.tasks import Task
 
 log = logging.getLogger(__name__)
 

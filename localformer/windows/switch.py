@@ -206,7 +206,7 @@ def _takes_a_mask(layer: nn.Module) -> bool:
     return hasattr(layer, "fused_attn") and "attn_mask" in inspect.signature(type(layer).forward).parameters
 
 
-def _timm_attributes(layer: nn.Module, windowed: WindowedLayer) -> dict[str, Any]:
+def _timm_attributes(layer: Any, windowed: WindowedLayer) -> dict[str, Any]:
     return {
         "fused_attn": True,
         "forward": partial(_forward, layer.forward, _Mask(windowed), layer.fused_attn),
