@@ -28,7 +28,7 @@ TABLES = $(PYTHON) $(HERE)analysis/tables.py --scale=$(call quoted,SCALE) --runs
 	--out=$(call quoted,OUT) --run=$(call quoted,RUN) --data=$(call quoted,DATA) \
 	--seeds=$(call quoted,SEEDS) --budget=$(call quoted,BUDGET) --args=$(call quoted,ARGS)
 # The tables of one command line share one plan and one submission, which the first of them makes.
-TABLE_TARGETS = $(addprefix table,1 2 3 4 5 6 7 8) study tables
+TABLE_TARGETS = $(addprefix table,1 2 3 4 5 6 7 8) study orders tables
 ASKED = $(filter $(TABLE_TARGETS),$(MAKECMDGOALS))
 TOGETHER = $(if $(filter $@,$(ASKED)),$(if $(filter $@,$(firstword $(ASKED))),$(ASKED)),$@)
 # For a script: CHECKPOINTS and ARGS are split into words as a shell would, and nothing in them is run.
@@ -42,7 +42,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 	$(addprefix tests/models/test_,localformer.py readings.py symmetry.py) tests/training/test_optimizer.py
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-all test-gpu lint benchmark study tables status manual claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-all test-gpu lint benchmark study orders tables status manual claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -53,7 +53,7 @@ help: ## list the targets
 
 .venv/.base: pyproject.toml
 	test -x .venv/bin/python || python3 -m venv .venv
-	.venv/bin/python -m pip install -q -e .
+	.venv/bin/python -m pip install -q -e '.[scan]'
 	@touch $@
 
 .venv/.seg: .venv/.base
@@ -62,7 +62,7 @@ help: ## list the targets
 	@touch $@
 
 .venv/.full: .venv/.base
-	.venv/bin/python -m pip install -q -e '.[seg,onnx,dev]'
+	.venv/bin/python -m pip install -q -e '.[scan,seg,onnx,dev]'
 	$(HEADLESS)
 	@touch .venv/.seg $@
 
@@ -86,6 +86,7 @@ table6: ## resolution extrapolation
 table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
 study: ## the headline, and other readings of the models: screened, then confirmed
+orders: ## which order suits a scan, a convolution and windows; ARGS="flatten=CURVE model=NAME" adds yours
 tables: ## all tables
 status: ## every run in RUNS and in the tables: its state, epoch, latest score and time left
 table5 tables $(if $(filter table5 tables,$(ASKED)),$(ASKED)): $(SEG)

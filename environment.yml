@@ -5,4 +5,4 @@ dependencies:
   - python=3.11
   - pip
   - pip:
-      - -e .[seg,onnx,dev] # pyproject.toml holds the dependency list
+      - -e .[scan,seg,onnx,dev] # pyproject.toml holds the dependency list

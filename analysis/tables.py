@@ -1,4 +1,4 @@
-"""`make tableN`, `make study`, `make tables` and `make status`."""
+"""`make tableN`, `make study`, `make orders`, `make tables` and `make status`."""
 
 from contextlib import ExitStack
 from dataclasses import replace
@@ -22,16 +22,18 @@ from paper.layout import Layout
 from paper.model_counter import ModelCounter
 from paper.options import CURVE_TABLES, Options, listed, read_options
 from paper.plan import Planner
-from paper.running_study import study_so_far
+from paper.running_study import orders_so_far, study_so_far
 from paper.segmentation import add_sizes, table5
 
 LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
+# Their later runs depend on the results of their earlier ones.
+IN_ROUNDS = {"study": study_so_far, "orders": orders_so_far}
 AT_MEDIUM = ("table4", "table6", "table7")
 
 
 def main() -> None:
     with reporting_errors():
-        options = read_options([*CURVE_TABLES, *LAYOUTS, "study", "tables", "status"])
+        options = read_options([*CURVE_TABLES, *LAYOUTS, *IN_ROUNDS, "tables", "status"])
         if "status" in options.targets:
             return _print_status(options)
         if options.run == "plan":
@@ -51,9 +53,8 @@ def _make_tables(
     failed, allowed = list[str](), options.budget
     while options.trains and jobs:
         failed, allowed = _train(options, plan, layouts, jobs, snapshot, allowed)
-        if "study" not in layouts:
+        if IN_ROUNDS.keys().isdisjoint(layouts):
             break
-        # The study's later runs depend on the results of its earlier ones.
         before, (plan, layouts, jobs) = layouts, _plan(options)
         if layouts == before:
             break
@@ -64,6 +65,11 @@ def _make_tables(
             )
             write_sheet(sheet, stem := options.out / options.scale / name)
             print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
+            if name == "orders":
+                from drawing.orders import draw_orders  # matplotlib is slow to import
+
+                if draw_orders(sheet, stem):
+                    print(f"Wrote {stem}.png and .pdf\n", flush=True)
     require(not failed, "Not every run finished:\n" + "\n".join(failed))
 
 
@@ -73,8 +79,8 @@ def _names(options: Options) -> list[str]:
     groups = {"status": at_scale, "tables": at_scale if options.data else (*CURVE_TABLES, *at_scale)}
     names = list(dict.fromkeys(name for target in options.targets for name in groups.get(target, [target])))
     require(
-        options.scale != "medium" or set(names) <= {*CURVE_TABLES, *AT_MEDIUM},
-        f"SCALE=medium has {', '.join(AT_MEDIUM)}. Choose another scale.",
+        options.scale != "medium" or set(names) <= {*CURVE_TABLES, *AT_MEDIUM, "orders"},
+        f"SCALE=medium has {', '.join(AT_MEDIUM)} and orders. Choose another scale.",
     )
     return names
 
@@ -102,7 +108,7 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
 def _layouts(options: Options, plan: Planner) -> dict[str, Layout]:
     """The targets' tables of trained models, with only the sections on `options.data`."""
     layouts = {
-        name: study_so_far(options, plan) if name == "study" else LAYOUTS[name](options.scale)
+        name: IN_ROUNDS[name](options, plan) if name in IN_ROUNDS else LAYOUTS[name](options.scale)
         for name in _names(options)
         if name not in CURVE_TABLES
     }
@@ -141,7 +147,7 @@ def _print_plan(options: Options) -> None:
     sheet = budget.sheet(
         f"The plan for {' '.join(options.targets)} ({options.scale} scale). Nothing is started."
     )
-    if "study" in layouts:
+    if IN_ROUNDS.keys() & layouts:
         sheet.caution = "The confirmations are planned only once the screening has chosen them."
     print(as_text(sheet))
     if message := other_code_message(jobs, states):
@@ -191,7 +197,7 @@ def _curve_sheet(name: str, options: Options) -> Sheet:
 
 def _sheet(name: str, layout: Layout, options: Options, plan: Planner) -> Sheet:
     papers = LAYOUTS[name]("paper") if name in LAYOUTS and options.scale != "paper" else None
-    sheet = fill(layout, plan, papers, with_papers=name != "study")
+    sheet = fill(layout, plan, papers, with_papers=name not in IN_ROUNDS)
     if name == "table5":
         add_sizes(sheet, layout, plan)
     sheet.title += f" ({options.scale} scale{f', only {options.data}' if options.data else ''})"

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import torch
 import torch.nn.functional as F
-from dtaidistance import dtw
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
@@ -104,6 +103,8 @@ MAX_PAIRS = 2**34  # two images of 362x362; the time grows with the product of t
 
 def dtw_distance(first: Any, second: Any) -> float:
     """The root of the summed squares along the best alignment of two sequences, with no window."""
+    from dtaidistance import dtw  # training counts its multiply-adds here, and need not wait for this
+
     series = [torch.as_tensor(each, dtype=torch.float64).detach().cpu() for each in (first, second)]
     if any(each.ndim != 1 or not len(each) or not each.isfinite().all() for each in series):
         raise UserError("DTW needs two flat sequences of finite numbers. Flatten images along a curve first.")

@@ -21,6 +21,12 @@ MODELS = {
     "fpn_mlp": ("model=fpn_mlp_nano", "flatten=hilbert", "+model.extra.widths=[8,8]"),
     "swin": ("model=swin_nano", "flatten=hilbert", "+model.extra.depths=[1]", "+model.extra.num_heads=[2]"),
     "windows": ("model=vit_nano", *TINY, "flatten=hilbert", "model.window=4", "model.pool=4"),
+    "scan": (
+        "model=scan_nano",
+        "+model.extra.embed_dim=8",
+        "+model.extra.depth=2",
+        "flatten=hilbert+shuffle",
+    ),
     "timm": ("model=timm", "model.name=test_resnet"),
 }
 
@@ -101,7 +107,7 @@ def assert_the_manuals_script_agrees(run):
 
 
 @torch.no_grad()
-@pytest.mark.parametrize("run", ["localformer", "mixer"], indirect=True)
+@pytest.mark.parametrize("run", ["localformer", "scan", "mixer"], indirect=True)
 @pytest.mark.parametrize("size", [(12, 12), (4, 16)], ids=["more tokens", "as many tokens"])
 def test_timm_opens_a_hub_export_at_another_size_or_says_why_not(run, size):
     command("export", f"checkpoint={run}", "out=out", "format=hub")

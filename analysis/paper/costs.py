@@ -58,7 +58,8 @@ class Estimator:
     def evaluation(self, config: Any, of: RunConfig) -> Cost:
         """`grid` is the same under every curve, and `sequence` is not."""
         size, _ = self.count(of, max(config.sizes), classes(of))
-        return self._cost(of, size, 0, len(config.sizes) * (1 + len(config.curves)) * _counts(of).val)
+        cells = len(config.sizes) * (1 + len(config.curves) * ("sequence" in config.resize))
+        return self._cost(of, size, 0, cells * _counts(of).val)
 
     def _cost(self, config: RunConfig, size: int, trained: int, scored: int) -> Cost:
         name, repeats = config.model.name, passes(config.train.activation_checkpointing)

@@ -132,9 +132,8 @@ def _marks(arm: Arm, plan: Planner, found: Found) -> str:
 def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
     def value(scores: Mapping[str, Any]) -> float:
         if score.cell is not None:
-            scores = next(
-                row for row in scores["cells"] if (row["size"], row["resize"], row["flatten"]) == score.cell
-            )
+            keys = ("size", "resize", "flatten")[: len(score.cell)]
+            scores = next(row for row in scores["cells"] if tuple(row[key] for key in keys) == score.cell)
         return float(scores[score.key])
 
     return {seed: Scored(value(result.details), result) for seed, result in results[score.arm].items()}

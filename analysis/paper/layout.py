@@ -18,6 +18,7 @@ class Training:
     command: str = "train_cls"
     first_seed: int = 0
     protected: tuple[str, ...] = ()  # the settings of its fine-tuning recipe, which ARGS does not change
+    is_screening: bool = False  # it keeps its own seed, whatever SEEDS says
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Evaluation:
 
     of: Training
     sizes: tuple[int, ...]
-    curves: tuple[str, ...]
+    curves: tuple[str, ...]  # empty: the model's own
+    resize: tuple[str, ...] = ("grid", "sequence")
 
     @property
     def seeds(self) -> int:
@@ -45,7 +47,7 @@ class Score:
     arm: Arm
     key: str  # in result.json
     paper: str | None = None
-    cell: tuple[int, str, str] | None = None  # of an evaluation: size, resize and curve
+    cell: tuple[int | str, ...] | None = None  # of an evaluation: size, resize and, if it has several, curve
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from typing import Any
 
 from localformer.config.identity import leaves
 from localformer.config.sizes import Size, image_shape, size_label
+from localformer.user_modules import import_modules
 
 COUNTS = Path(__file__).with_name("model_counts.json")
 FREE = ("drop_path", "resize", "identity_start")  # the switches that change neither number
@@ -36,6 +37,7 @@ def _count(config: Any, image_size: Size, classes: int) -> list[int]:
     from localformer.measures import multiply_adds
     from localformer.weights.transfer import choose_architecture
 
+    import_modules(config.imports)
     with torch.device("meta"), torch.no_grad():
         architecture = choose_architecture(config.model, "hilbert", image_size, classes, None)
         if config.task == "segmentation":

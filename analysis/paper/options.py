@@ -13,6 +13,8 @@ from localformer.errors import UserError, check_choice, require
 from paper.layout import SCALES
 
 CURVE_TABLES = ("table1", "table2", "table3")
+# The keys of ARGS that add rows to a target.
+ADDS_ROWS = {table: {"flatten"} for table in CURVE_TABLES} | {"orders": {"flatten", "model"}}
 MAX_SEEDS = 100
 # What ARGS may not set, because a table does. A row would otherwise hold another model than it names.
 RESERVED = {
@@ -42,7 +44,8 @@ class Options:
     runs: Path
     out: Path
     overrides: list[str]
-    curves: list[str]  # further rows of Tables 1 to 3
+    curves: list[str]  # further rows of Tables 1 to 3, or of the benchmark of orders
+    models: list[str]  # further mixers of that benchmark
 
     @property
     def trains(self) -> bool:
@@ -68,6 +71,11 @@ class Options:
 
     def make_command(self, target: str) -> str:
         """The call that runs what `target` lacks."""
+        added = [
+            f"{key}={','.join(names)}"
+            for key, names in (("flatten", self.curves), ("model", self.models))
+            if names
+        ]
         variables = {
             "SCALE": self.scale,
             "RUN": self.run
@@ -79,7 +87,7 @@ class Options:
             "SEEDS": " ".join(map(str, self.seeds)),
             "RUNS": "" if self.runs == Path("runs") else str(self.runs),
             "OUT": "" if self.out == Path("results") else str(self.out),
-            "ARGS": shlex.join(self.overrides),
+            "ARGS": shlex.join([*self.overrides, *added]),
         }
         return " ".join(
             ["make", target, *(f"{name}={shlex.quote(text)}" for name, text in variables.items() if text)]
@@ -134,16 +142,18 @@ def _budget(text: str) -> float | None:
     return float(text.replace(",", "")) if text else None
 
 
-def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], list[str]]:
-    """The overrides, and the curves that a table of the curve study is to add."""
+def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """The overrides, and the curves and the models that are to be added as rows."""
     try:
         words = shlex.split(text)
     except ValueError as error:
         raise UserError(f"Cannot split ARGS into words: {error}.") from error
-    curves = []
-    if set(targets) <= set(CURVE_TABLES):
-        curves = [name for word in words if key_of(word) == "flatten" for name in listed(word)]
-        words = [word for word in words if key_of(word) != "flatten"]
+    keys = set.intersection(*(ADDS_ROWS.get(target, set()) for target in targets))
+    curves, models = (
+        [name for word in words if key_of(word) == key and key in keys for name in listed(word)]
+        for key in ("flatten", "model")
+    )
+    words = [word for word in words if key_of(word) not in keys]
     for word in words:
         require(
             "=" in word and not word.startswith("-"),
@@ -151,7 +161,7 @@ def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], li
         )
         if key_of(word) in RESERVED and (scale, word) != ("small", "dataset=cifar10"):
             raise UserError(f"ARGS cannot set {key_of(word)}. {RESERVED[key_of(word)]}")
-    return words, curves
+    return words, curves, models
 
 
 def listed(override: str) -> list[str]:

@@ -13,7 +13,7 @@ import hydra
 
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
-from localformer.config.families import SWITCHES, has_use_for
+from localformer.config.families import PRESETS, SWITCHES, has_use_for
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ExtrapolationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
@@ -56,7 +56,8 @@ class Planner:
         return self._composed[command, overrides]
 
     def seeds(self, arm: Arm) -> Sequence[int]:
-        return self.chosen_seeds or range(arm.first_seed, arm.first_seed + arm.seeds)
+        is_free = not (isinstance(arm, Training) and arm.is_screening)
+        return (is_free and self.chosen_seeds) or range(arm.first_seed, arm.first_seed + arm.seeds)
 
     def job(self, arm: Arm, seed: int) -> Any:
         if (arm, seed) not in self._planned:
@@ -107,7 +108,10 @@ class Planner:
         """The switches that this arm's model has no use for. Without them, it shares the plain table's runs."""
         switches = {f"model.{name}": name for name in SWITCHES}
         given = [word for word in self.shared(arm.command) if key_of(word) in switches]
-        return [word for word in given if not has_use_for(self._model(arm), switches[key_of(word)])]
+        model = self._model(arm) if given else ""
+        return [
+            word for word in given if model not in PRESETS or not has_use_for(model, switches[key_of(word)])
+        ]
 
     def _model(self, arm: Training) -> str:
         return str(self.own_settings(arm).model.name)
@@ -157,6 +161,7 @@ class Planner:
             str(folder),
             checkpoint=str(parent.path / "last.pt"),
             sizes=list(arm.sizes),
+            resize=list(arm.resize),
             curves=list(arm.curves),
             dataset=ValidationData(dataset.name, dataset.root, skip=dataset.skip),
             imports=parent.config.imports,
@@ -168,7 +173,8 @@ class Planner:
             "eval_extrapolation.py",
             f"checkpoint={shown(parent.path / 'last.pt')}",
             f"sizes=[{','.join(map(str, arm.sizes))}]",
-            f"flatten=[{','.join(arm.curves)}]",
+            *([f"flatten=[{','.join(arm.curves)}]"] if arm.curves else []),
+            *([f"resize={arm.resize[0]}"] if len(arm.resize) == 1 else []),
             f"dataset={dataset.name}",
             *([f"dataset.root={shown(Path(dataset.root))}"] if dataset.root else []),
             *([f"dataset.skip={shown(Path(dataset.skip))}"] if dataset.skip else []),

@@ -1,4 +1,6 @@
-"""`make study`, as far as the runs that are finished have decided it."""
+"""`make study` and `make orders`, as far as the runs that are finished have decided them."""
+
+from collections.abc import Sequence
 
 from localformer.cli.overrides import key_of
 from localformer.errors import require
@@ -6,6 +8,7 @@ from localformer.launch.jobs import result_of
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
 from paper.options import Options
+from paper.orders import Benchmark
 from paper.plan import Planner
 from paper.records import read_record
 from paper.study import study_layout
@@ -15,15 +18,31 @@ def study_so_far(options: Options, plan: Planner) -> Layout:
     require(
         not options.seeds, "The study fixes its seeds, so that none both screens and confirms. Drop SEEDS."
     )
+    _refuse_overrides(options, "The study")
+    return study_layout(options.scale, lambda arm: _result(options, plan, arm, 0))
+
+
+def orders_so_far(options: Options, plan: Planner) -> Layout:
+    require(
+        0 not in options.seeds, 'Seed 0 chooses the rates, so it cannot confirm them. Give SEEDS="1 2 3".'
+    )
+    _refuse_overrides(options, "The benchmark", "model.window", "model.by_direction", "model.taps")
+
+    def results(arm: Training) -> Sequence[RunRecord | None]:
+        return [_result(options, plan, arm, seed) for seed in plan.seeds(arm)]
+
+    return Benchmark(options.scale, results, options.curves, options.models).layout()
+
+
+def _refuse_overrides(options: Options, subject: str, *keys: str) -> None:
     for key in map(key_of, options.overrides):
         require(
-            key not in ("optimizer.lr", "dataset.holdout"),
-            f"ARGS cannot set {key}. The study sets it for each run.",
+            key not in ("optimizer.lr", "dataset.holdout", *keys),
+            f"ARGS cannot set {key}. {subject} sets it for each run.",
         )
 
-    def result(arm: Training) -> RunRecord | None:
-        """With RUN the user's own runs make every choice, and the project's records make none."""
-        config = plan.job(arm, 0).config
-        return result_of(config) or (None if options.run else read_record(config))
 
-    return study_layout(options.scale, result)
+def _result(options: Options, plan: Planner, arm: Training, seed: int) -> RunRecord | None:
+    """With RUN the user's own runs make every choice, and the project's records make none."""
+    config = plan.job(arm, seed).config
+    return result_of(config) or (None if options.run else read_record(config))

@@ -85,16 +85,25 @@ class Cell(NamedTuple):
     size: int | str  # a side, or HxW for a model that was trained on rectangles
     resize: str
     flatten: str
+    trained_along: str = ""  # the model's own curve, if its weights depend on it and `flatten` is another
+
+    @property
+    def order(self) -> str:
+        return f"{self.flatten} (trained along {self.trained_along})" if self.trained_along else self.flatten
 
     def __str__(self) -> str:
-        return f"{self.size} {self.resize} {self.flatten}"
+        return f"{self.size} {self.resize} {self.order}"
 
 
 Places = Mapping[Cell, list[int]]  # in each cell, the place of each image's label among the guesses, from 0
 
 
 def score_rows(finished: Places) -> list[dict[str, Any]]:
-    return [cell._asdict() | scores(torch.tensor(finished[cell])) for cell in sorted(finished)]
+    keys = Cell._fields if any(cell.trained_along for cell in finished) else ("size", "resize", "flatten")
+    return [
+        {key: getattr(cell, key) for key in keys} | scores(torch.tensor(finished[cell]))
+        for cell in sorted(finished)
+    ]
 
 
 def write_per_image(folder: Path, finished: Places, names: Sequence[str], is_plain: bool) -> None:
@@ -125,16 +134,18 @@ def write_comparison(folder: Path, finished: Places, source: str) -> None:
 
 
 def _plot(path: Path, rows: Sequence[Mapping[str, Any]], source: str) -> None:
-    lines: dict[str, dict[int, float]] = {}
-    for row in rows:  # `grid` is the same under every curve
-        lines.setdefault(row["flatten"] if row["resize"] == "sequence" else "", {})[row["size"]] = row["top1"]
+    lines: dict[tuple[str, str], dict[int, float]] = {}
+    for row in rows:
+        cell = Cell(*(row.get(key, "") for key in Cell._fields))
+        # `grid` is the same under every curve, unless the weights belong to one.
+        is_along = cell.resize == "sequence" or cell.trained_along
+        line = (f"{cell.resize}, {cell.order}", curve_colour(cell.flatten)) if is_along else ("grid", "black")
+        lines.setdefault(line, {})[row["size"]] = row["top1"]
     with figure(path, size=(4.4, 3)) as page:
         axes = page.subplots()
-        for curve, points in lines.items():
-            label, colour = (f"sequence, {curve}", curve_colour(curve)) if curve else ("grid", "black")
-            axes.plot(
-                list(points), list(points.values()), "o-" if curve else "s--", color=colour, label=label, ms=4
-            )
+        for (label, colour), points in lines.items():
+            style = "s--" if label.startswith("grid") else "o-"
+            axes.plot(list(points), list(points.values()), style, color=colour, label=label, ms=4)
         axes.set(xlabel="image side (pixels)", ylabel=f"top-1 on {rows[0]['num_images']:,} images (%)")
         axes.set(title=f"{source}, untuned", xticks=sorted({row["size"] for row in rows}))
         axes.legend(title="position table resized by")

@@ -22,6 +22,7 @@ from localformer.classification.reports import (
 )
 from localformer.config.schema import ExtrapolationConfig, TestConfig, ValidationData
 from localformer.config.sizes import shortfall, size_label
+from localformer.curves.names import in_turn
 from localformer.data.cifar import LAYOUTS
 from localformer.data.datasets import open_validation
 from localformer.data.folders import is_wnid
@@ -77,7 +78,8 @@ class ClassifierScoring:
                 "scored uncropped. Choose another run_dir.",
             )
         # With one cell there is nothing to compare.
-        self.is_plain = not self.config.sizes and len({*self.wanted, *self.finished}) == 1
+        cells = {*self.wanted, *self.finished}
+        self.is_plain = not (self.config.sizes or self.config.other_order) and len(cells) == 1
         self.main_file = folder.result if self.is_plain else folder.path / "extrapolation.csv"
 
     def shortfall(self, images: Images) -> str | None:
@@ -121,7 +123,7 @@ class ClassifierScoring:
         }
 
     def _label(self, cell: Cell) -> str:
-        return str(cell) if self.config.sizes else cell.flatten
+        return str(cell) if self.config.sizes else cell.order
 
 
 def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
@@ -144,8 +146,18 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
         )
         check_size(saved, size)
     for curve in config.curves:
-        curves.order(curve, 1, 1)
-        rearranged(saved, curve, config.model)
+        for each in in_turn(curve):
+            curves.order(each, 1, 1)
+        rearranged(_along(saved, curve, config), curve, config.model).skeleton  # noqa: B018  (it refuses several curves)
+    require(config.curves or not config.other_order, "other_order=true needs that order. Add flatten=CURVE.")
+
+
+def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedModel:
+    """With `other_order`, the weights as if they had been trained along `curve`."""
+    able = saved.architecture.abilities
+    if config.other_order and able.curve and able.depends_on_order:
+        return replace(saved, architecture=saved.architecture.changed(flatten=curve))
+    return saved
 
 
 def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
@@ -170,10 +182,15 @@ def _own_size(saved: SavedModel) -> int | str:
 
 def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
     along = config.curves or [rearranged(saved, None, config.model).curve]
-    sizes, methods = (
-        (config.sizes, config.resize) if config.sizes else ([_own_size(saved)], config.resize[:1])
+    own, able = saved.architecture.curve, saved.architecture.abilities
+    # A user's model may know only one way to resize.
+    methods = [each for each in config.resize if each in able.resize_methods] or config.resize
+    sizes, methods = (config.sizes, methods) if config.sizes else ([_own_size(saved)], methods[:1])
+    cells = (
+        Cell(size, method, curve, own if curve != own and able.depends_on_order else "")
+        for size, method, curve in product(sizes, methods, along)
     )
-    return list(dict.fromkeys(Cell(*each) for each in product(sizes, methods, along)))
+    return list(dict.fromkeys(cells))
 
 
 def _read_cells(folder: RunFolder, data: dict[str, Any]) -> tuple[dict[Cell, Entry], float]:
@@ -196,10 +213,8 @@ def _same_model(first: Cell, second: Cell, saved: SavedModel, config: Extrapolat
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
     if first.size != second.size:
         return False
-    if (
-        first.flatten != second.flatten
-        and rearranged(saved, first.flatten, config.model).abilities.depends_on_order
-    ):
+    model = rearranged(_along(saved, first.flatten, config), first.flatten, config.model)
+    if first.flatten != second.flatten and model.abilities.depends_on_order:
         return False
     return not _is_resized(first, saved) or first.resize == second.resize == "grid"
 
@@ -217,6 +232,7 @@ def _score(
         and saved.architecture.abilities.resize_methods
     )
     size, method = (int(cell.size), cell.resize) if resizes else (None, None)
+    saved = _along(saved, cell.flatten, config)
     model: Any = rebuild_classifier(saved, cell.flatten, config.model, size, method).to(ranks.device)
     preprocessing = replace(
         model.preprocess, pixel_range=config.dataset.pixel_range or model.preprocess.pixel_range

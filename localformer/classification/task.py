@@ -20,6 +20,7 @@ from localformer.classification.reports import warn_if_near_chance, write_per_cl
 from localformer.config.families import PRESETS
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import image_shape, size_label
+from localformer.curves.orders import of_seed
 from localformer.data.images import Splits
 from localformer.data.loader import Batch, BatchLoader
 from localformer.data.sampling import BatchIndices, evaluation_batches
@@ -134,7 +135,7 @@ def first_model(
     if source is not None and source.task != "classification":
         raise UserError(f"init={config.init} is a {source.task} model. Give a classifier or public weights.")
     architecture = choose_architecture(
-        config.model, config.flatten.name, dataset.image_size, len(classes), source
+        config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, len(classes), source
     )
     model = architecture.build()
     # Our models' sizes are checked early.

@@ -6,6 +6,7 @@ from pathlib import Path
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report
 from localformer.runs.comparison import (
+    ABOUT_COSTS,
     Group,
     Run,
     arrange,
@@ -14,6 +15,7 @@ from localformer.runs.comparison import (
     group_runs,
     read_baseline,
     read_runs,
+    with_costs,
 )
 from localformer.runs.selection import select, selection_sheet
 from localformer.runs.sheet import (
@@ -91,12 +93,13 @@ def compare(
     counted = [run.record for group in groups for run in group.runs.values()]
     notes = [
         HOW_TO_READ,
+        ABOUT_COSTS,
         *seeds_and_hardware(counted),
         *(n for panel in panels for n in code_notes(panel.groups, given.runs)),
     ]
     sheet = Sheet(
         "Comparison of runs",
-        [*(block(panel, marks) for panel in panels), *left_out],
+        [*(with_costs(block(panel, marks), panel) for panel in panels), *left_out],
         notes,
         " ".join(shortfalls(counted)),
     )

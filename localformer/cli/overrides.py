@@ -20,6 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from localformer.config import schema
 from localformer.config.checks import choices, read_choice, serves
 from localformer.config.identity import leaves
+from localformer.curves.names import in_turn
 from localformer.errors import UserError, suggest
 
 COMMANDS: dict[str, type] = {
@@ -135,7 +136,8 @@ def _prepare_choice(command: str, group: str, choice: str) -> None:
             f"add init={choice}."
         )
     if choice not in choices(group):
-        if group == "flatten" and choice.isidentifier():  # a curve needs no file. Its name is checked later
+        # A curve needs no file. Its name is checked later.
+        if group == "flatten" and all(name.isidentifier() for name in in_turn(choice)):
             ConfigStore.instance().store(choice, {"name": choice}, group="flatten")
     elif not serves(command, group, choice):
         other = "train_cls" if command == "train_seg" else "train_seg"

@@ -27,6 +27,7 @@ from localformer.config.families import PRESETS, aggregator_start
 from localformer.config.identity import RUN_SETTINGS, leaves
 from localformer.config.schema import SlurmConfig
 from localformer.config.sizes import as_setting, evaluation_crop
+from localformer.curves.names import shortest
 from localformer.errors import UserError, require
 from localformer.files import resolved
 from localformer.runs.folder import RunFolder
@@ -169,7 +170,10 @@ def normalized_and_checked(config: Any) -> Any:
     if isinstance(config, schema.RunConfig):
         check_image_size("dataset.image_size", config.dataset.image_size)
         config.dataset.image_size = as_setting(config.dataset.image_size)
+        config.flatten.name = shortest(config.flatten.name)
         config.model.identity_start = aggregator_start(vars(config.model), has_init=config.init is not None)
+    if isinstance(config, schema.ExtrapolationConfig):
+        config.curves = [shortest(curve) for curve in config.curves]
     if isinstance(config, schema.ClassificationConfig | schema.ExtrapolationConfig):
         _normalize_subset(config.dataset)
     if isinstance(config, schema.SegmentationConfig):

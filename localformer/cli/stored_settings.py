@@ -13,6 +13,7 @@ from omegaconf import DictConfig
 
 from localformer.cli.overrides import COMMANDS, INSTALLED, key_of, literal
 from localformer.config.schema import SCHEMAS, JobConfig, RunConfig
+from localformer.curves.names import SHUFFLE, renamed
 from localformer.errors import UserError, require
 from localformer.files import resolved
 from localformer.runs.folder import RunFolder
@@ -97,7 +98,9 @@ def following_init(config: Any, words: Sequence[str]) -> Any:
     if not (config.init.startswith(("hf:", "timm:")) or Path(config.init).exists()):
         return config if begun_run(config) else _as_it_began(config, Path(config.init), has_curve)
     if not has_curve and (curve := trained_curve(config.init)):
-        config.flatten.name = curve
+        config.flatten.name = renamed(
+            curve, f"{SHUFFLE}{config.seed}", SHUFFLE
+        )  # so that such seeds are pooled
     return config
 
 

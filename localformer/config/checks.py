@@ -29,7 +29,7 @@ from localformer.config.schema import (
 )
 from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
-from localformer.curves.names import BUILT_IN, split_name
+from localformer.curves.names import BUILT_IN, in_turn, shuffle_seed, split_name
 from localformer.errors import check_choice, check_range, require, suggest
 
 # The closed range of each number. Upper limits lie far above real use and only catch slips.
@@ -178,13 +178,15 @@ def check_features(config: FeaturesConfig) -> None:
     _check_pixel_range("pixel_range", config.pixel_range)
 
 
-def check_curve_name(name: str, imports: Collection[str]) -> None:
+def check_curve_name(curves: str, imports: Collection[str]) -> None:
     """A curve from the user's modules cannot be checked here, because importing them loads torch."""
-    require(
-        imports or split_name(name)[0] in (*BUILT_IN, *choices("flatten")),
-        f"There is no flatten={name}.{suggest(name, BUILT_IN)} Choose from {', '.join(sorted(BUILT_IN))}. "
-        "For a curve of your own, add imports=[MODULE].",
-    )
+    for name in in_turn(curves):
+        base, known = split_name(name).base, sorted({*BUILT_IN, *choices("flatten")})
+        require(
+            imports or base in known or shuffle_seed(base) is not None,
+            f"There is no flatten={name}.{suggest(name, known)} Choose from {', '.join(known)}. "
+            "For a curve of your own, add imports=[MODULE].",
+        )
 
 
 def check_image_size(key: str, size: Any) -> None:
@@ -287,7 +289,15 @@ def _check_model(config: RunConfig) -> None:
         return
     require(
         preset.options.is_backbone or config.task != "segmentation",
-        f"{model.name} gives no feature maps for segmentation. Choose a vit_* or a localformer_*.",
+        f"{model.name} gives no feature maps for segmentation. Choose a vit_*, a localformer_* or a scan_*.",
+    )
+    curves = in_turn(config.flatten.name)
+    require(
+        len(curves) == 1
+        or config.init
+        or preset.options.takes_several_curves(arguments),  # weights may bring windows
+        f"{model.name} reads one order, so it cannot take flatten={config.flatten.name}. Give one curve, such as "
+        f"{curves[0]}. A scan_* takes several in turn, and so does a ViT with model.window.",
     )
     if config.init and "patch_size" not in preset.arguments | arguments:
         return  # the weights decide the patch

@@ -78,6 +78,11 @@ class Options:
         return 1
 
     @classmethod
+    def takes_several_curves(cls, arguments: Arguments) -> bool:
+        """Whether its blocks can take several curves in turn, as in `zigzag+column`."""
+        return False
+
+    @classmethod
     def take(cls, arguments: Mapping[str, Any]) -> tuple[Self, Arguments]:
         """For a constructor: the checked options among its arguments, and the other arguments."""
         own = {name: each for name, each in declared(cls).items() if not each.timm}
@@ -134,6 +139,12 @@ def _pair(size: Any) -> tuple[int, int]:
 class TokenOptions(Options):
     # A token is a patch, or a run of pixels along the curve.
     tokens: Literal["patches", "runs"] = option("patches", weights_depend=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PositionOptions(Options):
+    # How the position table is brought to another size: in 2-D, or along the curve.
+    resize: Literal["grid", "sequence"] = option("grid", weights_depend=False)
 
 
 @dataclass(frozen=True, kw_only=True)

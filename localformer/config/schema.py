@@ -305,6 +305,7 @@ class ExtrapolationConfig(JobConfig):
     sizes: list[int] = cells(list)  # image sides, in pixels; empty: the model's own size
     resize: list[str] = cells(lambda: ["grid", "sequence"])
     curves: list[str] = cells(list)  # set by flatten=; empty: the checkpoint's own
+    other_order: bool = False  # a classifier may be scored along a curve that it was not trained on
     dataset: ValidationData = field(default_factory=ValidationData)
     model: WindowConfig = field(default_factory=WindowConfig)
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation; null: as in the run

@@ -35,6 +35,8 @@ def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
 
     `curve` is a name, or an order of one's own. `dims` are the axes of (height, width) or of (depth, height,
     width). The sequence takes the place of the leftmost, so (1, 2) turns [B, H, W, C] into [B, H * W, C].
+
+    A list of K names gives K sequences, on a new axis after the batch: [B, C, H, W] -> [B, K, C, H * W].
     """
     grid = _checked(x)
     shape = tuple(grid.shape)
@@ -44,6 +46,12 @@ def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
         raise UserError(f"flatten needs a tensor of shape [..., H, W], not {list(shape)}.")
     axes = _axes(dims, len(shape))
     first, size = min(axes), tuple(shape[axis] for axis in axes)
+    if _is_several(curve):
+        if first == 0:
+            raise UserError(
+                f"Several curves need a batch axis before the grid, and the shape is {list(shape)}."
+            )
+        return _stacked([flatten(x, name, dims) for name in curve])
     after = [shape[axis] for axis in range(first, len(shape)) if axis not in axes]
     grid = _permuted(grid, _gathering(axes, len(shape)))
     return _reordered(grid, curve, size, False, shape[:first], after).reshape(
@@ -55,9 +63,14 @@ def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[i
     """The inverse of `flatten`: the axis `dim` becomes the axes of `size`, (H, W) or (D, H, W).
 
     `dim` may also be the `dims` that `flatten` was given, which puts back axes that were apart or swapped.
+    With a list of K names, [B, K, C, H * W] -> [B, K, C, H, W], and `dim` does not count the axis of K.
     """
     tokens, sides = _checked(sequence), _sides(size)
     shape = tuple(tokens.shape)
+    if _is_several(curve):
+        if len(shape) < 3 or shape[1] != len(curve):
+            raise UserError(f"{len(curve)} curves need a shape of [B, {len(curve)}, ...], not {list(shape)}.")
+        return _stacked([fold(tokens[:, index], size, name, dim) for index, name in enumerate(curve)])
     ndim = len(shape) + len(sides) - 1
     if isinstance(dim, Sequence):
         if len(dim) != len(sides):
@@ -77,6 +90,19 @@ def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[i
     grid = _reordered(tokens, curve, sides, True, before, after).reshape(*before, *sides, *after)
     gathering = _gathering(axes, ndim)
     return _permuted(grid, [gathering.index(axis) for axis in range(ndim)])
+
+
+def _is_several(curve: Any) -> bool:
+    """Whether it is a list of names. A list of numbers is one order."""
+    return isinstance(curve, list | tuple) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
+
+
+def _stacked(parts: list[Any]) -> Any:
+    if isinstance(parts[0], Tensor):
+        return torch.stack(parts, 1)
+    import numpy as np  # the parts are its arrays. The curves need only torch otherwise
+
+    return np.stack(parts, 1)
 
 
 def _reordered(

@@ -16,7 +16,16 @@ from torch import Tensor
 
 from localformer.curves.blocks import Rule, morton_parts, peano_parts, trace
 from localformer.curves.hilbert import hilbert3d_parts, hilbert_parts
-from localformer.curves.names import BUILT_IN, SYMMETRIES, split_name
+from localformer.curves.names import (
+    BUILT_IN,
+    IDENTITY,
+    SHUFFLE,
+    SYMMETRIES,
+    in_turn,
+    renamed,
+    shuffle_seed,
+    split_name,
+)
 from localformer.errors import UserError, suggest
 
 MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
@@ -36,7 +45,7 @@ def curve(function: Curve) -> Curve:
         raise UserError("A curve takes its function's name. Write `@curve` above `def NAME(height, width)`.")
     if name in BUILT_IN and function.__module__ != "localformer.curves.orders":
         raise UserError(f"{name!r} is a built-in curve. Give your function another name.")
-    if (base := split_name(name)[0]) != name:
+    if (base := split_name(name).base) != name:
         raise UserError(f"{name!r} already means a variant of {base!r}. Give your function another ending.")
     CURVES[name] = function
     cached_order.cache_clear()
@@ -54,18 +63,35 @@ def cached_order(name: str, size: tuple[int, ...], inverse: bool, device: torch.
         return (inverted(order) if inverse else order).to(device)
 
 
+def is_known(curves: str) -> bool:
+    bases = [split_name(name).base for name in in_turn(curves)]
+    return all(base in CURVES or shuffle_seed(base) is not None for base in bases)
+
+
+def of_seed(curves: str, seed: int) -> str:
+    """The curves that a run of this seed reads along. A user's own curve of the name `shuffle` stays."""
+    return curves if SHUFFLE in CURVES else renamed(curves, SHUFFLE, f"{SHUFFLE}{seed}")
+
+
 def _variant(name: str, size: tuple[int, ...]) -> Tensor:
-    base, suffix, backwards = split_name(name)
-    if base not in CURVES:
+    base, symmetry, backwards = split_name(name)
+    if len(several := in_turn(name)) > 1:
         raise UserError(
-            f"There is no curve {name!r}.{suggest(base, CURVES)} The curves: {', '.join(CURVES)}. A name may "
-            f"end in one of _{', _'.join(SYMMETRIES)}, and then in _reversed."
+            f"{name} is {len(several)} curves, and this reads one order. Give one, such as {several[0]}. Only a "
+            "scan and attention in windows take several in turn, and flatten and fold take them as a list."
         )
-    if suffix is None:
+    if not is_known(base):
+        raise UserError(
+            f"{SHUFFLE} follows a run's seed. Outside training, add the seed to its name, as in {SHUFFLE}0."
+            if base == SHUFFLE
+            else f"There is no curve {name!r}.{suggest(base, CURVES)} The curves: {', '.join(CURVES)}. A name may "
+            f"end in _{', _'.join(SYMMETRIES)} and _reversed."
+        )
+    if symmetry == IDENTITY:
         order = _base_order(base, size)
     else:
         # The curve runs over a grid of raster indices that has undergone the opposite symmetry.
-        transpose, flip_rows, flip_columns = SYMMETRIES[suffix]
+        transpose, flip_rows, flip_columns = symmetry
         grid = torch.arange(prod(size)).view(size)
         grid = grid.flip([axis for axis, flip in ((-2, flip_rows), (-1, flip_columns)) if flip])
         grid = grid.mT if transpose else grid
@@ -74,6 +100,8 @@ def _variant(name: str, size: tuple[int, ...]) -> Tensor:
 
 
 def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
+    if name not in CURVES:
+        return _shuffled(size, f"seed {shuffle_seed(name)}: ")
     if not _takes(CURVES[name], len(size)):
         others = ", ".join(other for other, function in CURVES.items() if _takes(function, len(size)))
         raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
@@ -133,14 +161,15 @@ def snake(*size: int) -> Tensor:
 
 @curve
 def random(*size: int) -> Tensor:
-    """A fixed shuffle: the control that has no locality.
+    """A fixed shuffle: the control that has no locality."""
+    return _shuffled(size, "")
 
-    It comes from a standard hash, because no library promises to keep the stream of its random generator
-    from one release to the next.
-    """
+
+def _shuffled(size: tuple[int, ...], salt: str) -> Tensor:
+    """From a standard hash, because no library promises to keep the stream of its random generator."""
     if size[:-2] == (1,):  # one frame has its image's order, as under every other curve
         size = size[1:]
-    keys = hashlib.shake_128("x".join(map(str, size)).encode()).digest(8 * prod(size))
+    keys = hashlib.shake_128((salt + size_text(size)).encode()).digest(8 * prod(size))
     return torch.frombuffer(bytearray(keys), dtype=torch.int64).argsort(stable=True)
 
 

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from localformer import curves
 from localformer.config.options import NeighbourOptions
 from localformer.curves.flattening import indices
+from localformer.curves.names import in_turn
 from localformer.errors import UserError
 
 
@@ -171,7 +172,8 @@ def resize_positions(
     """[1, prefix + h * w, C] -> [1, prefix + H * W, C], both in raster order. The prefix is untouched.
 
     "grid" interpolates bicubically in 2-D, as timm does, whatever the curve. "sequence" interpolates
-    linearly along the curve. Interpolating the stored table as it lies would give zigzag's result always.
+    linearly along the curve, or the first of several. Interpolating the stored table as it lies would give
+    zigzag's result always.
     """
     if tuple(old) == tuple(new):
         return table
@@ -180,6 +182,7 @@ def resize_positions(
     if method == "grid":
         grid = F.interpolate(grid, size=new, mode="bicubic", antialias=antialias)
     else:
+        curve = in_turn(curve)[0]
         sequence = F.interpolate(curves.flatten(grid, curve), size=new[0] * new[1], mode="linear")
         grid = curves.fold(sequence, new, curve)
     return torch.cat([prefix, grid.flatten(2).mT.to(table.dtype)], dim=1)

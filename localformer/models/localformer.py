@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from localformer import curves
 from localformer.config.options import (
     NeighbourOptions,
+    PositionOptions,
     Preset,
     TokenOptions,
     WindowOptions,
@@ -20,6 +21,7 @@ from localformer.config.options import (
     option,
 )
 from localformer.curves.flattening import indices
+from localformer.curves.names import in_turn
 from localformer.errors import UserError, require
 from localformer.models.layers import (
     Grid,
@@ -36,7 +38,7 @@ from localformer.windows.switch import build_in
 
 
 @dataclass(frozen=True, kw_only=True)
-class VitOptions(TokenOptions, NeighbourOptions, WindowOptions):
+class VitOptions(PositionOptions, TokenOptions, NeighbourOptions, WindowOptions):
     is_backbone: ClassVar[bool] = True
 
     # Whether the token aggregator follows the position table. It is on for localformer_* and off for vit_*.
@@ -51,8 +53,6 @@ class VitOptions(TokenOptions, NeighbourOptions, WindowOptions):
     every_block: bool = option(False, weights_depend=True, needs="aggregator")
     # What the head reads: the mean of the tokens, or the class token.
     pooling: Literal["avg", "token"] = option("token", weights_depend=True, timm="global_pool")
-    # How the position table is brought to another size: in 2-D, or along the curve.
-    resize: Literal["grid", "sequence"] = option("grid", weights_depend=False)
 
     # These two are for public weights. Resizing by "grid" is timm's with `antialias`, else that of transformers.
     antialias: bool = option(True, weights_depend=True, is_switch=False)
@@ -65,6 +65,10 @@ class VitOptions(TokenOptions, NeighbourOptions, WindowOptions):
             not self.every_block or (self.aggregator and self.taps == "sequence"),
             "every_block needs the aggregator, with taps=sequence.",
         )
+
+    @classmethod
+    def takes_several_curves(cls, arguments: dict[str, Any]) -> bool:
+        return bool(arguments.get("window"))
 
 
 VIT_SIZES: dict[str, dict[str, Any]] = {
@@ -125,7 +129,9 @@ class Localformer(VisionTransformer):
     Its blocks, and so an `attn_mask`, have the tokens in curve order. It returns them in raster order.
 
     Args:
-        flatten: the curve along which tokens are read (Hilbert token sampling).
+        flatten: the curve along which tokens are read (Hilbert token sampling). With windows it may be
+            several, as in "hilbert+hilbert_transposed". The blocks take them in turn, and the tokens and the
+            aggregator follow the first.
         **arguments: those of `VitOptions`, such as `aggregator` and `window`, and the arguments of
             timm's `VisionTransformer`, such as `global_pool`.
     """
@@ -140,19 +146,21 @@ class Localformer(VisionTransformer):
         if vit.get("pos_embed", "learn") != "learn":
             raise UserError("A Localformer needs its position table. Drop pos_embed.")
         vit.setdefault("norm_layer", partial(LayerNorm, eps=options.norm_eps))
-        super().__init__(embed_layer=embedding_layer(options.tokens, flatten), **vit)
+        first = in_turn(flatten)[0] if options.window else flatten
+        super().__init__(embed_layer=embedding_layer(options.tokens, first), **vit)
+        self.token_curve = first
         self.curve, self.window, self.keys = flatten, options.window, options.keys
         self.pool_size = options.pool  # timm's `pool` is the method that pools the tokens for the head
         self.tokens, self.resize, self.antialias = options.tokens, options.resize, options.antialias
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
-        self.aggregator = TokenAggregator(self.embed_dim, flatten, options) if options.aggregator else None
+        self.aggregator = TokenAggregator(self.embed_dim, first, options) if options.aggregator else None
         if options.every_block:
             for block in list(self.blocks)[1:]:
-                block.aggregator = TokenAggregator(self.embed_dim, flatten, options)
+                block.aggregator = TokenAggregator(self.embed_dim, first, options)
                 block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
         self.token_order: Tensor
         self.register_buffer(
-            "token_order", curves.order(flatten, *self.patch_embed.grid_size), persistent=False
+            "token_order", curves.order(first, *self.patch_embed.grid_size), persistent=False
         )
         if options.window:
             build_in(self, Windows(flatten, options.window, options.pool, options.keys))
@@ -194,7 +202,7 @@ class Localformer(VisionTransformer):
             table = resize_positions(
                 table, self.patch_embed.grid_size, grid, "grid", self.curve, self.antialias
             )
-            x, order = x.flatten(1, 2), indices(self.curve, *grid, False, x.device)
+            x, order = x.flatten(1, 2), indices(self.token_curve, *grid, False, x.device)
         tokens = (x + table[:, -order.shape[0] :]).index_select(1, order)  # Hilbert token sampling
         if self.aggregator is not None:
             tokens = self.aggregator(tokens, grid)
@@ -222,7 +230,7 @@ class Localformer(VisionTransformer):
         if not self.dynamic_img_size:  # from the buffer, so that an export needs no operator of ours
             return self.token_order.argsort()
         height, width = self.patch_embed.dynamic_feat_size((images.shape[-2], images.shape[-1]))
-        return indices(self.curve, height, width, True, images.device)
+        return indices(self.token_curve, height, width, True, images.device)
 
     def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
         """As in timm, but the position table is resized by this model's `resize` method."""
@@ -233,7 +241,7 @@ class Localformer(VisionTransformer):
             self.pos_embed.data = resize_positions(
                 table.data, old_grid, grid, self.resize, self.curve, self.antialias
             )
-        self.token_order = curves.order(self.curve, *grid).to(self.token_order.device)
+        self.token_order = curves.order(self.token_curve, *grid).to(self.token_order.device)
 
 
 register(Localformer, PRESETS)

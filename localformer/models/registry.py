@@ -1,7 +1,7 @@
 """Registering a family's sizes with timm, and asking any model what it can do."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import prod
 from typing import Any
@@ -22,14 +22,16 @@ class Abilities:
     depends_on_order: bool = True  # False only if its weights give the same function under every curve
     resize_methods: tuple[str, ...] = ()  # the values of `resize` with which `set_input_size` works
     gives_feature_maps: bool = False  # of any image size, as a segmentation backbone must
-    takes_vit_weights: bool = (
-        False  # `init=` may resize positions and add an aggregator. Else weights must fit
-    )
+    # It is laid out like `Localformer`, so `init=` may start it from any ViT and add an aggregator.
+    takes_vit_weights: bool = False
+    # It has the `pos_embed` and the final norm of timm's ViT, which `init=` may resize and drop.
+    has_position_table: bool = False
     patch_follows_image: bool = False  # its patch size is not part of the model's size, so `init=` sets it
 
 
 def abilities(model: nn.Module) -> Abilities:
-    return Abilities(**{name: getattr(model, name, safe) for name, safe in vars(Abilities()).items()})
+    able = Abilities(**{name: getattr(model, name, safe) for name, safe in vars(Abilities()).items()})
+    return replace(able, has_position_table=able.has_position_table or able.takes_vit_weights)
 
 
 def classifier_names(model: nn.Module) -> list[str]:
@@ -86,7 +88,7 @@ def _at_own_size(
     old, new = _grid(preset.complete(model.pretrained_model_args or arguments)), _grid(arguments)
     if old == new:
         return weights
-    if abilities(model).takes_vit_weights:
+    if abilities(model).has_position_table:
         table = resize_positions(weights["pos_embed"], old, new, "grid", model.curve, model.antialias)
         return weights | {"pos_embed": table}
     # Weights for each token would also fit as many tokens on another grid.

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import combinations, permutations, product
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 from localformer.config.identity import defaults, implied, role
@@ -280,6 +281,32 @@ def _baseline_of(group: Group, panel: Panel, marks: dict[str, Any]) -> Group | N
         each for each in marked if all(each.settings.get(key) == group.settings.get(key) for key in others)
     ]
     return next((rows[0] for rows in (alike, marked) if len(rows) == 1), None)
+
+
+# A result's key, with its column's name, its unit and its format.
+COSTS = {
+    "parameters": ("params (M)", 1e6, ".3g"),
+    "multiply_adds": ("GMACs", 1e9, ".3g"),
+    "images_per_second": ("images/s", 1, ",.0f"),
+}
+ABOUT_COSTS = (
+    "GMACs are billions of multiply-adds in one image's forward pass. images/s is the median speed of training, on "
+    "whatever hardware and under whatever load each run had."
+)
+
+
+def with_costs(scores: Block, panel: Panel) -> Block:
+    """A row has "-" for what its runs did not record."""
+
+    def cost(group: Group, key: str, unit: float, style: str) -> str | Cell:
+        values = [run.record.details[key] / unit for run in group.runs.values() if key in run.record.details]
+        return Cell(format(median(values), style), median(values)) if values else NOTHING
+
+    rows = [
+        [*row, *(cost(group, key, unit, style) for key, (_, unit, style) in COSTS.items())]
+        for row, group in zip(scores.rows, panel.groups, strict=True)
+    ]
+    return replace(scores, columns=[*scores.columns, *(name for name, _, _ in COSTS.values())], rows=rows)
 
 
 def block(panel: Panel, marks: dict[str, Any]) -> Block:

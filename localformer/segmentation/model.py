@@ -1,4 +1,4 @@
-"""UperNet from mmseg's neck and heads, over a ViT or a Localformer, and the views of an image that it takes."""
+"""UperNet from mmseg's neck and heads, over a ViT, a Localformer or a scan, and the views of an image that it takes."""
 
 import logging
 from collections.abc import Sequence
@@ -28,6 +28,7 @@ from localformer.config.schema import (
     WindowConfig,
 )
 from localformer.config.sizes import Size, image_shape
+from localformer.curves.orders import of_seed
 from localformer.data.masks import IGNORED, Labelling
 from localformer.data.sampling import seed_libraries
 from localformer.data.transforms import Preprocessing
@@ -46,7 +47,9 @@ def check_backbone(name: str) -> str:
     """Returns the model's own curve."""
     able = Architecture(name, {"num_classes": 0}).abilities
     if not able.gives_feature_maps:
-        raise UserError(f"{name} gives no feature maps for segmentation. Choose a vit_* or a localformer_*.")
+        raise UserError(
+            f"{name} gives no feature maps for segmentation. Choose a vit_*, a localformer_* or a scan_*."
+        )
     return able.curve or DEFAULT_CURVE
 
 
@@ -55,7 +58,7 @@ class LocalformerBackbone(nn.Module):
     """[B, 3, H, W] -> one map [B, C, H / patch, W / patch] for each tapped block, at any image size.
 
     Args:
-        model_name: any `vit_*` or `localformer_*`.
+        model_name: any `vit_*`, `localformer_*` or `scan_*`.
         flatten: the curve; by default that of `init`, or else hilbert for a Localformer and zigzag for a ViT.
         img_size: the side that the position table is made for. At others it is resized by "grid".
         out_indices: the blocks to tap; by default the last of each quarter.
@@ -255,7 +258,9 @@ def first_model(
 ) -> tuple[Segmenter, SavedModel]:
     """The model before its first step, and its description."""
     dataset = config.dataset
-    backbone = choose_architecture(config.model, config.flatten.name, dataset.image_size, 0, source)
+    backbone = choose_architecture(
+        config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, 0, source
+    )
     model = Segmenter(backbone, len(classes), config.head, config.test)
     preprocessing = Preprocessing(
         dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range

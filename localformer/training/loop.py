@@ -18,6 +18,7 @@ from torch import Tensor, nn
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
+from localformer.config.sizes import image_shape
 from localformer.data.images import Splits
 from localformer.data.sampling import BatchIndices
 from localformer.data.trained_on import Data, for_training
@@ -32,7 +33,7 @@ from localformer.training.context import StopFlag, Stopped
 from localformer.training.divergence import collapse, highest, rescue_advice
 from localformer.training.learner import Learner, batch_norms, freeze, learning_rate, set_training_mode
 from localformer.training.plan import check_memory, make_plan
-from localformer.training.progress import Progress, WandbLogger
+from localformer.training.progress import Progress, WandbLogger, costs
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel, read_checkpoint, write_checkpoint
 
@@ -310,7 +311,7 @@ class Trainer:
         details = {
             **scores,
             **({"collapse": collapsed} if collapsed else {}),
-            "parameters": sum(weight.numel() for weight in self.task.model.parameters()),
+            **costs(self.task.model, image_shape(self.config.dataset.image_size), lines),
             "architecture": self.task.metadata.description()["architecture"],
             "wall_seconds": self._seconds(),
             "hardware": self.ranks.hardware(),

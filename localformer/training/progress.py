@@ -10,16 +10,21 @@ import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
+from statistics import median
 from types import TracebackType
 from typing import Any, TypeVar
 
 from matplotlib.axes import Axes
+from torch import nn
 from tqdm import tqdm
 
 from localformer.config.schema import RunConfig
 from localformer.files import write_text
+from localformer.measures import multiply_adds
 from localformer.plotting import figure
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, SCORES, Line, append_metrics, format_scores, rewind_metrics, series
@@ -196,3 +201,14 @@ def plot_run(lines: Sequence[Line], title: str, path: Path) -> None:
         loss.set_ylabel("training loss")
         score.set_ylabel("validation score (%)")
         score.legend()
+
+
+def costs(model: nn.Module, shape: tuple[int, int], lines: Sequence[Line]) -> Line:
+    """For a run's result: its model's size, one image's multiply-adds, and the median speed of its training."""
+    found: Line = {"parameters": sum(weight.numel() for weight in model.parameters())}
+    # A user's model may need real numbers to run. That must not cost a finished run its result.
+    with suppress(Exception):
+        found["multiply_adds"] = multiply_adds(deepcopy(model).to("meta"), shape)
+    if speeds := [line["images_per_second"] for line in lines if "images_per_second" in line]:
+        found["images_per_second"] = round(median(speeds), 1)
+    return found

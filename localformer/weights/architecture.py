@@ -94,6 +94,13 @@ class Architecture:
     def curve(self) -> str:
         return str(self.arguments.get("flatten", DEFAULT_CURVE))
 
+    def takes(self, **arguments: Any) -> bool:
+        try:
+            _without_storage(self.name, self.accepted_arguments | arguments)
+        except TypeError:
+            return False
+        return True
+
     def changed(self, **arguments: Any) -> "Architecture":
         return Architecture(self.name, self.arguments | arguments)
 

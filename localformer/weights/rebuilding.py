@@ -8,7 +8,8 @@ from torch import nn
 
 from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
-from localformer.errors import UserError
+from localformer.curves.names import shortest
+from localformer.errors import UserError, check_choice
 from localformer.runs.folder import RunFolder
 from localformer.weights.architecture import Architecture
 from localformer.weights.from_hub import read_hub
@@ -32,14 +33,15 @@ def read_saved(
 
 def check_curve(saved: SavedModel, flatten: str | None) -> None:
     architecture = saved.architecture
-    if flatten in (None, architecture.curve):
+    if flatten is None or shortest(flatten) == shortest(architecture.curve):
         return
     if architecture.abilities.curve is None:
         raise UserError(f"{saved.source} is not a plain ViT and reads no order. Leave flatten out.")
     if architecture.abilities.depends_on_order:
         raise UserError(
             f"{saved.source} was trained on the {architecture.curve} curve, and its weights are meaningless "
-            f"on {flatten}. Leave flatten out, or fine-tune them with init= and flatten={flatten}."
+            f"on {flatten}. Leave flatten out, or fine-tune them with init= and flatten={flatten}. To measure "
+            "the harm to a classifier, score it with other_order=true."
         )
 
 
@@ -49,14 +51,30 @@ def check_size(saved: SavedModel, size: Size) -> None:
     if not saved.architecture.abilities.resize_methods:
         raise UserError(
             f"{saved.source} works only at the size that it was trained on, {size_label(saved.preprocessing.shape)}. "
-            "A ViT or a Localformer on patches takes others."
+            "A scan, and a ViT or a Localformer on patches, take others."
         )
-    patch = saved.architecture.skeleton.patch_size
+    _check_resizable(saved.architecture)
+    patch = image_shape(saved.architecture.skeleton.patch_size)[0]
     for side in image_shape(size):
         if side % patch:
             raise UserError(
                 f"{side} is no multiple of the model's patch, {patch}. Try {max(round(side / patch), 1) * patch}."
             )
+
+
+def _check_resizable(architecture: Architecture) -> None:
+    """A user's model may say that it can be resized, and lack what that takes."""
+    model, methods = architecture.skeleton, architecture.abilities.resize_methods
+    needs = {
+        "a method set_input_size(size)": callable(getattr(model, "set_input_size", None)),
+        "an attribute patch_size": hasattr(model, "patch_size"),
+        "an argument resize": architecture.takes(resize=methods[0]),
+    }
+    if lacking := [need for need, is_met in needs.items() if not is_met]:
+        raise UserError(
+            f"{architecture.name} has resize_methods, and so says that it can be resized. But it lacks "
+            f"{' and '.join(lacking)}. Add that to the model, or remove resize_methods."
+        )
 
 
 def rearranged(saved: SavedModel, flatten: str | None, windows: WindowConfig | None) -> Architecture:
@@ -93,7 +111,11 @@ def rebuild_classifier(
     takes_any_size = architecture.arguments.get("dynamic_img_size", False)
     resizing = resize is not None or (image_shape(size) != preprocessing.shape and not takes_any_size)
     if resizing:
-        architecture = architecture.changed(resize=resize or "grid", dynamic_img_size=False)
+        methods = architecture.abilities.resize_methods
+        check_choice("resize", resize or methods[0], methods)
+        architecture = architecture.changed(resize=resize or methods[0])
+        if takes_any_size:
+            architecture = architecture.changed(dynamic_img_size=False)
     model: Any = architecture.build()
     fill(model, saved.weights, saved.source, "The file, or the model's code, changed after it was written.")
     if resizing:

@@ -11,8 +11,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from localformer.curves.names import split_name
-from localformer.curves.orders import CURVES
+from localformer.curves.orders import is_known
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, first_few
@@ -126,7 +125,7 @@ class SavedModel:
 
 def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:
     """Importing a module runs code. So those that a checkpoint names are left for the user to import."""
-    if imports and not (timm.is_model(architecture.name) and split_name(architecture.curve)[0] in CURVES):
+    if imports and not (timm.is_model(architecture.name) and is_known(architecture.curve)):
         named = shlex.quote(f"imports=[{','.join(imports)}]")
         raise UserError(
             f"{source} holds {architecture.name} on the curve {architecture.curve}, and was trained with your "

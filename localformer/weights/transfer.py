@@ -104,7 +104,7 @@ def keeps_head(source: SavedModel, classes: Sequence[str]) -> bool:
 def transfer(
     source: SavedModel, model: nn.Module, architecture: Architecture, classes: Sequence[str]
 ) -> list[str]:
-    """Copy `source` into `model`. A new head is allowed, and for a ViT a new aggregator or image size.
+    """Copy `source` into `model`. A new head is allowed, and for a ViT a new aggregator. A position table is resized.
 
     Any other misfit is an error. Returns the new layers below the head.
     """
@@ -133,7 +133,7 @@ def transfer(
             else ""
         )
         log.warning(f"The token aggregator is new.{start}")
-    if abilities(model).takes_vit_weights:
+    if abilities(model).has_position_table:
         _follow_pooling(weights, fresh)
         _resize_table(weights, before, model)
     fill(model, weights, source.source, _advice(before, architecture))

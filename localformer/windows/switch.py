@@ -26,6 +26,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.module_tracker import ModuleTracker
 
 from localformer.config.options import check_windows
+from localformer.curves import order
+from localformer.curves.names import in_turn
 from localformer.errors import UserError
 from localformer.windows.attention import Windows
 from localformer.windows.spans import Layout
@@ -192,7 +194,7 @@ def _timm_vit(module: Any) -> Vit | None:
         embedding,
         _timm_grid,
         layers,
-        (getattr(module, "curve", "zigzag"), module.num_prefix_tokens, 0),
+        (getattr(module, "token_curve", getattr(module, "curve", "zigzag")), module.num_prefix_tokens, 0),
         _timm_attributes,
     )
 
@@ -365,9 +367,12 @@ def build_in(model: nn.Module, windows: Windows) -> None:
 
 def _attach(module: nn.Module, vit: Vit, windows: Windows) -> dict[nn.Module, _Change]:
     carrier = GridCarrier(module, vit.embedding, vit.read_grid, vit.layers)
-    changes = {}
+    changes, curves = {}, in_turn(windows.curve)
+    for curve in curves:
+        order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
     for depth, layer in enumerate(vit.layers):
-        own = replace(windows, shift=depth % 2 == 1)
+        turn, index = divmod(depth, len(curves))
+        own = replace(windows, curve=curves[index], shift=turn % 2 == 1)
         new = vit.attributes(layer, WindowedLayer(type(module).__name__, own, carrier, vit.sequence))
         replaced = {key: value for key, value in vars(layer).items() if key in new}
         vars(layer).update(new)

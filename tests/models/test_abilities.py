@@ -46,7 +46,7 @@ def test_only_a_plain_vit_says_that_the_order_does_not_matter():
         True,
     ]
     assert Subclass(aggregator=False, embed_dim=12, depth=1).depends_on_order
-    assert abilities(torch.nn.Linear(1, 1)) == Abilities(None, True, (), False, False, False)
+    assert abilities(torch.nn.Linear(1, 1)) == Abilities(None, True, (), False, False, False, False)
 
 
 def test_a_vit_is_scored_anew_under_each_curve_once_it_has_windows():
@@ -129,3 +129,41 @@ def test_any_argument_of_a_model_names_its_run():
 def test_timms_models_go_without_the_arguments_that_they_do_not_take(name):
     offered = {"flatten": "zigzag", "img_size": 32, "num_classes": 7}
     assert Architecture(name, offered).build().eval()(torch.zeros(1, 3, 32, 32)).shape == (1, 7)
+
+
+RESIZABLE = """
+import torch
+from timm.models import register_model
+
+class Pooled(torch.nn.Module):
+    resize_methods = ("grid",)
+
+    def __init__(self, num_classes{argument}):
+        super().__init__()
+        self.head = torch.nn.Linear(3, num_classes)
+
+    def forward(self, images):
+        return self.head(images.mean((2, 3)))
+{members}
+
+@register_model
+def {name}(pretrained, pretrained_cfg, pretrained_cfg_overlay, cache_dir, **arguments):
+    return Pooled(**arguments)
+"""
+
+
+def score_resized(name, argument="", members=""):
+    Path(f"{name}.py").write_text(RESIZABLE.format(name=name, argument=argument, members=members))
+    own = f"imports=[{name}.py]"
+    train(own, "model=timm", f"model.name={name}", "dataset=digits", "train.max_steps=1", "run_dir=run")
+    command("eval_extrapolation", own, "checkpoint=run", "sizes=12", "run_dir=out")
+
+
+def test_a_model_that_only_says_that_it_can_be_resized_is_told_what_it_lacks():
+    message = refusal(score_resized, "lacking")
+    assert "a method set_input_size(size) and an attribute patch_size and an argument resize" in message
+
+
+def test_a_model_that_has_all_that_is_resized_in_the_ways_that_it_knows():
+    score_resized("whole", ", resize='grid'", "    patch_size = 1\n    def set_input_size(self, size): pass")
+    assert [(cell["size"], cell["resize"]) for cell in result("out")["cells"]] == [(12, "grid")]

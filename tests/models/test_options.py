@@ -67,11 +67,7 @@ def test_whatever_the_early_check_accepts_also_builds(config, name, monkeypatch)
             architecture = choose_architecture(config.model, "hilbert", side, 3, None)
             if (key := repr(architecture)) not in built:
                 built.add(key)
-                shallow = (
-                    {"depth": 2, "embed_dim": 8, "weight_init": "skip"}
-                    if PRESETS[name].options.is_backbone
-                    else {}
-                )
+                shallow = {"depth": 2, "embed_dim": 8} if PRESETS[name].options.is_backbone else {}
                 model = architecture.changed(**shallow).build()
                 assert model(torch.zeros(1, 3, side, side)).shape == (1, 3), switches
     assert len(built) > len(own)

@@ -1,0 +1,2 @@
+# A random order that follows the run's seed, as a control.
+name: shuffle

@@ -1,0 +1,6 @@
+# @package _global_
+defaults:
+  - override /nano: ${dataset}
+
+model:
+  name: scan_nano

@@ -1,0 +1,4 @@
+# @package _global_
+model:
+  name: scan_s14
+  drop_path: 0.1 # as for the ViT of this size

@@ -1,0 +1,249 @@
+"""A state-space model that scans an image's patches along curves. Its layer is Mamba-2, from `transformers`."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from timm.layers import DropPath, Mlp, PatchEmbed, calculate_drop_path_rates, trunc_normal_
+from timm.models import checkpoint
+from torch import Tensor, nn
+
+from localformer import curves
+from localformer.config.options import PositionOptions, Preset, declared, option
+from localformer.curves.names import in_turn
+from localformer.errors import UserError
+from localformer.models.layers import DirectionConv, resize_positions
+from localformer.models.registry import register
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(PositionOptions):
+    is_backbone: ClassVar[bool] = True
+
+    # Before each scan, a token gets its two neighbours on the curve, weighted by the direction in which they lie.
+    by_direction: bool = option(False, weights_depend=True)
+
+    @classmethod
+    def takes_several_curves(cls, arguments: dict[str, Any]) -> bool:
+        return True
+
+
+# The widths and depths are those of the ViTs. Mamba's fused convolution wants a multiple of 8 heads.
+PRESETS = [
+    Preset("scan_t16", ScanOptions, 224, {"patch_size": 16, "embed_dim": 192, "depth": 12}),
+    Preset(
+        "scan_s14", ScanOptions, 224, {"patch_size": 14, "embed_dim": 384, "depth": 12, "state_size": 128}
+    ),
+    Preset("scan_nano", ScanOptions, 32, {"embed_dim": 64, "depth": 4, "state_size": 16, "mlp_ratio": 2}),
+]
+
+
+def _mamba(width: int, num_heads: int, state_size: int) -> Any:
+    try:
+        from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
+    except ImportError as error:
+        raise UserError(
+            f"A scan needs an extra ({error}). Run pip install -e '.[scan]' in the checkout."
+        ) from error
+    if width % num_heads:
+        raise UserError(f"A scan's width must be a multiple of its {num_heads} heads, not {width}.")
+    sizes = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
+    config = Mamba2Config(hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, **sizes)
+    return Mamba2Mixer(config, layer_idx=0)
+
+
+def _chunk_size(tokens: int) -> int:
+    """Any size gives the same function. Without the fused kernels, each chunk is compared with every other, so
+    a long sequence needs longer chunks to keep its cost in proportion. An export of free size takes the longest.
+    """
+    if torch.compiler.is_exporting() and isinstance(tokens, torch.SymInt):
+        return 64
+    return 16 if tokens <= 1024 else 32 if tokens <= 4096 else 64
+
+
+class ScanBlock(nn.Module):
+    """A scan along one curve, then an MLP, each with a residual: [B, C, H, W] -> [B, C, H, W], for any H and W.
+
+    A cell sees only the cells before it on the curve. So give a later block the curve's `_reversed` variant.
+
+    Args:
+        width: C.
+        curve: the name of any curve.
+        state_size: the numbers that the scan keeps for each channel.
+        by_direction: as in `ScanOptions`.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        curve: str = "zigzag",
+        *,
+        num_heads: int = 8,
+        state_size: int = 64,
+        mlp_ratio: float = 4,
+        drop_path: float = 0.0,
+        by_direction: bool = False,
+    ) -> None:
+        super().__init__()
+        curves.order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
+        self.curve = curve
+        self.norm1, self.norm2 = nn.LayerNorm(width, eps=1e-6), nn.LayerNorm(width, eps=1e-6)
+        self.scan = _mamba(width, num_heads, state_size)
+        self.mlp = Mlp(width, int(width * mlp_ratio))
+        self.drop_path = DropPath(drop_path)
+        self.neighbours = DirectionConv(width, curve) if by_direction else None
+        if self.neighbours is not None:  # it adds nothing at first
+            nn.init.zeros_(self.neighbours.weight)
+            nn.init.zeros_(self.neighbours.bias)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.ndim != 4 or maps.shape[1] != self.scan.hidden_size:
+            raise UserError(f"This block takes [B, {self.scan.hidden_size}, H, W], not {list(maps.shape)}.")
+        cells, grid = maps.permute(0, 2, 3, 1), (maps.shape[2], maps.shape[3])
+        tokens = curves.flatten(self.norm1(cells), self.curve, dims=(1, 2))  # [B, N, C]
+        if self.neighbours is not None:
+            tokens = tokens + self.neighbours(tokens, grid)
+        self.scan.chunk_size = _chunk_size(tokens.shape[1])
+        cells = cells + self.drop_path(curves.fold(self.scan(tokens), grid, self.curve, dim=1))
+        cells = cells + self.drop_path(self.mlp(self.norm2(cells)))
+        return cells.permute(0, 3, 1, 2)
+
+
+def block_curves(flatten: str, depth: int) -> list[str]:
+    """The blocks take the curves in turn. Each curve is read forwards, and at its next turn backwards."""
+    names = in_turn(flatten)
+    if len(names) > depth:
+        raise UserError(f"{flatten} is {len(names)} curves, and the model has {depth} blocks. Give fewer.")
+    both_ways = [*names, *(f"{name}_reversed" for name in names)]
+    return [both_ways[index % len(both_ways)] for index in range(depth)]
+
+
+class Scan(nn.Module):
+    """Patches with a position table, a stack of `ScanBlock`, and the mean of the tokens.
+
+    Its methods and its other arguments mean what they do in timm's ViT.
+
+    Args:
+        flatten: a curve, or several for the blocks to take in turn, as in "zigzag+column".
+        **arguments: those of `ScanOptions`, and `num_heads`, `state_size` and `mlp_ratio` of `ScanBlock`.
+    """
+
+    # These answer `abilities`.
+    resize_methods = declared(ScanOptions)["resize"].choices
+    gives_feature_maps = has_position_table = antialias = True
+
+    def __init__(
+        self,
+        flatten: str = "zigzag",
+        *,
+        img_size: int | tuple[int, int],
+        patch_size: int,
+        embed_dim: int,
+        depth: int,
+        in_chans: int = 3,
+        num_classes: int = 1000,
+        drop_path_rate: float = 0.0,
+        final_norm: bool = True,
+        dynamic_img_size: bool = False,
+        **arguments: Any,
+    ) -> None:
+        super().__init__()
+        options, block = ScanOptions.take(arguments)
+        self.curve, self.resize, self.dynamic_img_size = flatten, options.resize, dynamic_img_size
+        self.embed_dim = self.num_features = self.head_hidden_size = embed_dim
+        self.grad_checkpointing = False
+        self.patch_embed = PatchEmbed(
+            img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC", strict_img_size=not dynamic_img_size
+        )
+        self.pos_embed = nn.Parameter(
+            trunc_normal_(torch.empty(1, self.patch_embed.num_patches, embed_dim), std=0.02)
+        )
+        rates = calculate_drop_path_rates(drop_path_rate, depth)
+        self.blocks = nn.Sequential(
+            *(
+                ScanBlock(embed_dim, curve, drop_path=rate, by_direction=options.by_direction, **block)
+                for curve, rate in zip(block_curves(flatten, depth), rates, strict=True)
+            )
+        )
+        self.feature_info = [
+            {"module": f"blocks.{index}", "num_chs": embed_dim, "reduction": self.patch_embed.feat_ratio()}
+            for index in range(depth)
+        ]
+        self.norm = nn.LayerNorm(embed_dim, eps=1e-6) if final_norm else nn.Identity()
+        self.reset_classifier(num_classes)
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def reset_classifier(self, num_classes: int) -> None:
+        self.num_classes = num_classes
+        self.head = nn.Linear(self.embed_dim, num_classes) if num_classes else nn.Identity()
+
+    def no_weight_decay(self) -> set[str]:
+        return {"pos_embed"}
+
+    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+        return {
+            "stem": r"^pos_embed|^patch_embed",
+            "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))],
+        }
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
+
+    def set_input_size(self, img_size: int | tuple[int, int]) -> None:
+        old_grid = self.patch_embed.grid_size
+        self.patch_embed.set_input_size(img_size)
+        grid = self.patch_embed.grid_size
+        self.pos_embed.data = resize_positions(self.pos_embed.data, old_grid, grid, self.resize, self.curve)
+
+    def _embed(self, images: Tensor) -> Tensor:
+        """[B, 3, H, W] -> [B, C, h, w], with positions added."""
+        cells = self.patch_embed(images)
+        grid = cells.shape[1], cells.shape[2]
+        table = resize_positions(self.pos_embed, self.patch_embed.grid_size, grid, "grid", self.curve)
+        return (cells + table.unflatten(1, grid)).permute(0, 3, 1, 2)
+
+    def _through(self, block: nn.Module, maps: Tensor) -> Tensor:
+        return checkpoint(block, maps) if self.grad_checkpointing else block(maps)
+
+    def _tokens(self, maps: Tensor) -> Tensor:
+        return self.norm(maps.flatten(2).mT)
+
+    def forward_intermediates(
+        self,
+        x: Tensor,
+        indices: int | list[int] | None = None,
+        norm: bool = False,
+        stop_early: bool = False,
+        output_fmt: str = "NCHW",
+        intermediates_only: bool = False,
+    ) -> Any:
+        """The maps of the blocks `indices`, or of so many last blocks, as "NCHW" or as "NLC" in raster order."""
+        every = range(len(self.blocks))
+        wanted = (
+            every[-indices:] if isinstance(indices, int) else [every[index] for index in indices or every]
+        )
+        maps, found = self._embed(x), []
+        for index, block in enumerate(self.blocks[: max(wanted) + 1] if stop_early else self.blocks):
+            maps = self._through(block, maps)
+            if index in wanted:
+                tokens = self._tokens(maps) if norm else maps.flatten(2).mT
+                found.append(tokens if output_fmt == "NLC" else tokens.mT.reshape(maps.shape).contiguous())
+        return found if intermediates_only else (self._tokens(maps), found)
+
+    def forward_features(self, x: Tensor) -> Tensor:
+        """[B, 3, H, W] -> [B, N, C] in raster order."""
+        maps = self._embed(x)
+        for block in self.blocks:
+            maps = self._through(block, maps)
+        return self._tokens(maps)
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        return x.mean(1) if pre_logits else self.head(x.mean(1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.forward_head(self.forward_features(x))
+
+
+register(Scan, PRESETS)
