@@ -164,6 +164,8 @@ def multiply_adds(model: nn.Module, shape: tuple[int, int]) -> int:
     image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
     # The counter knows every fused attention but the CPU's.
     unfused = sdpa_kernel(SDPBackend.MATH) if image.is_cpu else nullcontext()
+    # It fails on a layer that is given a view of a weight, unless that weight is detached.
+    weights = {name: weight.detach() for name, weight in model.named_parameters()}
     with unfused, FlopCounterMode(display=False) as counter:
-        model.eval()(image)
+        torch.func.functional_call(model.eval(), weights, image)
     return counter.get_total_flops() // 2

@@ -139,16 +139,19 @@ def test_features_are_the_maps_of_the_last_block(run):
     torch.testing.assert_close(maps.flatten(2).mT, model.forward_features(images))
 
 
-def test_a_scan_is_a_backbone_that_starts_from_its_classifier_and_is_exported():
+def test_a_scan_is_a_backbone_that_starts_from_its_classifier():
     tiny = ("model=scan_nano", "+model.extra.embed_dim=8", "train.max_steps=2")
     train(*tiny, "dataset=digits", "flatten=hilbert", "run_dir=classifier")
     heads = ("head.channels=8", "head.auxiliary_channels=8", "train.batch_size=2")
     command("train_seg", *tiny, *heads, "dataset=digit_scenes", "init=classifier", "run_dir=run")
     assert result("run")["architecture"]["arguments"]["flatten"] == "hilbert"
-    command(
-        "export", "checkpoint=run", "out=model.onnx", "format=onnx"
-    )  # it is kept only if it equals the model
-    assert Path("model.onnx").stat().st_size
+
+
+def test_one_export_of_a_block_serves_every_size():
+    block, maps = ScanBlock(8, "hilbert").eval(), torch.randn(2, 8, 13, 11)
+    free = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
+    exported = torch.export.export(block, (torch.zeros(2, 8, 10, 19),), dynamic_shapes=(free,))
+    torch.testing.assert_close(exported.module()(maps), block(maps), atol=1e-5, rtol=0)
 
 
 def test_another_order_is_scored_only_when_asked_for_and_is_labelled(run, capsys):
@@ -167,7 +170,8 @@ def test_another_order_is_scored_only_when_asked_for_and_is_labelled(run, capsys
 
 
 def test_the_shuffle_follows_the_seed_and_its_seeds_are_pooled_with_their_costs():
-    train("-m", *RUN[:4], "flatten=shuffle", "train.max_steps=2", "seed=0,1")
+    for seed in (0, 1):
+        train(*RUN[:4], "flatten=shuffle", "train.max_steps=2", f"seed={seed}")
     runs = sorted(Path("runs/digits").iterdir())
     assert [localformer.load(each).curve for each in runs] == ["shuffle0", "shuffle1"]
     assert compose("train_cls", [*RUN[:2], f"init={runs[1]}", "seed=1"]).flatten.name == "shuffle"
