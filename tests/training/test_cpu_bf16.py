@@ -57,4 +57,4 @@ def test_fp32_is_untouched(name):
 def test_only_bf16_on_a_cpu_without_it_is_emulated(name, has_bf16, emulated, monkeypatch):
     monkeypatch.setattr(ranks, "cpu_has_bf16", lambda: has_bf16)
     ranks.Precision(name, torch.device("cpu"))
-    assert ("cpu_bf16.py" in torch._C._dispatch_dump("aten::mm")) == emulated
+    assert ("ranks.py" in torch._C._dispatch_dump("aten::mm")) == emulated

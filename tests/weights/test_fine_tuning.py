@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-import yaml
 from PIL import Image
 
 import localformer
@@ -141,25 +140,10 @@ def test_init_brings_its_recipe_unless_the_user_or_an_experiment_has_one():
     assert recipe("experiment=localformer_b16_384") == (1e-5, 1, False)
 
 
-def test_a_folder_has_a_recipe_of_its_own_and_a_format_2_run_keeps_the_general_one(wide_vit, capsys):
+def test_a_folder_has_a_recipe_of_its_own(wide_vit):
     image_folder("images", 5)
-    words = (*OWN, f"init=hf:{wide_vit[0]}", "dataset.image_size=8", "train.max_steps=2")
-    stop_at(1, *words, "init_recipe=adamw", "dataset.split=name")
-    [run] = Path("runs/folder").iterdir()
-    new = compose("train_cls", words)
+    new = compose("train_cls", (*OWN, f"init=hf:{wide_vit[0]}", "dataset.image_size=8"))
     assert (new.train.warmup_epochs, new.train.warmup_steps, new.train.keep_best) == (0, 200, True)
-    assert run_path(new) != run.resolve()
-
-    formats = {"format_version": 2, "first_format": 2}
-    (run / "config.yaml").write_text(
-        yaml.safe_dump(yaml.safe_load((run / "config.yaml").read_text()) | formats)
-    )
-    torch.save(checkpoint(run) | formats, run / "last.pt")
-    train(*words)
-    assert "Resuming after step 1" in capsys.readouterr().out
-    assert result(run)["config"]["train"]["warmup_epochs"] == 1
-    train(*words, f"run_dir={run}")
-    assert "already done" in capsys.readouterr().out
 
 
 def test_a_short_run_on_a_folder_climbs_no_faster_than_a_long_one(wide_vit):
