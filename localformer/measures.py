@@ -8,7 +8,6 @@ import math
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from functools import reduce
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
-from localformer.curves.orders import as_permutation, size_text
+from localformer.curves.orders import Numbers, as_permutation, size_text
 from localformer.errors import UserError
 
 __all__ = ["Cka", "degrid", "dilation", "drift", "dtw_distance", "gram", "scale_robustness"]
@@ -26,7 +25,7 @@ __all__ = ["Cka", "degrid", "dilation", "drift", "dtw_distance", "gram", "scale_
 MAX_DILATION_CELLS = 512 * 512  # at worst it compares every pair
 
 
-def _cells(order: Any, size: Sequence[int]) -> Tensor:
+def _cells(order: Numbers, size: Sequence[int]) -> Tensor:
     """int64 [2 or 3, N]: the coordinates of each step."""
     if len(size) not in (2, 3):
         raise UserError(f"A grid's size is (H, W) or (D, H, W), not {tuple(size)}.")
@@ -34,7 +33,7 @@ def _cells(order: Any, size: Sequence[int]) -> Tensor:
     return torch.stack([index // math.prod(size[axis + 1 :]) % side for axis, side in enumerate(size)])
 
 
-def degrid(order: Any, size: Sequence[int], radius: int = 2) -> Tensor:
+def degrid(order: Numbers, size: Sequence[int], radius: int = 2) -> Tensor:
     """float64 of `size`: each cell's mean distance to those within `radius` steps on the curve (Eq. 13).
 
     The grid's longest side counts as 1, and the window is cut off at the ends of the sequence.
@@ -52,7 +51,7 @@ def degrid(order: Any, size: Sequence[int], radius: int = 2) -> Tensor:
     return total.new_empty(tuple(size)).index_put_(tuple(cells), total / count.clamp(min=1))
 
 
-def dilation(order: Any, size: Sequence[int]) -> float:
+def dilation(order: Numbers, size: Sequence[int]) -> float:
     """The largest squared distance between two cells, over their distance along the curve. Exact."""
     if math.prod(size) > MAX_DILATION_CELLS:
         raise UserError(
@@ -77,14 +76,14 @@ def dilation(order: Any, size: Sequence[int]) -> float:
     return best
 
 
-def scale_robustness(order: Any, size: Sequence[int], finer: Any, finer_size: Sequence[int]) -> float:
+def scale_robustness(order: Numbers, size: Sequence[int], finer: Numbers, finer_size: Sequence[int]) -> float:
     """The dilation on a grid over that on a finer one (Eqs. 11 and 12). At 1, scale makes no difference."""
     if math.prod(finer_size) < 2:
         raise UserError("Scale robustness needs a finer grid of at least two cells.")
     return dilation(order, size) / dilation(finer, finer_size)
 
 
-def drift(order: Any, size: Sequence[int], new_order: Any, new_size: Sequence[int]) -> float:
+def drift(order: Numbers, size: Sequence[int], new_order: Numbers, new_size: Sequence[int]) -> float:
     """How far a position moves, on average and in image sides, when a table is resized along the curve."""
     if len(size) != len(new_size):
         raise UserError(
@@ -102,7 +101,7 @@ def drift(order: Any, size: Sequence[int], new_order: Any, new_size: Sequence[in
 MAX_PAIRS = 2**34  # two images of 362x362; the time grows with the product of the lengths
 
 
-def dtw_distance(first: Any, second: Any) -> float:
+def dtw_distance(first: Numbers, second: Numbers) -> float:
     """The root of the summed squares along the best alignment of two sequences, with no window."""
     series = [torch.as_tensor(each, dtype=torch.float64).detach().cpu() for each in (first, second)]
     if any(each.ndim != 1 or not len(each) or not each.isfinite().all() for each in series):

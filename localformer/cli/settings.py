@@ -7,7 +7,7 @@ from dataclasses import asdict
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -34,6 +34,9 @@ from localformer.runs.reuse import begun_run, check_continuation, run_path
 from localformer.text import canonical, read_class_lines
 from localformer.user_modules import check_modules
 
+Config = TypeVar(
+    "Config", bound=schema.JobConfig | schema.PredictConfig | schema.FeaturesConfig | schema.ExportConfig
+)
 CONFIG_MODULE = "localformer.conf"
 
 
@@ -127,7 +130,7 @@ def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> sche
     return _recomposed(command, stored_config(command, source, words), words)
 
 
-def init_overrides(config: Any, words: Sequence[str]) -> list[str]:
+def init_overrides(config: object, words: Sequence[str]) -> list[str]:
     """What `init=` changes by default. The user's own overrides win, and an experiment is a whole recipe."""
     if not isinstance(config, schema.RunConfig) or config.init is None:
         return []
@@ -162,7 +165,7 @@ def as_dataclass(command: str, composed: DictConfig) -> Any:
         return OmegaConf.to_object(merged)
 
 
-def normalized_and_checked(config: Any) -> Any:
+def normalized_and_checked(config: Config) -> Config:
     """With one spelling for each value, and checked."""
     _normalize_paths(config)
     check_modules(config.imports)

@@ -187,7 +187,7 @@ def check_curve_name(name: str, imports: Collection[str]) -> None:
     )
 
 
-def check_image_size(key: str, size: Any) -> None:
+def check_image_size(key: str, size: object) -> None:
     sides = size if isinstance(size, list | tuple) and len(size) == 2 else [size]
     require(
         all(type(side) is int and 1 <= side <= MAX_SIDE for side in sides),

@@ -97,7 +97,7 @@ def inherited_arguments(preset: Preset, source: Mapping[str, Any], is_same_model
     }
 
 
-def effective_default(name: str, switch: str, has_init: bool) -> Any:
+def effective_default(name: str, switch: str, has_init: bool) -> object:
     """The value that a switch has when it is not given. None if the weights decide, or a model of others."""
     preset, option = PRESETS.get(name), SWITCHES[switch]
     if preset is None or (has_init and option.weights_depend and hasattr(preset.options, switch)):
@@ -128,7 +128,7 @@ def has_use_for(name: str, switch: str) -> bool:
     return switch in declared(preset.options) and not _is_switched_off(preset, SWITCHES[switch], {})
 
 
-def _belongs_to(preset: Preset, option: Option, value: Any) -> bool:
+def _belongs_to(preset: Preset, option: Option, value: object) -> bool:
     """Another family's switch may be given at its default, so that one sweep can cover several families."""
     if option.name in declared(preset.options):
         return True

@@ -126,7 +126,7 @@ class Preset:
         return arguments
 
 
-def _pair(size: Any) -> tuple[int, int]:
+def _pair(size: int | Sequence[int]) -> tuple[int, int]:
     return (size[0], size[1]) if isinstance(size, Sequence) else (size, size)
 
 

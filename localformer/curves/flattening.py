@@ -6,15 +6,16 @@ to the compiler, even when the sizes are symbolic.
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
 
-from localformer.curves.orders import as_permutation, cached_order, inverted, is_array, size_text
+from localformer.curves.orders import Numbers, as_permutation, cached_order, inverted, is_array, size_text
 from localformer.errors import UserError
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
+Curve: TypeAlias = "str | Numbers"  # a name, or an order of one's own
 
 
 def order(curve: str, *size: int, inverse: bool = False) -> Tensor:
@@ -30,7 +31,7 @@ def indices(curve: str, height: int, width: int, inverse: bool, device: torch.de
     return lookup(curve, (height, width), inverse, device).clone()
 
 
-def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
+def flatten(x: Array, curve: Curve, dims: Sequence[int] = (-2, -1)) -> Array:
     """Replace two or three axes by one, along the curve: [..., H, W] -> [..., H * W] by default.
 
     `curve` is a name, or an order of one's own. `dims` are the axes of (height, width) or of (depth, height,
@@ -51,7 +52,7 @@ def flatten(x: Array, curve: Any, dims: Sequence[int] = (-2, -1)) -> Array:
     )
 
 
-def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[int] = -1) -> Array:
+def fold(sequence: Array, size: Sequence[int], curve: Curve, dim: int | Sequence[int] = -1) -> Array:
     """The inverse of `flatten`: the axis `dim` becomes the axes of `size`, (H, W) or (D, H, W).
 
     `dim` may also be the `dims` that `flatten` was given, which puts back axes that were apart or swapped.
@@ -80,7 +81,7 @@ def fold(sequence: Array, size: Sequence[int], curve: Any, dim: int | Sequence[i
 
 
 def _reordered(
-    x: Any, curve: Any, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
+    x: Any, curve: Curve, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
 ) -> Any:
     """[*before, cells, *after] -> [prod(before), N, prod(after)]. `index_select` is fastest in that form."""
     rows = x.reshape(prod(before), prod(size), prod(after))
@@ -123,7 +124,7 @@ def _permuted(x: Any, axes: list[int]) -> Any:
     return x.permute(axes) if isinstance(x, Tensor) else x.transpose(axes)
 
 
-def lookup(curve: Any, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
+def lookup(curve: Curve, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
     """The order for a name or for a user's own indices. It may be shared, so it must not be changed."""
     if torch.compiler.is_compiling():
         if isinstance(curve, str):

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -19,10 +19,14 @@ from localformer.curves.hilbert import hilbert3d_parts, hilbert_parts
 from localformer.curves.names import BUILT_IN, SYMMETRIES, split_name
 from localformer.errors import UserError, suggest
 
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
 MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
 
-Curve = TypeVar("Curve", bound=Callable[..., Any])
-CURVES: dict[str, Callable[..., Any]] = {}
+Numbers: TypeAlias = "Tensor | ArrayLike"  # a tensor, a NumPy array or a list
+Curve = TypeVar("Curve", bound=Callable[..., Numbers])
+CURVES: dict[str, Callable[..., Numbers]] = {}
 
 
 def curve(function: Curve) -> Curve:
@@ -79,11 +83,11 @@ def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
         raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
     order = CURVES[name](*size)
     if name in BUILT_IN:
-        return order
+        return cast(Tensor, order)
     return as_permutation(order, size, f"The curve {name!r}").to("cpu", copy=True)
 
 
-def _takes(function: Callable[..., Any], sides: int) -> bool:
+def _takes(function: Callable[..., Numbers], sides: int) -> bool:
     """Whether it takes that many sides. A third parameter with a default is a setting, not a side."""
     signature = inspect.signature(function)
     try:
@@ -181,7 +185,7 @@ def size_text(size: Sequence[int]) -> str:
     return "x".join(map(str, size))
 
 
-def is_array(x: Any) -> bool:
+def is_array(x: object) -> bool:
     """Whether it is a NumPy array, asked without importing NumPy."""
     return not isinstance(x, Tensor) and hasattr(x, "__array_interface__") and hasattr(x, "take")
 
@@ -203,7 +207,7 @@ def is_integer(x: Tensor) -> bool:
     return not (x.is_floating_point() or x.is_complex() or x.dtype == torch.bool)
 
 
-def as_permutation(values: Any, size: Sequence[int], subject: str = "An order") -> Tensor:
+def as_permutation(values: Numbers, size: Sequence[int], subject: str = "An order") -> Tensor:
     """`values` as int64 [N], if they hold each raster index of the grid exactly once."""
     order, count = as_tensor(values, subject), prod(size)
     if order.shape != (count,) or min(size) < 1:

@@ -138,7 +138,7 @@ class _Batches(Dataset[Any], Generic[Item]):
             return index_batch, error
 
 
-def _unchanged(item: Any) -> Any:
+def _unchanged(item: Item) -> Item:
     return item
 
 

@@ -36,7 +36,7 @@ class RunEmbed(PatchEmbed):
         runs = F.conv1d(curves.flatten(x, self.curve), kernel, self.proj.bias, stride=kernel.shape[-1])
         return self.norm(curves.fold(runs, self.grid_size, self.curve).flatten(2).mT)
 
-    def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
+    def set_input_size(self, img_size: object = None, patch_size: object = None) -> None:
         raise UserError("A model with tokens=runs works only at the size that it was trained on.")
 
 
@@ -56,7 +56,7 @@ def along_curve(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
     return make
 
 
-def _reorder(curve: str, layer: PatchEmbed, inputs: Any, tokens: Tensor) -> Tensor:
+def _reorder(curve: str, layer: PatchEmbed, inputs: object, tokens: Tensor) -> Tensor:
     """[B, N, C] or [B, H, W, C], from raster order to curve order."""
     grid = tokens if tokens.ndim == 4 else tokens.unflatten(1, layer.grid_size)
     order = indices(curve, grid.shape[1], grid.shape[2], False, tokens.device)

@@ -224,7 +224,7 @@ class Localformer(VisionTransformer):
         height, width = self.patch_embed.dynamic_feat_size((images.shape[-2], images.shape[-1]))
         return indices(self.curve, height, width, True, images.device)
 
-    def set_input_size(self, img_size: Any = None, patch_size: Any = None) -> None:
+    def set_input_size(self, img_size: Grid | None = None, patch_size: Grid | None = None) -> None:
         """As in timm, but the position table is resized by this model's `resize` method."""
         table, old_grid = self.pos_embed, self.patch_embed.grid_size
         super().set_input_size(img_size, patch_size)

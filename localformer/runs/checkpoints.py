@@ -14,7 +14,7 @@ class _WithoutTensors(pickle.Unpickler):
     def find_class(self, module: str, name: str) -> Any:
         return OrderedDict if name == "OrderedDict" else lambda *_: None
 
-    def persistent_load(self, key: Any) -> None:
+    def persistent_load(self, key: object) -> None:
         return None
 
 

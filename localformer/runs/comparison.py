@@ -186,7 +186,7 @@ class Panel:
         ]
 
 
-def shown(value: Any) -> str:
+def shown(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
@@ -238,7 +238,7 @@ def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[st
     return Panel(title or groups[0].value("dataset.name"), keys, rows)
 
 
-def _sort_key(value: Any) -> tuple[float, str]:
+def _sort_key(value: object) -> tuple[float, str]:
     """Numbers by their size, and text by the alphabet. Zigzag, the usual baseline, comes first."""
     if isinstance(value, int | float):
         return float(value), ""
@@ -261,7 +261,7 @@ def read_baseline(text: str | None, panels: Sequence[Panel]) -> dict[str, Any]:
     return marks
 
 
-def _matches(value: Any, text: str) -> bool:
+def _matches(value: object, text: str) -> bool:
     if isinstance(value, int | float) and not isinstance(value, bool):
         try:
             return float(text) == value

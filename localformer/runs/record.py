@@ -40,8 +40,8 @@ class Kind(Enum):
 class Difference(NamedTuple):
     kind: Kind
     key: str
-    there: Any
-    here: Any
+    there: object
+    here: object
 
     def __str__(self) -> str:
         return f"{self.key}: {self.there} there, {self.here} here"

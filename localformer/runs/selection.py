@@ -166,7 +166,7 @@ def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
     return {run.record.config.seed for run in alike} - group.runs.keys()
 
 
-def _hashable(value: Any) -> Any:
+def _hashable(value: object) -> object:
     return shown(value) if isinstance(value, list) else value
 
 

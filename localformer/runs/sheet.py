@@ -178,7 +178,7 @@ def _fitting_columns(widths: Sequence[int], labels: int) -> list[list[int]]:
     return parts
 
 
-def _csv_rows(sheet: Sheet) -> Iterator[list[Any]]:
+def _csv_rows(sheet: Sheet) -> Iterator[list[object]]:
     """One line for each cell."""
     for block in sheet.blocks:
         count = len(block.labels)

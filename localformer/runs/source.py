@@ -143,7 +143,7 @@ def _digest(text: bytes, name: str) -> str:
     return hashlib.sha256(_meaning(parse(text, name)).encode()).hexdigest()[:12]
 
 
-def _meaning(node: Any) -> str:
+def _meaning(node: object) -> str:
     """The syntax tree as text, without docstrings. It has no comments or formatting to begin with.
 
     `ast.dump` would give each release of Python another digest. They differ in their empty fields, and in the

@@ -226,7 +226,7 @@ class Segmenter(EncoderDecoder):
         )
         return main + self.auxiliary_weight * auxiliary
 
-    def _forward(self, inputs: Tensor, data_samples: Any = None) -> Tensor:
+    def _forward(self, inputs: Tensor, data_samples: object = None) -> Tensor:
         size = inputs.shape[-2:]
         return self.inference(inputs, [{"ori_shape": size, "img_shape": size}])  # mmseg reads only the first
 

@@ -21,7 +21,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_model
 from timm.data import resolve_model_data_config
-from torch import Tensor
+from torch import Tensor, nn
 
 from localformer.config.sizes import size_label
 from localformer.errors import UserError
@@ -40,7 +40,7 @@ BATCH_SIZES = (1, 3)
 
 @torch.no_grad()
 def largest_difference(
-    exported: Callable[[Tensor], Tensor], model: Any, shapes: Sequence[tuple[int, int]]
+    exported: Callable[[Tensor], Tensor], model: nn.Module, shapes: Sequence[tuple[int, int]]
 ) -> float:
     """Between the outputs of the two on random images. One past the tolerance is an error."""
     gaps = []
@@ -90,7 +90,7 @@ gives the exact preprocessing, from `{preprocessing}`.
 """
 
 
-def export_hub(saved: SavedModel, model: Any, out: Path, output: Output) -> float:
+def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -> float:
     """Returns the largest difference from `model`."""
     if (
         saved.source.startswith("timm:local-dir:")
@@ -124,7 +124,7 @@ def export_hub(saved: SavedModel, model: Any, out: Path, output: Output) -> floa
     return gap
 
 
-def _config(saved: SavedModel, model: Any) -> dict[str, Any]:
+def _config(saved: SavedModel, model: nn.Module) -> dict[str, Any]:
     arguments = saved.architecture.accepted_arguments
     heads = classifier_names(model)
     about = {
@@ -143,7 +143,7 @@ def _config(saved: SavedModel, model: Any) -> dict[str, Any]:
     }
 
 
-def _opened(folder: Path) -> Any:
+def _opened(folder: Path) -> nn.Module:
     try:
         return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
     except (RuntimeError, TypeError, KeyError) as error:
@@ -184,14 +184,14 @@ Shape = tuple[int, int]
 class Graph:
     """What to export for a model."""
 
-    module: Any  # gives the model's outputs
+    module: nn.Module  # gives the model's outputs
     preprocessing: dict[str, Any]
     traced: Shape  # of the images that it is traced on
     checked: Sequence[Shape]
     grids: Sequence[Shape] = ()  # every grid of patches that it may meet, if its image size is free
 
 
-def export_onnx(saved: SavedModel, model: Any, graph: Graph, out: Path, output: Output) -> float:
+def export_onnx(saved: SavedModel, model: nn.Module, graph: Graph, out: Path, output: Output) -> float:
     """Returns the largest difference from `model`. The classes and the preprocessing are in the metadata."""
     orders = 2 * 4 * sum(height * width for height, width in graph.grids)  # and their inverses, as int32
     if orders + sum(weight.nbytes for weight in saved.weights.values()) > MAX_BYTES:

@@ -92,7 +92,7 @@ class GridCarrier:
             self.seen.add((height, width))
             self.running.began_again = _is_repeat()
 
-    def _carry(self, part: nn.Module, inputs: tuple[Any, ...], output: Any) -> None:
+    def _carry(self, part: nn.Module, inputs: tuple[Any, ...], output: object) -> None:
         """A forward pass marks what a part is given. In a repeat, the mark goes on to what the part makes."""
         if torch.compiler.is_compiling() or not inputs or (given := _storage(inputs[0])) is None:
             return
@@ -109,7 +109,7 @@ class GridCarrier:
             given = _storage(inputs[0] if inputs else named.get("hidden_states"))
             self.running.recalled = None if given is None else _GRIDS.get(given)
 
-    def _forget(self, layer: nn.Module, inputs: Any, output: Any) -> None:
+    def _forget(self, layer: nn.Module, inputs: object, output: object) -> None:
         if _is_repeat():
             self.running.recalled = None
 
@@ -125,7 +125,7 @@ def _blocks(vit: nn.Module, layers: list[nn.Module]) -> list[nn.Module]:
     return [block for members in lists for block in members if not set(layers).isdisjoint(block.modules())]
 
 
-def _storage(tokens: Any) -> UntypedStorage | None:
+def _storage(tokens: object) -> UntypedStorage | None:
     try:
         return tokens.untyped_storage() if isinstance(tokens, Tensor) else None
     except NotImplementedError:  # under `torch.func`, a tensor has none
@@ -218,7 +218,7 @@ def _forward(
     mask: "_Mask",
     is_fused: bool,
     *args: Any,
-    attn_mask: Any = None,
+    attn_mask: Tensor | None = None,
     **kwargs: Any,
 ) -> Any:
     if attn_mask is not None:
@@ -234,7 +234,7 @@ class _Mask:
         self.windowed = windowed
 
     @classmethod
-    def __torch_function__(cls, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def __torch_function__(cls, function: object, types: object, args: Any = (), kwargs: Any = None) -> Any:
         if function is not F.scaled_dot_product_attention:
             raise UserError(
                 f"This model {MASKED}, so it cannot take windows. Call localformer.windows.disable."
