@@ -8,7 +8,7 @@ from scipy import stats
 
 import localformer
 import localformer.models
-from localformer.classification import extrapolation
+from localformer.classification import scoring
 from localformer.classification.evaluation import classify
 from localformer.data.datasets import read_digits
 from localformer.data.loader import BatchLoader
@@ -66,7 +66,7 @@ def test_a_plain_evaluation_speaks_of_no_other_size(trained, capsys):
 
 
 def test_an_interrupted_evaluation_keeps_its_cells_and_two_ranks_agree(trained, monkeypatch):
-    words, score, scored = (f"checkpoint={trained}", "sizes=[10,12]"), extrapolation._score, []
+    words, score, scored = (f"checkpoint={trained}", "sizes=[10,12]"), scoring._score, []
 
     def interrupted(saved, cell, *rest):
         scored.append(cell)
@@ -75,7 +75,7 @@ def test_an_interrupted_evaluation_keeps_its_cells_and_two_ranks_agree(trained, 
         return score(saved, cell, *rest)
 
     with monkeypatch.context() as patch:
-        patch.setattr(extrapolation, "_score", interrupted)
+        patch.setattr(scoring, "_score", interrupted)
         with pytest.raises(SystemExit, match="143"):
             evaluate(*words, "run_dir=cut")
         evaluate(*words, "run_dir=cut")

@@ -93,7 +93,7 @@ def test_an_evaluation_gives_the_scores_of_a_prediction(segmenter):
     command("eval_extrapolation", *words, "dataset.root=more", "run_dir=scores")
     assert rows("scores/per_class.csv") == rows("out/per_class.csv")
     Path("more/images/0.jpg").unlink()
-    assert "other weights or images" in refusal(
+    assert "scores of other images" in refusal(
         command, "eval_extrapolation", *words, "dataset.root=more", "run_dir=scores"
     )
 
