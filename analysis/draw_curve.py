@@ -30,7 +30,7 @@ def draw_strip(axes: Axes, patches: np.ndarray, line: int) -> None:
 
 def spelt(curve: str) -> str:
     """Capitals are forgiven, unless they are part of a user's own name."""
-    return curve if split_name(curve)[0] in CURVES else curve.lower()
+    return curve if split_name(curve).base in CURVES else curve.lower()
 
 
 def main() -> None:

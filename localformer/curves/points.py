@@ -14,7 +14,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from localformer.curves.blocks import Block, Part, Rule, morton_parts
-from localformer.curves.names import IDENTITY, SYMMETRIES, split_name
+from localformer.curves.names import split_name
 from localformer.curves.orders import as_tensor, hilbert_rule, is_array, is_integer
 from localformer.errors import UserError
 
@@ -36,7 +36,7 @@ def order_points(coordinates: Array, curve: str = "hilbert", batch: Any = None) 
     `batch` is an integer [N] that says which cloud each point is in. The clouds come in rising order, and each
     is sorted as it would be alone.
     """
-    if not isinstance(curve, str) or split_name(curve)[0] not in ("hilbert", "morton"):
+    if not isinstance(curve, str) or split_name(curve).base not in ("hilbert", "morton"):
         raise UserError(f"Points are sorted along 'hilbert' or 'morton', not {curve!r}.")
     if not isinstance(coordinates, Tensor) and not is_array(coordinates):
         raise UserError(f"Give the points as a tensor or a NumPy array, not a {type(coordinates).__name__}.")
@@ -175,8 +175,7 @@ def _cells(points: Tensor, low: Tensor, scale: Tensor) -> list[Tensor]:
 
 def _keys(curve: str, cells: list[Tensor], bits: list[int]) -> Tensor:
     """Each cell's index under a full name, such as `hilbert_rot90_reversed`. It overwrites `cells`."""
-    base, suffix, backwards = split_name(curve)
-    transpose, flip_rows, flip_columns = SYMMETRIES[suffix] if suffix else IDENTITY
+    base, (transpose, flip_rows, flip_columns), backwards = split_name(curve)
     for axis, flip in ((-2, flip_rows), (-1, flip_columns)):
         if flip:
             cells[axis] ^= 2 ** bits[axis] - 1

@@ -5,7 +5,7 @@ import re
 import statistics
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -87,13 +87,27 @@ def _text_note(note: str) -> str:
 
 
 def _text_table(block: Block) -> str:
-    """Columns of words are wrapped until the table fits a terminal. Numbers never are."""
+    """Columns of words are wrapped until the table fits a terminal. Numbers never are.
+
+    If that is not enough, the last columns go into a second table.
+    """
     rows = block.texts()
     widths = [max(1, *map(len, column)) for column in zip(*rows, strict=True)]
     least = [
         max([min(width, 18), *(len(cell.text) for row in block.rows if isinstance(cell := row[i], Cell))])
         for i, width in enumerate(widths)
     ]
+    if sum(least) + 2 * (len(least) - 1) > WIDTH and len(block.columns) > 1:
+        first, cut = len(block.labels), (len(block.columns) + 1) // 2
+        parts = (
+            replace(
+                block,
+                columns=block.columns[part],
+                rows=[[*row[:first], *row[first:][part]] for row in block.rows],
+            )
+            for part in (slice(cut), slice(cut, None))
+        )
+        return "\n\n".join(map(_text_table, parts))
     while sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
         widths[max(range(len(widths)), key=lambda i: widths[i] - least[i])] -= 1
     rows.insert(1, ["-" * width for width in widths])

@@ -91,7 +91,7 @@ def test_everything_compiles_without_a_graph_break():
         (lambda: order("hilbert", 4), "two or three"),
         (lambda: order("hilbert", 2.5, 4), "whole numbers"),
         (lambda: order("spiral", 2, 2, 2), "zigzag, hilbert"),
-        (lambda: order("hilbert_reversed_rot90", 2, 2), "then in _reversed"),
+        (lambda: order("hilbert_rot45", 2, 2), "may end in _rot90"),
     ],
 )
 def test_bad_arguments_are_named(call, said):

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from localformer.curves import curve, flatten, order
-from localformer.curves.names import BUILT_IN, SYMMETRIES, split_name
+from localformer.curves.names import BUILT_IN, IDENTITY, SYMMETRIES, split_name
 from localformer.curves.orders import CURVES
 from localformer.errors import UserError
 from tests.support import REPO
@@ -142,10 +142,10 @@ def test_a_variant_is_the_drawing_turned_or_mirrored(size):
 
 
 def test_names_are_split_and_listed_without_torch():
-    assert split_name("hilbert") == ("hilbert", None, False)
-    assert split_name("my_idea_reversed") == ("my_idea", None, True)
-    assert split_name("hilbert_transposed_reversed") == ("hilbert", "transposed", True)
-    assert split_name("rot90") == ("rot90", None, False)
+    assert split_name("hilbert") == ("hilbert", IDENTITY, False)
+    assert split_name("my_idea_reversed") == ("my_idea", IDENTITY, True)
+    assert split_name("hilbert_transposed_reversed") == ("hilbert", SYMMETRIES["transposed"], True)
+    assert split_name("rot90") == ("rot90", IDENTITY, False)
     ours = tuple(name for name, function in CURVES.items() if function.__module__.startswith("localformer."))
     assert ours == BUILT_IN
     program = "import sys, localformer.curves.names; sys.exit('torch' in sys.modules)"
