@@ -6,7 +6,7 @@ to the compiler, even when the sizes are symbolic.
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -93,7 +93,7 @@ def fold(sequence: Array, size: Sequence[int], curve: Curve, dim: int | Sequence
     return _permuted(grid, [gathering.index(axis) for axis in range(ndim)])
 
 
-def _is_several(curve: Any) -> bool:
+def _is_several(curve: Curve) -> TypeGuard[Sequence[str]]:
     """Whether it is a list of names. A list of numbers is one order."""
     return isinstance(curve, list | tuple) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
-from timm.layers import DropPath, Mlp, PatchEmbed, calculate_drop_path_rates, trunc_normal_
+from timm.layers import DropPath, Mlp, PatchEmbed, trunc_normal_
 from timm.models import checkpoint
 from torch import Tensor, nn
 
@@ -47,7 +47,7 @@ def _mamba(width: int, num_heads: int, state_size: int) -> Any:
         ) from error
     if width % num_heads:
         raise UserError(f"A scan's width must be a multiple of its {num_heads} heads, not {width}.")
-    sizes = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
+    sizes: dict[str, Any] = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
     config = Mamba2Config(hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, **sizes)
     return Mamba2Mixer(config, layer_idx=0)
 
@@ -158,7 +158,7 @@ class Scan(nn.Module):
         self.pos_embed = nn.Parameter(
             trunc_normal_(torch.empty(1, self.patch_embed.num_patches, embed_dim), std=0.02)
         )
-        rates = calculate_drop_path_rates(drop_path_rate, depth)
+        rates = torch.linspace(0, drop_path_rate, depth, device="cpu").tolist()
         self.blocks = nn.Sequential(
             *(
                 ScanBlock(embed_dim, curve, drop_path=rate, by_direction=options.by_direction, **block)
