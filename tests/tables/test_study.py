@@ -90,12 +90,13 @@ def test_a_verdict_follows_from_its_interval(low, high, expected):
     assert verdict(Gain((low + high) / 2, low, high, n=3, epochs=4)).startswith(expected)
 
 
-def test_the_readme_gives_the_headline_and_no_other_answer():
-    study = table(REPO / "results/small/study.csv")
-    line = study["The headline: the test set: differences", "identity start, hilbert, ViT, zigzag", "Top-1"]
-    findings = page("README.md").partition("```")[0]
-    headline, order_alone = re.findall(INTERVAL, findings)
+def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
+    study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
+    line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
+    findings = page("README.md").partition("## What we found")[2].partition("##")[0]
+    headline, curve, order_alone = re.findall(INTERVAL, findings)
     assert quotes(headline, line)
+    assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])
     assert order_alone in page("results/small/table7.md").replace("\\", "")
     assert f"{line['n']} seeds" in findings
     assert quotes(
