@@ -21,7 +21,7 @@ def main() -> None:
         rows = {}
         for subject in open_subjects(given.checkpoints, vits_only=True):
             layers, grid = token_similarity(subject, batches)
-            own, control = subject.model.curve, not subject.model.depends_on_order
+            own, control = subject.model.token_curve, not subject.model.depends_on_order
             for curve in dict.fromkeys([own, "zigzag", "hilbert"] if control else [own]):
                 cells = order(curve, *grid)
                 shown = f"in its {curve} order" if curve == own else f"control: displayed in {curve} order"

@@ -31,7 +31,7 @@ def token_similarity(
     def reduce(name: str, tokens: Tensor) -> Tensor:
         if name == "patch_embed":  # not yet read along the curve
             return cosine_similarities(tokens.flatten(1, -2)).sum(0).cpu()
-        rows = curves.fold(tokens[:, model.num_prefix_tokens :].mT, grid, model.curve).flatten(2).mT
+        rows = curves.fold(tokens[:, model.num_prefix_tokens :].mT, grid, model.token_curve).flatten(2).mT
         return cosine_similarities(rows).sum(0).cpu()
 
     totals: dict[str, Tensor] = defaultdict(lambda: torch.zeros(grid[0] * grid[1], grid[0] * grid[1]))
@@ -74,8 +74,8 @@ def position_similarity(subject: Subject, side: int | None) -> dict[str, Tensor]
         raise UserError(f"--size must be a multiple of {subject.label}'s patch, {patch}, up to {96 * patch}.")
     new = (side // patch if side else 24 if 12 <= old[0] < 24 else old[0] * 3 // 2,) * 2
     tables = {"as trained": (model.pos_embed, old)}
-    along = dict.fromkeys([model.curve, *(() if model.depends_on_order else ("zigzag", "hilbert"))])
-    for method, curve in (*(("sequence", curve) for curve in along), ("grid", model.curve)):
+    along = dict.fromkeys([model.token_curve, *(() if model.depends_on_order else ("zigzag", "hilbert"))])
+    for method, curve in (*(("sequence", curve) for curve in along), ("grid", model.token_curve)):
         table = resize_positions(model.pos_embed, old, new, method, curve, model.antialias)
         tables[f"sequence, {curve}" if method == "sequence" else method] = table, new
     return {
