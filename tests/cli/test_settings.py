@@ -46,7 +46,7 @@ def test_bad_settings_are_refused_with_the_fix(arguments, fix):
 
 def test_every_model_and_curve_has_its_config():
     assert choices("model") == sorted([*PRESETS, "timm"])
-    assert choices("flatten") == sorted(BUILT_IN)
+    assert choices("flatten") == sorted([*BUILT_IN, "shuffle"])
 
 
 def test_recipes_and_default_orders():
