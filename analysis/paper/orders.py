@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from localformer.config.families import PRESETS
+from localformer.curves.names import in_turn
 from localformer.runs.record import RunRecord
 from localformer.runs.selection import Screening, Values, cautions
 from localformer.runs.sheet import Cell, Scored, difference_cell
@@ -85,7 +86,7 @@ class Benchmark:
         scale = SCALES[self.scale]
 
         def orders(*more: str, takes_several: bool = False) -> tuple[str, ...]:
-            own = [curve for curve in self.own_curves if takes_several or "+" not in curve]
+            own = [curve for curve in self.own_curves if takes_several or len(in_turn(curve)) == 1]
             return tuple(dict.fromkeys([*ORDERS, *more, *own]))
 
         scans = orders("zigzag+column", "hilbert+hilbert_transposed", takes_several=True)

@@ -38,6 +38,7 @@ from localformer.runs.record import Facts
 from localformer.runs.reuse import refuse_other_scores
 from localformer.training.context import StopFlag
 from localformer.training.ranks import Precision, Ranks
+from localformer.weights.architecture import Architecture
 from localformer.weights.rebuilding import check_size, crop_at, rearranged, rebuild_classifier
 from localformer.weights.saved import SavedModel
 
@@ -148,7 +149,7 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
     for curve in config.curves:
         for each in in_turn(curve):
             curves.order(each, 1, 1)
-        rearranged(_along(saved, curve, config), curve, config.model).skeleton  # noqa: B018  (it refuses several curves)
+        _architecture(saved, curve, config).skeleton  # noqa: B018  (it refuses several curves)
     require(config.curves or not config.other_order, "other_order=true needs that order. Add flatten=CURVE.")
 
 
@@ -158,6 +159,11 @@ def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedM
     if config.other_order and able.curve and able.depends_on_order:
         return replace(saved, architecture=saved.architecture.changed(flatten=curve))
     return saved
+
+
+def _architecture(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> Architecture:
+    """That of the model which is scored along `curve`."""
+    return rearranged(_along(saved, curve, config), curve, config.model)
 
 
 def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
@@ -213,8 +219,10 @@ def _same_model(first: Cell, second: Cell, saved: SavedModel, config: Extrapolat
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
     if first.size != second.size:
         return False
-    model = rearranged(_along(saved, first.flatten, config), first.flatten, config.model)
-    if first.flatten != second.flatten and model.abilities.depends_on_order:
+    if (
+        first.flatten != second.flatten
+        and _architecture(saved, first.flatten, config).abilities.depends_on_order
+    ):
         return False
     return not _is_resized(first, saved) or first.resize == second.resize == "grid"
 

@@ -98,9 +98,8 @@ def following_init(config: Any, words: Sequence[str]) -> Any:
     if not (config.init.startswith(("hf:", "timm:")) or Path(config.init).exists()):
         return config if begun_run(config) else _as_it_began(config, Path(config.init), has_curve)
     if not has_curve and (curve := trained_curve(config.init)):
-        config.flatten.name = renamed(
-            curve, f"{SHUFFLE}{config.seed}", SHUFFLE
-        )  # so that such seeds are pooled
+        # The shuffle of this run's own seed is named `shuffle`, so that such seeds are pooled.
+        config.flatten.name = renamed(curve, f"{SHUFFLE}{config.seed}", SHUFFLE)
     return config
 
 

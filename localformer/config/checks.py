@@ -292,10 +292,9 @@ def _check_model(config: RunConfig) -> None:
         f"{model.name} gives no feature maps for segmentation. Choose a vit_*, a localformer_* or a scan_*.",
     )
     curves = in_turn(config.flatten.name)
+    # The weights of `init` may bring windows.
     require(
-        len(curves) == 1
-        or config.init
-        or preset.options.takes_several_curves(arguments),  # weights may bring windows
+        len(curves) == 1 or config.init or preset.options.takes_several_curves(arguments),
         f"{model.name} reads one order, so it cannot take flatten={config.flatten.name}. Give one curve, such as "
         f"{curves[0]}. A scan_* takes several in turn, and so does a ViT with model.window.",
     )

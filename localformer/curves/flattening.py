@@ -15,7 +15,7 @@ from localformer.curves.orders import Numbers, as_permutation, cached_order, inv
 from localformer.errors import UserError
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
-Curve: TypeAlias = "str | Numbers"  # a name, or an order of one's own
+NameOrOrder: TypeAlias = "str | Numbers"
 
 
 def order(curve: str, *size: int, inverse: bool = False) -> Tensor:
@@ -31,7 +31,7 @@ def indices(curve: str, height: int, width: int, inverse: bool, device: torch.de
     return lookup(curve, (height, width), inverse, device).clone()
 
 
-def flatten(x: Array, curve: Curve, dims: Sequence[int] = (-2, -1)) -> Array:
+def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Array:
     """Replace two or three axes by one, along the curve: [..., H, W] -> [..., H * W] by default.
 
     `curve` is a name, or an order of one's own. `dims` are the axes of (height, width) or of (depth, height,
@@ -60,7 +60,7 @@ def flatten(x: Array, curve: Curve, dims: Sequence[int] = (-2, -1)) -> Array:
     )
 
 
-def fold(sequence: Array, size: Sequence[int], curve: Curve, dim: int | Sequence[int] = -1) -> Array:
+def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Sequence[int] = -1) -> Array:
     """The inverse of `flatten`: the axis `dim` becomes the axes of `size`, (H, W) or (D, H, W).
 
     `dim` may also be the `dims` that `flatten` was given, which puts back axes that were apart or swapped.
@@ -93,7 +93,7 @@ def fold(sequence: Array, size: Sequence[int], curve: Curve, dim: int | Sequence
     return _permuted(grid, [gathering.index(axis) for axis in range(ndim)])
 
 
-def _is_several(curve: Curve) -> TypeGuard[Sequence[str]]:
+def _is_several(curve: NameOrOrder) -> TypeGuard[Sequence[str]]:
     """Whether it is a list of names. A list of numbers is one order."""
     return isinstance(curve, list | tuple) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
 
@@ -107,7 +107,12 @@ def _stacked(parts: list[Any]) -> Any:
 
 
 def _reordered(
-    x: Any, curve: Curve, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
+    x: Any,
+    curve: NameOrOrder,
+    size: tuple[int, ...],
+    inverse: bool,
+    before: Sequence[int],
+    after: Sequence[int],
 ) -> Any:
     """[*before, cells, *after] -> [prod(before), N, prod(after)]. `index_select` is fastest in that form."""
     rows = x.reshape(prod(before), prod(size), prod(after))
@@ -150,7 +155,7 @@ def _permuted(x: Any, axes: list[int]) -> Any:
     return x.permute(axes) if isinstance(x, Tensor) else x.transpose(axes)
 
 
-def lookup(curve: Curve, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
+def lookup(curve: NameOrOrder, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
     """The order for a name or for a user's own indices. It may be shared, so it must not be changed."""
     if torch.compiler.is_compiling():
         if isinstance(curve, str):
