@@ -223,7 +223,7 @@ def other_code_advice(found: Iterable[OtherCode], runs: Path | str, imports: Seq
     )
 
 
-PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core")
+PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core", "transformers")
 
 
 def cores() -> int:
