@@ -1,37 +1,48 @@
-"""The figure of `make orders`: each order's top-1 minus zigzag's, by mixer and by image size."""
+"""The figure of `make orders`: each difference of its table, with its interval, by image size."""
 
 from pathlib import Path
 
 from localformer.plotting import PALETTE, figure, wrapped
-from localformer.runs.sheet import Cell, Sheet
+from localformer.runs.sheet import Block, Cell, Sheet
+
+Interval = tuple[float, float, float]  # the low end, the mean and the high end
 
 
 def draw_orders(sheet: Sheet, stem: Path) -> bool:
     """False if no difference has an interval yet."""
-    lines = [
-        (f"{block.title.partition(',')[0]}: {row[0]}", dict(zip(block.columns, row[2:], strict=True)))
-        for block in sheet.blocks
-        for row in block.rows
-        if block.title.endswith(": differences") and row[1] == "zigzag"
-    ]
-    if not any(
-        isinstance(cell, Cell) and cell.low95 is not None for _, cells in lines for cell in cells.values()
-    ):
+    blocks = [(block, found) for block in sheet.blocks if (found := _intervals(block))]
+    if not blocks:
         return False
-    sizes = list(lines[0][1])
-    mixers = list(dict.fromkeys(name.partition(":")[0] for name, _ in lines))
-    with figure(stem, size=(8, 1.1 + 0.25 * len(lines))) as page:
-        panels = page.subplots(1, len(sizes), sharey=True, squeeze=False)[0]
-        for axes, size in zip(panels, sizes, strict=True):
-            axes.axvline(0, color="0.7", linewidth=0.8)
-            axes.set(title=f"{size} pixels, {'as trained' if size == sizes[0] else 'untuned'}")
-            for index, (name, cells) in enumerate(lines):
-                if isinstance(cell := cells.get(size), Cell) and cell.low95 is not None:
-                    colour = PALETTE[mixers.index(name.partition(":")[0]) % len(PALETTE)]
-                    ends = [cell.low95, cell.value, cell.high95]
-                    axes.plot(ends, [index] * 3, color=colour, marker="o", ms=4, markevery=[1])
-        panels[0].set_yticks(range(len(lines)), [wrapped(name, 40, lines=1) for name, _ in lines])
-        panels[0].set_ylim(len(lines) - 0.5, -0.5)
-        page.supxlabel("top-1 minus that of zigzag, in points, with its 95% interval", size=8)
+    columns = list(dict.fromkeys(column for _, found in blocks for _, column in found))
+    labels, headings = list[str](), list[int]()
+    with figure(stem, size=(9, 1 + 0.2 * sum(len(block.rows) + 1 for block, _ in blocks))) as page:
+        panels = page.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+        for number, (block, found) in enumerate(blocks):
+            headings.append(len(labels))
+            labels.append(block.title.removesuffix(": differences"))
+            colour = PALETTE[number % len(PALETTE)]
+            for (row, column), interval in found.items():
+                heights = [len(labels) + row] * 3
+                panels[columns.index(column)].plot(interval, heights, "o-", c=colour, ms=4, markevery=[1])
+            labels += [f"{first} \N{MINUS SIGN} {second}" for first, second, *_ in block.rows]
+        for axes, column in zip(panels, columns, strict=True):
+            axes.axvline(0, color="0.7", linewidth=0.8, zorder=0)
+            axes.set_title(f"{column} pixels, {'as trained' if column == columns[0] else 'untuned'}")
+            axes.tick_params(left=False)
+        panels[0].set_yticks(range(len(labels)), [wrapped(label, 60, lines=1) for label in labels])
+        for index in headings:
+            panels[0].get_yticklabels()[index].set_fontweight("bold")
+        panels[0].set_ylim(len(labels) - 0.5, -0.5)
+        page.supxlabel("the difference in top-1 points, with its 95% interval", size=8)
         page.suptitle(sheet.title)
     return True
+
+
+def _intervals(block: Block) -> dict[tuple[int, str], Interval]:
+    """By the index of the row and the name of the column."""
+    return {
+        (index, column): (cell.low95, cell.value, cell.high95)
+        for index, row in enumerate(block.rows)
+        for column, cell in zip(block.columns, row[len(block.labels) :], strict=True)
+        if isinstance(cell, Cell) and cell.low95 is not None and cell.high95 is not None
+    }

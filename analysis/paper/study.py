@@ -55,7 +55,7 @@ FPN_MLP = (  # the second is the released one
 
 def study_layout(scale: str, result: ResultOf) -> Layout:
     """The study as far as the screening has decided it."""
-    sweep = RateSweep(scale, RATES[scale], result)
+    sweep = RateSweep[Variant](scale, RATES[scale], result)
     chosen = max(READINGS, key=sweep.best_score) if sweep.read(VIT, *READINGS) else None
     sections = [*_aggregator(sweep, chosen), *_fpn_mlp(sweep), _windows(scale)]
     notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
@@ -78,7 +78,7 @@ def _headline(scale: str, result: ResultOf, chosen: Variant) -> Layout:
         for arm in (VIT, chosen, chosen._replace(curve="zigzag"))
     ]
     vit, hilbert, zigzag = arms
-    sweep = RateSweep(scale, RATES[scale][-2:], result)
+    sweep = RateSweep[Variant](scale, RATES[scale][-2:], result)
     sections = [sweep.section(title, arms)]
     if sweep.read(*arms):
         runs = {arm: sweep.at_best_rate(arm, seeds=3) for arm in arms}
@@ -90,7 +90,7 @@ def _headline(scale: str, result: ResultOf, chosen: Variant) -> Layout:
     return Layout(title, sections, notes)
 
 
-def _aggregator(sweep: RateSweep, chosen: Variant | None) -> Iterator[Section]:
+def _aggregator(sweep: RateSweep[Variant], chosen: Variant | None) -> Iterator[Section]:
     title, arms = "The aggregator", [VIT, *READINGS, *CONTROLS]
     if chosen is None:
         yield sweep.section(title, arms)
@@ -106,7 +106,7 @@ def _aggregator(sweep: RateSweep, chosen: Variant | None) -> Iterator[Section]:
         yield confirmation("Longer, with the short runs' recipe", runs, [(chosen, VIT)])
 
 
-def _fpn_mlp(sweep: RateSweep) -> Iterator[Section]:
+def _fpn_mlp(sweep: RateSweep[Variant]) -> Iterator[Section]:
     yield sweep.section("FPN-MLP", FPN_MLP)
     if sweep.read(*FPN_MLP):
         zigzag, hilbert, *changed = FPN_MLP

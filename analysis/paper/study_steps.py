@@ -1,9 +1,9 @@
-"""The study's two steps: screening an arm's rates on held-out images, and confirming the best on fresh seeds."""
+"""The two steps of the study and of `make orders`: screening rates on held-out images, and confirming the best."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import NamedTuple
+from typing import Generic, NamedTuple, Protocol, TypeVar
 
 from localformer.runs.record import RunRecord
 from localformer.runs.selection import Screening, Values, cautions, first_fresh_seed
@@ -13,6 +13,18 @@ from paper.layout import Row, Score, Section, Training
 
 FRESH_SEEDS = first_fresh_seed([0])  # of a confirmation. The screening has seed 0
 ResultOf = Callable[[Training], RunRecord | None]  # None for a run that is not finished
+
+
+class Contender(Protocol):
+    """An arm of a comparison, before its rate is chosen."""
+
+    @property
+    def label(self) -> str: ...
+    @property
+    def curve(self) -> str: ...
+    @property
+    def name(self) -> str: ...
+    def training(self, scale: str, *more: str, seeds: int = 1, first_seed: int = 0) -> Training: ...
 
 
 class Variant(NamedTuple):
@@ -37,48 +49,52 @@ class Variant(NamedTuple):
         return Training((*base, f"flatten={self.curve}", *self.switches, *more), seeds, first_seed=first_seed)
 
 
+A = TypeVar("A", bound=Contender)
+
+
 @dataclass
-class RateSweep:
+class RateSweep(Generic[A]):
     """Arms that are all tried at the same rates, so that none is tuned more than another."""
 
     scale: str
     rates: Sequence[str]
     result: ResultOf
-    screened: dict[Variant, Screening] = field(default_factory=dict)
+    screened: dict[A, Screening] = field(default_factory=dict)
 
-    def read(self, *arms: Variant) -> bool:
+    def read(self, *arms: A) -> bool:
         """Whether all of these arms are screened. Only then are their scores kept."""
-        scores: dict[Variant, dict[Values, dict[int, Scored]]] = {arm: {} for arm in arms}
+        scores: dict[A, dict[Values, dict[int, Scored]]] = {arm: {} for arm in arms}
         for arm, rate in product(arms, self.rates):
-            if (record := self.result(self._held_out(arm, rate))) is None:
+            if (record := self.result(self.held_out(arm, rate))) is None:
                 return False
             scores[arm][float(rate),] = {0: Scored(record.score, record)}
         self.screened |= {arm: Screening(arm.name, ["optimizer.lr"], scores[arm]) for arm in arms}
         return True
 
-    def best_rate(self, arm: Variant) -> str:
+    def best_rate(self, arm: A) -> str:
         return next(rate for rate in self.rates if (float(rate),) == self.screened[arm].best)
 
-    def best_score(self, arm: Variant) -> float:
+    def best_score(self, arm: A) -> float:
         return self.screened[arm].mean(self.screened[arm].best)
 
-    def at_best_rate(self, arm: Variant, *more: str, seeds: int) -> Training:
+    def at_best_rate(self, arm: A, *more: str, seeds: int) -> Training:
         rate = f"optimizer.lr={self.best_rate(arm)}"
         return arm.training(self.scale, rate, *more, seeds=seeds, first_seed=FRESH_SEEDS)
 
     def cautions(self) -> list[str]:
         return list(cautions(list(self.screened.values())))
 
-    def section(self, title: str, arms: Sequence[Variant]) -> Section:
+    def section(self, title: str, arms: Sequence[A]) -> Section:
         rows = [
-            Row((arm.label, arm.curve), [Score(self._held_out(arm, rate), "top1") for rate in self.rates])
+            Row((arm.label, arm.curve), [Score(self.held_out(arm, rate), "top1") for rate in self.rates])
             for arm in dict.fromkeys(arms)
         ]
         columns = [f"Rate {rate}" for rate in self.rates]
         return Section(f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [])
 
-    def _held_out(self, arm: Variant, rate: str) -> Training:
-        return arm.training(self.scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")
+    def held_out(self, arm: A, rate: str) -> Training:
+        training = arm.training(self.scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")
+        return replace(training, is_screening=True)
 
 
 def confirmation(

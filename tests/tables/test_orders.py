@@ -54,8 +54,8 @@ def test_rates_are_chosen_along_the_shuffle_and_only_a_losing_hilbert_gets_the_r
     assert not any(config.model.taps for config in started)
     found = table("results/smoke/orders.csv")
     assert float(found["Scan, at the rate 8e-3: differences", "hilbert, zigzag", "At 8"]["value"]) == -4
-    remedy = "Scan with weights for each direction: the test set: differences"
-    assert float(found[remedy, "hilbert, by direction, hilbert, shared", "Top-1"]["value"]) == 3
+    remedy = "Scan with weights for each direction: differences"
+    assert float(found[remedy, "hilbert, by direction, hilbert, shared", "At 8"]["value"]) == 3
     text = Path("results/smoke/orders.md").read_text()
     assert [f"{name} does not tell" in text for name in ("Scan", "Convolution", "Windows")] == [
         False,
