@@ -12,6 +12,7 @@ import torch
 
 from benchmarks.pipeline import compare_pipelines, measure_growth
 from benchmarks.recipes import compare_recipes
+from benchmarks.scan import measure_scan
 from benchmarks.shards import compare_layouts, measure_index
 from benchmarks.training import compare_ema, compare_loops, compare_steps
 from localformer.cli.settings import compose
@@ -21,11 +22,11 @@ from localformer.runs.sheet import Block, Sheet, as_markdown, as_text
 from localformer.runs.source import software
 from localformer.training.ranks import Ranks
 
-PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", "shards", "ema", "recipes", "curves", "windows")
 # On a CPU they take hours, so they run only when they are named.
 GPU_PARTS = ("imagenet", "recipes", "windows")
-APART = ("shards", "ema", "recipes")  # each has its own record
+APART = ("shards", "ema", "scan", "recipes")  # each has its own record
 SCRIPTS = ("curves", "windows")  # each is scripts/benchmark_PART.py, with further options and its own record
+PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", *APART, *SCRIPTS)
 
 
 def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
@@ -50,6 +51,8 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
     if "ema" in given.parts:
         million = ("model=localformer_nano", "dataset=cifar10", "+model.extra.embed_dim=176")
         yield compare_ema(settings(128, *million), given.rounds, given.steps or (100 if gpu else 5))
+    if "scan" in given.parts:
+        yield from measure_scan(given.rounds)
     if "recipes" in given.parts:
         yield compare_recipes(given.rounds, given.steps or 3)
     if "imagenet" in given.parts:

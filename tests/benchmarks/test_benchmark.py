@@ -30,6 +30,15 @@ def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
     assert "Hardware: cpu" in text
 
 
+def test_the_memory_of_a_scan_grows_in_proportion_to_the_tokens(monkeypatch):
+    monkeypatch.setattr("benchmarks.scan.TOKENS", (64, 256))
+    script("scripts/benchmark.py", "--parts=scan", "--rounds=1")
+    rows = re.findall(r"^\| \d+ \|.*\| (\d+) \| \d+ \|$", Path("results/benchmark-scan.md").read_text(), re.M)
+    forward, forward_larger, _, training_larger = map(int, rows)
+    assert forward == pytest.approx(forward_larger, rel=0.2)
+    assert training_larger > 2 * forward_larger
+
+
 def test_a_part_without_its_data_is_refused():
     assert "--cifar FOLDER" in refusal(script, "scripts/benchmark.py", "--parts", "cifar")
 
