@@ -15,7 +15,7 @@ from localformer import curves
 from localformer.config.options import Arguments, NeighbourOptions, Preset, nano_patch, option
 from localformer.curves.flattening import indices as curve_indices
 from localformer.errors import UserError
-from localformer.models.layers import Grid, neighbour_conv, only_pools
+from localformer.models.layers import Grid, chosen_layers, neighbour_conv, only_pools
 from localformer.models.registry import register
 
 
@@ -154,13 +154,11 @@ class FpnMlp(nn.Module):
     ) -> Any:
         """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]. A number takes the last few."""
         outputs = list(self._stage_outputs(x))
-        stages = range(len(outputs))
-        chosen = [stages[i] for i in indices] if isinstance(indices, Sequence) else stages[-(indices or 0) :]
         maps = [
             curves.fold(
                 outputs[i].mT, [side // (self.patch_size * 2**i) for side in x.shape[-2:]], self.curve
             )
-            for i in chosen
+            for i in chosen_layers(len(outputs), indices)
         ]
         if intermediates_only:
             return maps

@@ -1,6 +1,6 @@
 """The layers that families share: making tokens, following their order, mixing neighbours, resizing positions."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -186,3 +186,11 @@ def resize_positions(
         sequence = F.interpolate(curves.flatten(grid, curve), size=new[0] * new[1], mode="linear")
         grid = curves.fold(sequence, new, curve)
     return torch.cat([prefix, grid.flatten(2).mT.to(table.dtype)], dim=1)
+
+
+def chosen_layers(count: int, indices: int | Sequence[int] | None) -> Sequence[int]:
+    """As timm's `forward_intermediates` reads `indices`: a number takes the last few, and None takes all."""
+    layers = range(count)
+    return (
+        [layers[index] for index in indices] if isinstance(indices, Sequence) else layers[-(indices or 0) :]
+    )

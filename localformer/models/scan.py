@@ -12,7 +12,7 @@ from localformer import curves
 from localformer.config.options import PositionOptions, Preset, declared, option
 from localformer.curves.names import in_turn
 from localformer.errors import UserError
-from localformer.models.layers import DirectionConv, resize_positions
+from localformer.models.layers import DirectionConv, chosen_layers, resize_positions
 from localformer.models.registry import register
 
 
@@ -220,10 +220,7 @@ class Scan(nn.Module):
         intermediates_only: bool = False,
     ) -> Any:
         """The maps of the blocks `indices`, or of so many last blocks, as "NCHW" or as "NLC" in raster order."""
-        every = range(len(self.blocks))
-        wanted = (
-            every[-indices:] if isinstance(indices, int) else [every[index] for index in indices or every]
-        )
+        wanted = chosen_layers(len(self.blocks), indices)
         maps, found = self._embed(x), []
         for index, block in enumerate(self.blocks[: max(wanted) + 1] if stop_early else self.blocks):
             maps = self._through(block, maps)

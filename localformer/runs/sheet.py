@@ -5,7 +5,7 @@ import re
 import statistics
 import textwrap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import combinations, product
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -91,29 +91,22 @@ def _text_table(block: Block) -> str:
 
     If that is not enough, the last columns go into a second table.
     """
-    rows = block.texts()
-    widths = [max(1, *map(len, column)) for column in zip(*rows, strict=True)]
+    texts, tables = block.texts(), []
+    full = [max(1, *map(len, column)) for column in zip(*texts, strict=True)]
     least = [
         max([min(width, 18), *(len(cell.text) for row in block.rows if isinstance(cell := row[i], Cell))])
-        for i, width in enumerate(widths)
+        for i, width in enumerate(full)
     ]
-    if sum(least) + 2 * (len(least) - 1) > WIDTH and len(block.columns) > 1:
-        first, cut = len(block.labels), (len(block.columns) + 1) // 2
-        parts = (
-            replace(
-                block,
-                columns=block.columns[part],
-                rows=[[*row[:first], *row[first:][part]] for row in block.rows],
-            )
-            for part in (slice(cut), slice(cut, None))
-        )
-        return "\n\n".join(map(_text_table, parts))
-    while sum(widths) + 2 * (len(widths) - 1) > WIDTH and widths != least:
-        widths[max(range(len(widths)), key=lambda i: widths[i] - least[i])] -= 1
-    rows.insert(1, ["-" * width for width in widths])
-    wrapped = [list(map(textwrap.fill, row, widths)) for row in rows]
-    sides = ["left"] * len(block.labels) + ["right"] * len(block.columns)
-    return tabulate(wrapped, tablefmt="plain", colalign=sides, disable_numparse=True)
+    for columns in _fitting_columns([width + 2 for width in least], len(block.labels), WIDTH + 2):
+        widths = {i: full[i] for i in columns}
+        for _ in range(sum(widths.values()) + 2 * (len(columns) - 1) - WIDTH):
+            loosest = max(columns, key=lambda i: widths[i] - least[i])
+            widths[loosest] = max(widths[loosest] - 1, least[loosest])
+        rows = [[textwrap.fill(row[i], widths[i]) for i in columns] for row in texts]
+        rows.insert(1, ["-" * width for width in widths.values()])
+        sides = ["left" if i < len(block.labels) else "right" for i in columns]
+        tables.append(tabulate(rows, tablefmt="plain", colalign=sides, disable_numparse=True))
+    return "\n\n".join(tables)
 
 
 def as_markdown(sheet: Sheet) -> str:
@@ -157,7 +150,7 @@ def _latex_table(block: Block) -> list[str]:
         latex(" ".join(notes)),
     ]
     widths = [max(width for _, width in column) + 2 for column in zip(*cells, strict=True)]
-    for columns in _fitting_columns(widths, len(block.labels)):
+    for columns in _fitting_columns(widths, len(block.labels), LATEX_WIDTH):
         head, *body = (" & ".join(row[i][0] for i in columns) + r" \\" for row in cells)
         sides = "".join("l" if i < len(block.labels) else "r" for i in columns)
         lines += [
@@ -182,11 +175,11 @@ def _latex_cell(cell: str | Cell, shared_n: int | None) -> tuple[str, int]:
     return latex(cell), len(cell)
 
 
-def _fitting_columns(widths: Sequence[int], labels: int) -> list[list[int]]:
+def _fitting_columns(widths: Sequence[int], labels: int, most: int) -> list[list[int]]:
     """A table that is too wide is cut into parts that stand below each other. Each repeats the labels."""
     parts = [list(range(labels))]
     for column in range(labels, len(widths)):
-        if len(parts[-1]) > labels and sum(widths[i] for i in (*parts[-1], column)) > LATEX_WIDTH:
+        if len(parts[-1]) > labels and sum(widths[i] for i in (*parts[-1], column)) > most:
             parts.append(list(range(labels)))
         parts[-1].append(column)
     return parts
