@@ -65,6 +65,15 @@ def test_the_records_give_the_committed_study_and_the_recommended_reading():
     assert compose("train_cls", ["experiment=localformer_b16"]).model.identity_start
 
 
+def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_it():
+    assert printed("orders") == page("results/small/orders.md")
+    assert Path("results/small/orders.png").stat().st_size
+    found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
+    cells = [("zigzag+column", 32), ("hilbert", 32), ("shuffle", 32), ("hilbert", 48), ("hilbert", 64)]
+    for text, (order, side) in zip(quoted, cells, strict=True):
+        assert quotes(text, found["Scan, at the rate 2e-3: differences", f"{order}, zigzag", f"At {side}"])
+
+
 def test_the_records_give_the_committed_claims(claims):
     assert claims.read_text() == page("results/figures/claims.csv")
     assert all((claims.parent / name).stat().st_size for name in ("claims.png", "claims-headline.png"))
@@ -99,7 +108,8 @@ def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
     study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
     line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
     findings = page("README.md").partition("## What we found")[2].partition("##")[0]
-    headline, curve, order_alone = re.findall(INTERVAL, findings)
+    headline, curve, order_alone, *scans = re.findall(INTERVAL, findings)
+    assert set(scans) <= set(re.findall(INTERVAL, page("docs/orders.md")))
     assert quotes(headline, line)
     assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])
     assert order_alone in page("results/small/table7.md").replace("\\", "")
