@@ -5,7 +5,7 @@ from pathlib import Path
 from localformer.plotting import PALETTE, figure, wrapped
 from localformer.runs.sheet import Block, Cell, Sheet
 
-Interval = tuple[float, float, float]  # the low end, the mean and the high end
+Marks = tuple[float, float, float]  # an interval's low end, its mean and its high end
 
 
 def draw_orders(sheet: Sheet, stem: Path) -> bool:
@@ -38,7 +38,7 @@ def draw_orders(sheet: Sheet, stem: Path) -> bool:
     return True
 
 
-def _intervals(block: Block) -> dict[tuple[int, str], Interval]:
+def _intervals(block: Block) -> dict[tuple[int, str], Marks]:
     """By the index of the row and the name of the column."""
     return {
         (index, column): (cell.low95, cell.value, cell.high95)
