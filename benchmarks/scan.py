@@ -7,8 +7,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
-from benchmarks.timing import interleaved, rate, spread
-from benchmarks.windows.measures import cost, precision
+from benchmarks.timing import cost, interleaved, precision, rate, spread
 from localformer.runs.sheet import Block, Cell
 from localformer.training.ranks import Ranks
 

@@ -15,7 +15,7 @@ from localformer.runs.record import RunRecord
 from localformer.runs.sheet import Cell, Scored, difference_cell
 from paper.arms import DATA, SETTINGS
 from paper.layout import Evaluation, Layout, Row, Score, Section, Training
-from paper.study_steps import FRESH_SEEDS, RateSweep
+from paper.study_steps import RateSweep
 
 ORDERS = ("zigzag", "hilbert", "shuffle")  # the first is the baseline
 CROSSED = ("zigzag+column", "hilbert+hilbert_transposed")  # a scan also takes these
@@ -108,8 +108,7 @@ class Benchmark:
             yield Mixer(name, settings, orders(), is_resized=False)
 
     def _confirmed(self, mixer: Mixer, order: str, *more: str) -> Training:
-        rate = f"optimizer.lr={self.sweep.best_rate(mixer)}"
-        return mixer.along(order, *more).training(self.scale, rate, seeds=SEEDS, first_seed=FRESH_SEEDS)
+        return self.sweep.at_best_rate(mixer.along(order, *more), seeds=SEEDS, rate_of=mixer)
 
     def _scores(self, arm: Training) -> dict[int, Scored] | None:
         """By seed, once every seed is finished."""

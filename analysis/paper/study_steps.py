@@ -77,8 +77,9 @@ class RateSweep(Generic[A]):
     def best_score(self, arm: A) -> float:
         return self.screened[arm].mean(self.screened[arm].best)
 
-    def at_best_rate(self, arm: A, *more: str, seeds: int) -> Training:
-        rate = f"optimizer.lr={self.best_rate(arm)}"
+    def at_best_rate(self, arm: A, *more: str, seeds: int, rate_of: A | None = None) -> Training:
+        """`rate_of` is the screened arm whose rate it takes, if it was not screened itself."""
+        rate = f"optimizer.lr={self.best_rate(rate_of or arm)}"
         return arm.training(self.scale, rate, *more, seeds=seeds, first_seed=FRESH_SEEDS)
 
     def cautions(self) -> list[str]:

@@ -8,8 +8,8 @@ from typing import Any
 import torch
 
 import localformer
+from benchmarks.timing import precision
 from benchmarks.windows.arms import FULL, Arm
-from benchmarks.windows.measures import precision
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
 

@@ -10,8 +10,9 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
+from benchmarks.timing import cost, precision, timed
 from benchmarks.windows.arms import FULL, Arm, centre, extractor_for
-from benchmarks.windows.measures import cosine, cost, operator_calls, precision, timed
+from benchmarks.windows.measures import cosine, operator_calls
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
 from localformer.errors import UserError

@@ -10,9 +10,9 @@ import torch.nn.functional as F
 from sklearn.linear_model import LogisticRegression
 from torch import Tensor
 
+from benchmarks.timing import precision, timed
 from benchmarks.windows.arms import FULL, Arm, extractor_for
 from benchmarks.windows.datasets import Dataset
-from benchmarks.windows.measures import precision, timed
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from localformer.data.images import FileImages
-from tests.support import DIGITS, assert_same_weights, image_folder, refusal, script, train
+from tests.support import REPO, DIGITS, assert_same_weights, image_folder, refusal, script, train
 
 
 def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
@@ -37,6 +37,14 @@ def test_the_memory_of_a_scan_grows_in_proportion_to_the_tokens(monkeypatch):
     forward, forward_larger, _, training_larger = map(int, rows)
     assert forward == pytest.approx(forward_larger, rel=0.2)
     assert training_larger > 2 * forward_larger
+
+
+def test_the_page_of_orders_quotes_the_recorded_growth_of_a_scan():
+    forward = (REPO / "results/benchmark-scan.md").read_text().split("## ")[1]
+    times = {tokens: int(time) for tokens, time in re.findall(r"^\| ([\d,]+) \| (\d+) ", forward, re.M)}
+    least = min(times, key=times.get)
+    quoted = f"least at {least}, and {times['16,384'] / times[least]:.1f} times that at 16,384"
+    assert quoted in " ".join((REPO / "docs/orders.md").read_text().split())
 
 
 def test_a_part_without_its_data_is_refused():

@@ -11,11 +11,12 @@ from PIL import Image
 from torch.testing import assert_close
 from torchvision.transforms.functional import to_tensor
 
+from benchmarks.timing import cost
 from benchmarks.windows import passes
 from benchmarks.windows.arms import FULL, Arm, extractor_for
 from benchmarks.windows.command import main
 from benchmarks.windows.datasets import aerial
-from benchmarks.windows.measures import cost, operator_calls
+from benchmarks.windows.measures import operator_calls
 from benchmarks.windows.probe import draw_pixels, features_at, fit_probe, overlaps
 from benchmarks.windows.report import blocks, mious
 from tests.support import refusal, rows, script, tiny_dinov2

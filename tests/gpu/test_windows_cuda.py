@@ -7,7 +7,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
 import localformer.models  # noqa: F401
-from benchmarks.windows.measures import cost
+from benchmarks.timing import cost
 from localformer.windows import enable, windowed_attention
 
 pytestmark = [pytest.mark.gpu, pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")]
