@@ -77,7 +77,7 @@ class Benchmark:
             sections.append(self._orders(mixer))
             if (gap := self._against_zigzag(mixer, "shuffle")) and gap[0] <= 0 <= gap[1]:
                 notes.append(
-                    f"{mixer.label} does not tell the shuffle from zigzag, so it is no test of orders."
+                    f"{mixer.label}: this mixer does not tell the shuffle from zigzag, so it is no test of orders."
                 )
             if mixer.remedy and (gap := self._against_zigzag(mixer, "hilbert")) and gap[1] < 0:
                 sections += self._remedy(mixer)

@@ -69,9 +69,19 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert printed("orders") == page("results/small/orders.md")
     assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
-    cells = [("zigzag+column", 32), ("hilbert", 32), ("shuffle", 32), ("hilbert", 48), ("hilbert", 64)]
-    for text, (order, side) in zip(quoted, cells, strict=True):
-        assert quotes(text, found["Scan, at the rate 2e-3: differences", f"{order}, zigzag", f"At {side}"])
+    assert all(line["value"] for line in found.values())
+    mixers = ["Scan, at the rate 2e-3", "Convolution, at the rate 4e-3", "Windows, at the rate 2e-3"]
+    scan, remedy = mixers[0], "Scan with weights for each direction"
+    cells = [
+        (scan, "zigzag+column, zigzag", 32),
+        *((mixer, f"{order}, zigzag", 32) for mixer in mixers for order in ("hilbert", "shuffle")),
+        *((mixer, "hilbert, zigzag", 64) for mixer in mixers),
+        (scan, "hilbert+hilbert_transposed, zigzag+column", 32),
+        (remedy, "hilbert, by direction, hilbert, shared", 32),
+        (remedy, "hilbert, by direction, zigzag, by direction", 32),
+    ]
+    for text, (block, pair, side) in zip(quoted, cells, strict=True):
+        assert quotes(text, found[f"{block}: differences", pair, f"At {side}"])
 
 
 def test_the_records_give_the_committed_claims(claims):
