@@ -57,7 +57,7 @@ def test_rates_are_chosen_along_the_shuffle_and_only_a_losing_hilbert_gets_the_r
     remedy = "Scan with weights for each direction: differences"
     assert float(found[remedy, "hilbert, by direction, hilbert, shared", "At 8"]["value"]) == 3
     text = Path("results/smoke/orders.md").read_text()
-    assert [f"{name} does not tell" in text for name in ("Scan", "Convolution", "Windows")] == [
+    assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Convolution", "Windows")] == [
         False,
         True,
         True,
