@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from localformer.data.images import FileImages
-from tests.support import REPO, DIGITS, assert_same_weights, image_folder, refusal, script, train
+from tests.support import DIGITS, REPO, assert_same_weights, image_folder, refusal, script, train
 
 
 def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
