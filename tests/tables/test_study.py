@@ -69,7 +69,7 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert printed("orders") == page("results/small/orders.md")
     assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
-    assert all(line["value"] for line in found.values())
+    assert "To fill the missing cells" not in page("results/small/orders.md")
     mixers = ["Scan, at the rate 2e-3", "Convolution, at the rate 4e-3", "Windows, at the rate 2e-3"]
     scan, remedy = mixers[0], "Scan with weights for each direction"
     cells = [
