@@ -9,10 +9,12 @@ from tables import LAYOUTS
 
 from localformer.cli.settings import composing
 from localformer.files import write_text
-from localformer.launch.jobs import survey
 from paper.budget import Budget
+from paper.costs import Estimator
 from paper.model_counter import COUNTS, ModelCounter
+from paper.orders import Benchmark
 from paper.plan import Planner
+from paper.study import study_layout
 
 
 def main() -> None:
@@ -20,9 +22,10 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=COUNTS)
     out, counter = parser.parse_args().out, ModelCounter({})
     with TemporaryDirectory() as no_runs, composing("train_cls"):
-        arms = [arm for layout in LAYOUTS.values() for arm in layout("paper").arms()]
-        jobs = [job for job, _ in Planner(lambda _: [], Path(no_runs)).jobs(arms).values()]
-        Budget(jobs, survey(jobs), counter)
+        layouts = {name: layout("paper") for name, layout in LAYOUTS.items()}
+        layouts["study"] = study_layout("paper", lambda _: None, is_forecast=True)
+        layouts["orders"] = Benchmark("paper", lambda _: [None], is_forecast=True).layout()
+        Budget([], layouts, Planner(lambda _: [], Path(no_runs)), Estimator([], counter))
     lines = (f"{json.dumps(key)}: {counts}" for key, counts in sorted(counter.counts.items()))
     write_text(out, "{\n" + ",\n".join(lines) + "\n}\n")
     print(f"Wrote {out}")

@@ -7,6 +7,7 @@ from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing, slurm_request, slurm_settings
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
+from localformer.launch.findings import read_measurements
 from localformer.launch.jobs import Job, describe, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
@@ -14,14 +15,16 @@ from localformer.runs.reuse import run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules
-from paper.budget import Budget, comparisons
+from paper.budget import Budget
 from paper.classification import table4, table7, table8
+from paper.costs import Estimator
 from paper.extrapolation import table6
 from paper.filling import fill
 from paper.layout import Layout
 from paper.model_counter import ModelCounter
 from paper.options import CURVE_TABLES, Options, listed, read_options
 from paper.plan import Planner
+from paper.records import recorded_trainings
 from paper.running_study import orders_so_far, study_so_far
 from paper.segmentation import add_sizes, table5
 
@@ -52,7 +55,7 @@ def _make_tables(
 ) -> None:
     failed, allowed = list[str](), options.budget
     while options.trains and jobs:
-        failed, allowed = _train(options, plan, layouts, jobs, snapshot, allowed)
+        failed, allowed = _train(options, plan, jobs, snapshot, allowed)
         if IN_ROUNDS.keys().isdisjoint(layouts):
             break
         before, (plan, layouts, jobs) = layouts, _plan(options)
@@ -105,10 +108,12 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
     return plan, layouts, jobs
 
 
-def _layouts(options: Options, plan: Planner) -> dict[str, Layout]:
+def _layouts(options: Options, plan: Planner, is_forecast: bool = False) -> dict[str, Layout]:
     """The targets' tables of trained models, with only the sections on `options.data`."""
     layouts = {
-        name: IN_ROUNDS[name](options, plan) if name in IN_ROUNDS else LAYOUTS[name](options.scale)
+        name: IN_ROUNDS[name](options, plan, is_forecast)
+        if name in IN_ROUNDS
+        else LAYOUTS[name](options.scale)
         for name in _names(options)
         if name not in CURVE_TABLES
     }
@@ -138,17 +143,28 @@ def _print_status(options: Options) -> None:
         print(f"\n{message}")
 
 
+def _budget(
+    options: Options, plan: Planner, jobs: list[Job], hours: float | None, snapshot: Snapshot | None = None
+) -> Budget:
+    records = recorded_trainings() if options.scale == "small" else []
+    with composing("train_cls"):
+        forecast = _layouts(options, plan, is_forecast=True)
+        plan.compose_ahead(arm for layout in forecast.values() for arm in layout.arms())
+        budget = Budget(
+            jobs, forecast, plan, Estimator(read_measurements(), ModelCounter(), records), snapshot
+        )
+    if hours is not None:
+        budget.limit(hours)
+    return budget
+
+
 def _print_plan(options: Options) -> None:
-    plan, layouts, jobs = _plan(options)
-    states = survey(jobs)
-    budget = Budget(jobs, states, ModelCounter())
-    if options.budget is not None:
-        budget.limit(options.budget, comparisons(layouts, plan))
+    plan, _, jobs = _plan(options)
+    budget = _budget(options, plan, jobs, options.budget)
+    states = [budget.states[job.path] for job in jobs]
     sheet = budget.sheet(
         f"The plan for {' '.join(options.targets)} ({options.scale} scale). Nothing is started."
     )
-    if IN_ROUNDS.keys() & layouts:
-        sheet.caution = "The confirmations are planned only once the screening has chosen them."
     print(as_text(sheet))
     if message := other_code_message(jobs, states):
         print(f"{message}\n")
@@ -164,7 +180,6 @@ def _print_plan(options: Options) -> None:
 def _train(
     options: Options,
     plan: Planner,
-    layouts: dict[str, Layout],
     jobs: list[Job],
     snapshot: Snapshot,
     allowed: float | None,
@@ -172,12 +187,10 @@ def _train(
     """Finish the jobs that fit the `allowed` GPU-hours. Returns those that failed, and the hours that are left."""
     request = slurm_request(options.overrides) if options.run == "slurm" else None
     if request or allowed is not None:
-        states = survey(jobs, snapshot)
-        refuse_other_code(jobs, states)
-        budget = Budget(jobs, states, ModelCounter())
+        budget = _budget(options, plan, jobs, allowed, snapshot)
+        refuse_other_code(jobs, [budget.states[job.path] for job in jobs])
         if allowed is not None:
-            budget.limit(allowed, comparisons(layouts, plan))
-            jobs, allowed = budget.jobs, allowed - budget.hours(budget.costs)
+            jobs, allowed = budget.jobs, allowed - budget.hours(job.path for job in budget.jobs)
         print(*budget.total(), sep="\n", flush=True)
     if request:
         slurm = slurm_settings(options.overrides)

@@ -1,7 +1,6 @@
 """The paper's ImageNet recipes on one GPU: the speed and the memory of a step, compiled and not."""
 
 import gc
-from dataclasses import replace
 from functools import partial
 from itertools import repeat
 
@@ -13,6 +12,7 @@ from localformer.cli.settings import compose
 from localformer.config.schema import ClassificationConfig
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
+from localformer.errors import UserError
 from localformer.runs.sheet import Block, Cell
 from localformer.training.learner import Learner
 from localformer.training.ranks import Ranks
@@ -51,9 +51,11 @@ def _measure(config: ClassificationConfig, compiled: bool, rounds: int, steps: i
         model,
         lambda wrapped, batch: mixed_cross_entropy(wrapped(batch.images), batch, config.augment.smoothing),
         Sampler(SHARE, SHARE, micro_batch, 0),
-        replace(config.train, compile=compiled),
+        config.train,
         config.optimizer,
         ranks,
     )
+    if compiled and (failure := learner.compile([next(held)])):
+        raise UserError(f"Compiling failed. {failure.cause}")
     _, *rates = (rate(partial(learner.update, 0, 1e-4, held), steps, SHARE) for _ in range(rounds + 1))
     return spread(rates), f"{torch.cuda.max_memory_reserved() / 2**30:.1f}"

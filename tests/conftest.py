@@ -6,7 +6,7 @@ from unittest import mock
 
 import pytest
 
-from tests import support
+from tests import speed, support
 
 
 @pytest.fixture(autouse=True)
@@ -23,6 +23,16 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("markexpr") != "gpu":
         os.environ["CUDA_VISIBLE_DEVICES"] = ""
+        mock.patch("localformer.training.processes.multiprocessing", speed.FROM_A_SERVER).start()
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
+    os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or torch compiles a probe for each instruction set
+
+
+@pytest.fixture
+def in_process(monkeypatch):
+    """The jobs of a sweep or a table run in this process."""
+    for module in ("launch.schedule", "cli.commands"):
+        monkeypatch.setattr(f"localformer.{module}.run_locally", speed.run_in_this_process)
 
 
 @pytest.fixture(scope="session", autouse=True)

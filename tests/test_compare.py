@@ -214,7 +214,7 @@ def test_a_users_own_table_is_not_written_over(add):
     assert "tabular" in Path("out/comparison.tex").read_text()
 
 
-def test_the_printed_commands_confirm_a_real_sweep(capsys):
+def test_the_printed_commands_confirm_a_real_sweep(in_process, capsys):
     sweep = ("-m", *DIGITS, *TINY, "train.max_steps=9", "dataset.holdout=0.2", "runs_dir=my runs")
     train(*sweep, "optimizer.lr=1e-9,2e-2")
     command("compare", "my runs", "--select", "optimizer.lr", "--seeds=2")

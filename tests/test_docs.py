@@ -1,14 +1,19 @@
 """The commands, settings, files and links that the docs name exist."""
 
+import argparse
+import os
 import re
 import shlex
 import shutil
+import sys
+from contextlib import ExitStack
 from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from unittest import mock
 
 import pytest
+import tables
 from PIL import Image
 
 from localformer.cli.overrides import COMMANDS
@@ -41,12 +46,66 @@ def commands():
     return [words for words in found if words and words[0] in ("make", "python", *INSTALLED)]
 
 
+class Understood(Exception):
+    """Ends a script that has accepted its options, before its work."""
+
+
+def check_make(*words):
+    """Runs each script that `make` would, as far as it reads its options. A table also composes its runs."""
+    dry = make("--dry-run", *words)
+    assert dry.returncode == 0, dry.stderr
+    Path("examples").symlink_to(REPO / "examples")
+
+    def stopping(parse):
+        def only_parse(*arguments):
+            parse(*arguments)
+            raise Understood
+
+        return only_parse
+
+    names = ("parse_args", "parse_intermixed_args")
+    parsers = {name: stopping(getattr(argparse.ArgumentParser, name)) for name in names}
+
+    def only_plan(options, *_):
+        tables._plan(options)
+        raise Understood
+
+    for line in dry.stdout.replace("\\\n", " ").splitlines():
+        program, *arguments = shlex.split(line)
+        if program == ":" or arguments[:2] == ["-m", "pytest"]:
+            continue
+        if arguments[0].endswith("with_words.py"):
+            end = arguments.index("--")
+            arguments = [*arguments[end + 1 :], *shlex.split(" ".join(arguments[1:end]))]
+        with ExitStack() as stack:
+            stack.enter_context(mock.patch.object(sys, "argv", arguments[arguments[0] == "-m" :]))
+            stack.enter_context(
+                mock.patch.dict(os.environ, PATH="")
+            )  # whatever goes wrong, it finds no sbatch
+            stack.enter_context(pytest.raises(Understood))
+            if arguments[0].endswith("tables.py"):
+                steps = dict.fromkeys(("_make_tables", "_print_plan", "_print_status"), only_plan)
+                stack.enter_context(mock.patch.multiple(tables, **steps))
+                tables.main()
+            stack.enter_context(mock.patch.multiple(argparse.ArgumentParser, **parsers))
+            import_module(arguments[1]).main() if arguments[0] == "-m" else script(*arguments)
+
+
+@pytest.mark.parametrize(
+    "words",
+    ["table4 SCALE=nonsense", "table4 ARGS=train.epoch=1", "table8 SCALE=medium", "figure8 ARGS=--nonsense"],
+)
+def test_a_wrong_make_command_would_be_noticed(words):
+    with pytest.raises(SystemExit):
+        check_make(*words.split())
+
+
 @pytest.mark.parametrize("words", commands(), ids=" ".join)
 def test_a_command_is_understood(words, capsys):
     if words[0] == "make":
         variables = {word.partition("=")[0] for word in words if "=" in word}
         assert variables <= set(re.findall(r"^([A-Z]+) \??=", (REPO / "Makefile").read_text(), re.MULTILINE))
-        assert make("--dry-run", *words[1:]).returncode == 0
+        check_make(*words[1:])
         return
     name, *arguments = words[1:] if words[0] == "python" else [INSTALLED[words[0]], *words[1:]]
     if "/" in name:

@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from operator import attrgetter
+from statistics import median
 from typing import Any, NamedTuple
 
 from localformer.config.schema import RunConfig
 from localformer.config.sizes import DATASET_SIZES, Counts
 from localformer.launch.findings import Measurement
+from localformer.runs.record import RunRecord
 from paper.model_counter import ModelCounter
 
 ASSUMED_FLOPS = 100e12  # a second
@@ -20,6 +23,11 @@ ASSUMPTION = (
 SLOWNESS = {"swin_s3_t": 2.5}
 LOADER_BOUND = 0.1  # a run that waits for data for this share of its time is as fast as its loader
 ASSUMED = "assumed"
+RECORDED = "our records"
+FROM_RECORDS = (
+    "These are hours of one CPU core, at the median speed of the most similar runs in results/records. "
+    "`make doctor` measures your machine, and the plan then uses that."
+)
 
 
 class Cost(NamedTuple):
@@ -38,8 +46,12 @@ def passes(activation_checkpointing: bool) -> int:
 
 
 class Estimator:
-    def __init__(self, measurements: Sequence[Measurement], count: ModelCounter) -> None:
-        self.measurements, self.count = measurements, count
+    """The doctor's `measurements` come first, then the speed of our `records`, and last the assumption."""
+
+    def __init__(
+        self, measurements: Sequence[Measurement], count: ModelCounter, records: Sequence[RunRecord] = ()
+    ) -> None:
+        self.measurements, self.count, self.records = measurements, count, records
 
     def training(self, config: RunConfig, step: int) -> Cost:
         """Of the steps after `step`."""
@@ -66,7 +78,10 @@ class Estimator:
         work = size * SLOWNESS.get(name, 1)
         same = [each for each in self.measurements if (each.model, each.multiply_adds) == (name, size)]
         usable = same or [each for each in self.measurements if each.gpu and each.multiply_adds]
-        if not usable:
+        if not usable and self.records:
+            evaluation = self._recorded_seconds(config) * size
+            training, loading, basis, is_on_gpu = repeats * evaluation, 0.0, RECORDED, False
+        elif not usable:
             training, evaluation = 2 * repeats * work / ASSUMED_FLOPS, 2 * work / ASSUMED_FLOPS
             loading, basis, is_on_gpu = 1 / ASSUMED_IMAGES, ASSUMED, True
         else:
@@ -79,6 +94,25 @@ class Estimator:
             is_on_gpu = bool(near.gpu)
         seconds = trained * max(training, loading) + scored * max(evaluation, loading)
         return Cost(size, 2.0 * repeats * size * trained, seconds / 3600, basis, is_on_gpu)
+
+    def _recorded_seconds(self, config: RunConfig) -> float:
+        """For each multiply-add of one pass, in the records that are most like this run."""
+        alike = self.records
+        for key in map(attrgetter, ("task", "model.name", "dataset.image_size", "model")):
+            alike = [each for each in alike if key(each.config) == key(config)] or alike
+        return median(
+            _seconds_per_image(each)
+            / passes(each.config.train.activation_checkpointing)
+            / self.count(each.config, each.config.dataset.image_size, classes(each.config))[0]
+            for each in alike
+        )
+
+
+def _seconds_per_image(record: RunRecord) -> float:
+    """The logged speed leaves out the pauses of a run. An earlier record has only its wall time."""
+    if speed := record.details.get("images_per_second"):
+        return 1 / float(speed)
+    return float(record.details["wall_seconds"] / (record.details["step"] * record.config.train.batch_size))
 
 
 def _loading(measurements: Sequence[Measurement], near: Measurement) -> float:

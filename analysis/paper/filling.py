@@ -17,6 +17,9 @@ from localformer.runs.sheet import (
     Cell,
     Scored,
     Sheet,
+    chance_marks,
+    dead_run_note,
+    dead_seeds,
     difference_cell,
     mean_cell,
     other_code_notes,
@@ -40,6 +43,7 @@ class Found:
     counted: dict[Path, RunRecord] = field(default_factory=dict)
     borrowed: set[Path] = field(default_factory=set)  # those that are the project's records
     collapsed: dict[Path, str] = field(default_factory=dict)
+    dead: dict[Path, str] = field(default_factory=dict)  # near chance, beside a seed that learned
     left_out: dict[Path, str] = field(default_factory=dict)
     other_code: list[OtherCode] = field(default_factory=list)  # between the user's own runs
 
@@ -69,6 +73,9 @@ class Found:
                 pooled[seed] = record
         return pooled
 
+    def by_seed(self, paths: Mapping[int, Path]) -> dict[int, RunRecord]:
+        return {seed: self.counted[path] for seed, path in paths.items() if path in self.counted}
+
     def compare(self, section: Section, results: Results) -> None:
         """Note the code that keeps the user's rows from being subtracted."""
         records = [self.counted[path] for path in self.borrowed]
@@ -85,9 +92,19 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
     found, jobs = Found(), plan.jobs(layout.arms())
     for job, _ in jobs.values():
         found.read(job)
-    paths = {arm: {seed: plan.job(arm, seed).path for seed in plan.seeds(arm)} for arm in layout.arms()}
-    results: Results = {arm: found.pool(by_seed) for arm, by_seed in paths.items()}
-    marks = {arm: _marks(arm, plan, found) for arm in paths}
+    results: Results = {}
+    marks: dict[Arm, list[str]] = {}
+    for arm in layout.arms():
+        # A dead seed of the arm itself stays in `results`, where the cells leave it out and say so.
+        *parents, own = (
+            {seed: plan.job(each, seed).path for seed in plan.seeds(arm)} for each in lineage(arm)
+        )
+        inherited = [found.by_seed(paths) for paths in parents]
+        lost = {seed for row in inherited for seed in dead_seeds(row)}
+        results[arm] = found.pool({seed: path for seed, path in own.items() if seed not in lost})
+        marks[arm] = [*_marks([*parents, own], plan, found), *chance_marks(*inherited)]
+        for paths, row in zip([*parents, own], [*inherited, results[arm]], strict=True):
+            found.dead |= {paths[seed]: dead_run_note(row[seed]) for seed in dead_seeds(row)}
     for section in layout.sections:
         found.compare(section, results)
     notes = [f"Left out: {reason}" for reason in found.left_out.values()]
@@ -110,7 +127,7 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
         )
     cautions = [
         *(f"{path.name} was rescued. {plan.rescues[path]}" for path in jobs if path in plan.rescues),
-        *(f"{path.name} is not counted. {how}" for path, how in found.collapsed.items()),
+        *(f"{path.name} is not counted. {how}" for path, how in (found.collapsed | found.dead).items()),
         *(["make status prints the command that rescues a collapsed run."] if found.collapsed else []),
         *_cautions(records),
     ]
@@ -119,14 +136,14 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
     return Sheet(layout.title, blocks, notes, " ".join(cautions), commands)
 
 
-def _marks(arm: Arm, plan: Planner, found: Found) -> str:
-    """For the arm's cells: how many of its seeds collapsed or were rescued, themselves or in a run that they need."""
-    seeds = [{plan.job(each, seed).path for each in lineage(arm)} for seed in plan.seeds(arm)]
+def _marks(runs: Sequence[Mapping[int, Path]], plan: Planner, found: Found) -> list[str]:
+    """How many of an arm's seeds collapsed or were rescued. `runs` has the arm's own, and those that they need."""
+    seeds = [{paths[seed] for paths in runs} for seed in runs[0]]
     counts = {
         "collapsed": sum(not paths.isdisjoint(found.collapsed) for paths in seeds),
         "rescued": sum(not paths.isdisjoint(plan.rescues) for paths in seeds),
     }
-    return ", ".join(f"{count} {word}" for word, count in counts.items() if count)
+    return [f"{count} {word}" for word, count in counts.items() if count]
 
 
 def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
@@ -139,22 +156,26 @@ def values_by_seed(score: Score, results: Results) -> dict[int, Scored]:
     return {seed: Scored(value(result.details), result) for seed, result in results[score.arm].items()}
 
 
-def _mean(score: Score, results: Results, mark: str) -> Cell | str:
+def _mean(score: Score, results: Results, marks: list[str]) -> Cell | str:
     cell = mean_cell(values_by_seed(score, results))
     if score.key == "parameters" and isinstance(cell, Cell):
         return Cell(f"{cell.value / 1e6:.2f}", cell.value / 1e6)
-    if not mark:
-        return cell
+    return _marked(cell, marks)
+
+
+def _marked(cell: Cell | str, marks: list[str]) -> Cell | str:
     if isinstance(cell, Cell):
-        return cell._replace(text=f"{cell.text}, {mark}")
-    return mark if "collapsed" in mark else cell
+        return cell.marked(*marks)
+    return ", ".join(marks) if any("collapsed" in mark for mark in marks) else cell
 
 
 def _papers_difference(first: Score, second: Score) -> str:
     return f"{Decimal(first.paper) - Decimal(second.paper):+}" if first.paper and second.paper else NOTHING
 
 
-def _ours(section: Section, results: Results, marks: Mapping[Arm, str], with_papers: bool) -> Iterator[Block]:
+def _ours(
+    section: Section, results: Results, marks: Mapping[Arm, list[str]], with_papers: bool
+) -> Iterator[Block]:
     """The section's scores, then its comparisons. The paper's figure follows each of ours."""
     kept = slice(2 if with_papers else 1)
 
@@ -187,7 +208,10 @@ def _ours(section: Section, results: Results, marks: Mapping[Arm, str], with_pap
         scores = [(first.scores[i], second.scores[i]) for i in compared]
         cells = [
             (
-                difference_cell(values_by_seed(a, results), values_by_seed(b, results)),
+                _marked(
+                    difference_cell(values_by_seed(a, results), values_by_seed(b, results)),
+                    [*marks[a.arm], *marks[b.arm]],
+                ),
                 _papers_difference(a, b),
             )
             if a and b and (a.arm, a.cell) != (b.arm, b.cell)

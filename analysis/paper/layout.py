@@ -68,6 +68,8 @@ class Section:
     rows: Sequence[Row]
     pairs: Sequence[tuple[int, int]]  # rows to compare: the first minus the second
     is_the_papers: bool = True  # False where the same figures of the paper stand a second time
+    after: Sequence[Training] = ()  # the screening runs that must finish before its own runs are chosen
+    condition: str = ""  # in a forecast, the outcome on which it depends. Empty if it is certain
 
     def arms(self) -> list[Arm]:
         return [score.arm for row in self.rows for score in row.scores if score]

@@ -6,7 +6,7 @@ again with weights for each direction, which tests the cause that we found for F
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from localformer.config.families import PRESETS
@@ -66,14 +66,17 @@ class Benchmark:
     results: Callable[[Training], Sequence[RunRecord | None]]
     own_curves: Sequence[str] = ()
     own_models: Sequence[str] = ()
+    is_forecast: bool = False  # the layout then has the later rounds too
 
     def __post_init__(self) -> None:
-        self.sweep = RateSweep[Mixer](self.scale, SCALES[self.scale].rates, lambda arm: self.results(arm)[0])
+        self.sweep = RateSweep[Mixer](
+            self.scale, SCALES[self.scale].rates, lambda arm: self.results(arm)[0], self.is_forecast
+        )
 
     def layout(self) -> Layout:
         """The benchmark as far as its finished runs have decided it."""
         mixers, sections, notes = list(self._mixers()), [], []
-        for mixer in filter(self.sweep.read, mixers):
+        for mixer in filter(self.sweep.allows, mixers):
             sections.append(self._orders(mixer))
             if (gap := self._against_zigzag(mixer, "shuffle")) and gap[0] <= 0 <= gap[1]:
                 notes.append(
@@ -81,6 +84,8 @@ class Benchmark:
                 )
             if mixer.remedy and (gap := self._against_zigzag(mixer, "hilbert")) and gap[1] < 0:
                 sections += self._remedy(mixer)
+            elif mixer.remedy and self.is_forecast and not self._is_finished(mixer, "hilbert", "zigzag"):
+                sections += [replace(each, condition="if Hilbert loses") for each in self._remedy(mixer)]
         sections.append(self.sweep.section("The rates", mixers))
         notes += [
             "Larger images are scored untuned, with positions resized in 2-D. The shuffle follows each run's seed.",
@@ -116,6 +121,9 @@ class Benchmark:
         scores = {each.config.seed: Scored(each.score, each) for each in records if each}
         return scores if len(scores) == len(records) else None
 
+    def _is_finished(self, mixer: Mixer, *orders: str) -> bool:
+        return all(self._scores(self._confirmed(mixer, order)) for order in orders)
+
     def _against_zigzag(self, mixer: Mixer, order: str) -> tuple[float, float] | None:
         """The 95% interval of this order minus zigzag, once both are finished."""
         ours, zigzags = (self._scores(self._confirmed(mixer, each)) for each in (order, "zigzag"))
@@ -136,8 +144,11 @@ class Benchmark:
         pairs = [(index, 0) for index in range(1, len(rows))]
         if set(CROSSED) <= set(mixer.orders):
             pairs.append((mixer.orders.index(CROSSED[1]), mixer.orders.index(CROSSED[0])))
-        title = f"{mixer.label}, at the rate {self.sweep.best_rate(mixer)}"
-        return Section(title, ["Order"], [f"At {side}" for side in (own, *larger)], rows, pairs)
+        rate = f"the rate {self.sweep.best_rate(mixer)}" if mixer in self.sweep.screened else "its best rate"
+        columns = [f"At {side}" for side in (own, *larger)]
+        return Section(
+            f"{mixer.label}, at {rate}", ["Order"], columns, rows, pairs, after=self.sweep.runs(mixer)
+        )
 
     def _remedy(self, mixer: Mixer) -> Iterator[Section]:
         title, orders = f"{mixer.label} with weights for each direction", ("zigzag", "hilbert")
@@ -145,10 +156,17 @@ class Benchmark:
         tried = {order: self.sweep.held_out(mixer.along(order, *mixer.remedy), rate) for order in orders}
         rows = [Row((order,), [Score(arm, "top1")]) for order, arm in tried.items()]
         yield Section(f"{title}: top-1 on held-out training images", ["Order"], columns, rows, [])
-        if all(map(self._scores, tried.values())):
+        if self.is_forecast or all(map(self._scores, tried.values())):
             rows = [
                 Row((order, weights), [Score(self._confirmed(mixer, order, *more), "top1")])
                 for weights, more in (("shared", ()), ("by direction", mixer.remedy))
                 for order in orders
             ]
-            yield Section(title, ["Order", "Weights"], columns, rows, [(2, 0), (3, 1), (3, 2)])
+            yield Section(
+                title,
+                ["Order", "Weights"],
+                columns,
+                rows,
+                [(2, 0), (3, 1), (3, 2)],
+                after=list(tried.values()),
+            )

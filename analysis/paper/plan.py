@@ -1,6 +1,7 @@
 """From a table's arms to jobs, each with its settings and the command that runs it by hand."""
 
 import multiprocessing
+import re
 import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
@@ -26,6 +27,7 @@ from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
 MAX_PROCESSES = 4  # a login node is shared
+_COMPOSED: dict[Command, Any] = {}  # every round of a study has a new planner, and most of the same runs
 
 
 @dataclass
@@ -37,7 +39,6 @@ class Planner:
     chosen_seeds: Sequence[int] = ()
 
     def __post_init__(self) -> None:
-        self._composed: dict[Command, Any] = {}
         self._planned: dict[tuple[Arm, int], Job] = {}
         # The runs that stand in for one that diverged, and how they differ.
         self.rescues: dict[Path, str] = {}
@@ -45,15 +46,12 @@ class Planner:
     def compose_ahead(self, arms: Iterable[Arm]) -> None:
         """Hydra takes a fifth of a second for each run's settings, so several processes share that work."""
         trainings = [arm for last in arms for arm in lineage(last) if isinstance(arm, Training)]
-        commands = list({(arm.command, self._overrides(arm)) for arm in trainings} - self._composed.keys())
+        commands = list(
+            {(arm.command, _split(self._overrides(arm))[0]) for arm in trainings} - _COMPOSED.keys()
+        )
         if (processes := min(cores(), MAX_PROCESSES, len(commands) // 8)) > 1:
             with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
-                self._composed |= zip(commands, pool.map(_compose, *zip(*commands, strict=True)), strict=True)
-
-    def _compose(self, command: str, overrides: tuple[str, ...]) -> Any:
-        if (command, overrides) not in self._composed:
-            self._composed[command, overrides] = _compose(command, overrides)
-        return self._composed[command, overrides]
+                _COMPOSED.update(zip(commands, pool.map(_compose, *zip(*commands, strict=True)), strict=True))
 
     def seeds(self, arm: Arm) -> Sequence[int]:
         is_free = not (isinstance(arm, Training) and arm.is_screening)
@@ -119,7 +117,7 @@ class Planner:
     def own_settings(self, arm: Arm) -> Any:
         """Of the run that the arm trains or scores, without the user's overrides."""
         training = arm if isinstance(arm, Training) else arm.of
-        return self._compose(training.command, training.overrides)
+        return _compose(training.command, _split(training.overrides)[0])
 
     def _overrides(self, arm: Training) -> tuple[str, ...]:
         withheld = (*self._protected(arm), *self._foreign(arm))
@@ -135,7 +133,10 @@ class Planner:
         words = [f"{arm.command}.py", *overrides, f"seed={seed}", *self._runs_dir()]
         words += [f"init={shown(needs / 'last.pt')}"] if needs else []
         # No other setting depends on those in `fixed`, so an arm is composed once for all its seeds.
-        config = replace(deepcopy(self._compose(arm.command, overrides)), **fixed)
+        composed, numbers = _split(overrides)
+        config = replace(deepcopy(_compose(arm.command, composed)), **fixed)
+        for (group, name), value in numbers.items():
+            setattr(getattr(config, group), name, value)
         config = normalized_and_checked(config)
         if rescue := find_rescue(config):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
@@ -189,10 +190,27 @@ class Planner:
         return [] if self.runs == Path("runs") else [f"runs_dir={self.runs}"]
 
 
+def _split(overrides: tuple[str, ...]) -> tuple[tuple[str, ...], dict[tuple[str, str], float]]:
+    """The overrides that Hydra composes, and the numbers that a screening varies, by group and name.
+
+    No config of ours refers to those numbers, so an arm is composed once for all of them. A user's override might.
+    """
+    if any("${" in word for word in overrides):
+        return overrides, {}
+    found = {
+        word: re.fullmatch(r"(optimizer\.lr|dataset\.holdout)=(\d+(\.\d+)?(e-\d+)?)", word)
+        for word in overrides
+    }
+    numbers = {match[1].partition(".")[::2]: float(match[2]) for match in found.values() if match}
+    return tuple(word for word in overrides if not found[word]), numbers
+
+
 def _compose(command: str, overrides: tuple[str, ...]) -> Any:
-    words = normalize(command, list(overrides))
-    with composing(command, words):
-        return as_dataclass(command, hydra.compose(command, words))
+    if (command, overrides) not in _COMPOSED:
+        words = normalize(command, list(overrides))
+        with composing(command, words):
+            _COMPOSED[command, overrides] = as_dataclass(command, hydra.compose(command, words))
+    return _COMPOSED[command, overrides]
 
 
 def lineage(arm: Arm) -> list[Arm]:

@@ -4,16 +4,21 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from localformer.config.schema import JobConfig, from_settings
+from localformer.config.schema import JobConfig, RunConfig, from_settings
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import find_run, matching_result
+from localformer.runs.reuse import find_run, matching_result, run_folders
 
 RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a folder of runs
 
 
 def read_record(config: JobConfig) -> RunRecord | None:
     return matching_result(config, RunFolder(record_folder(config)))
+
+
+def recorded_trainings() -> list[RunRecord]:
+    results = (folder.read_result() for folder in run_folders(RECORDS))
+    return [result for result in results if result and isinstance(result.config, RunConfig)]
 
 
 def record_folder(config: JobConfig) -> Path:

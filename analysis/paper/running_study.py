@@ -1,4 +1,4 @@
-"""`make study` and `make orders`, as far as the runs that are finished have decided them."""
+"""`make study` and `make orders`, as far as the runs that are finished have decided them, or as a forecast."""
 
 from collections.abc import Sequence
 
@@ -14,15 +14,15 @@ from paper.records import read_record
 from paper.study import study_layout
 
 
-def study_so_far(options: Options, plan: Planner) -> Layout:
+def study_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> Layout:
     require(
         not options.seeds, "The study fixes its seeds, so that none both screens and confirms. Drop SEEDS."
     )
     _refuse_overrides(options, "The study")
-    return study_layout(options.scale, lambda arm: _result(options, plan, arm, 0))
+    return study_layout(options.scale, lambda arm: _result(options, plan, arm, 0), is_forecast)
 
 
-def orders_so_far(options: Options, plan: Planner) -> Layout:
+def orders_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> Layout:
     require(
         0 not in options.seeds, 'Seed 0 chooses the rates, so it cannot confirm them. Give SEEDS="1 2 3".'
     )
@@ -31,7 +31,7 @@ def orders_so_far(options: Options, plan: Planner) -> Layout:
     def results(arm: Training) -> Sequence[RunRecord | None]:
         return [_result(options, plan, arm, seed) for seed in plan.seeds(arm)]
 
-    return Benchmark(options.scale, results, options.curves, options.models).layout()
+    return Benchmark(options.scale, results, options.curves, options.models, is_forecast).layout()
 
 
 def _refuse_overrides(options: Options, subject: str, *keys: str) -> None:

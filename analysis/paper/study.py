@@ -7,9 +7,10 @@ through both steps again, in longer runs with the paper's augmentation.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import chain
 
-from paper.layout import Layout, Section
+from paper.layout import Layout, Section, Training
 from paper.study_steps import FRESH_SEEDS, RateSweep, ResultOf, Variant, confirmation
 
 RATES = {
@@ -53,10 +54,13 @@ FPN_MLP = (  # the second is the released one
 )
 
 
-def study_layout(scale: str, result: ResultOf) -> Layout:
-    """The study as far as the screening has decided it."""
-    sweep = RateSweep[Variant](scale, RATES[scale], result)
-    chosen = max(READINGS, key=sweep.best_score) if sweep.read(VIT, *READINGS) else None
+def study_layout(scale: str, result: ResultOf, is_forecast: bool = False) -> Layout:
+    """The study as far as the screening has decided it. A forecast has its later rounds too."""
+    sweep = RateSweep[Variant](scale, RATES[scale], result, is_forecast)
+    # The last reading is not yet screened along zigzag, so a forecast with it misses no run.
+    chosen = READINGS[-1] if is_forecast else None
+    if sweep.read(VIT, *READINGS):
+        chosen = max(READINGS, key=sweep.best_score)
     sections = [*_aggregator(sweep, chosen), *_fpn_mlp(sweep), _windows(scale)]
     notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
     if chosen:
@@ -65,24 +69,27 @@ def study_layout(scale: str, result: ResultOf) -> Layout:
             f"{sweep.best_rate(VIT)} for the ViT."
         )
     if chosen and scale in HEADLINE:
-        headline = _headline(scale, result, chosen)
+        headline = _headline(
+            replace(sweep, rates=sweep.rates[-2:], screened={}), chosen, sweep.runs(VIT, *READINGS)
+        )
         sections, notes = [*headline.sections, *sections], [*notes, *headline.notes]
     return Layout("Study: does the curve help?", sections, [*notes, *sweep.cautions()])
 
 
-def _headline(scale: str, result: ResultOf, chosen: Variant) -> Layout:
-    """Its runs are long, so it tries only the two higher rates."""
+def _headline(sweep: RateSweep[Variant], chosen: Variant, after: list[Training]) -> Layout:
+    """Its runs are long, so `sweep` has only the two higher rates."""
+    scale = sweep.scale
     title, changes = "The headline", (LONGER[scale], *HEADLINE[scale])
     arms = [
         arm._replace(switches=(*arm.switches, *changes))
         for arm in (VIT, chosen, chosen._replace(curve="zigzag"))
     ]
     vit, hilbert, zigzag = arms
-    sweep = RateSweep[Variant](scale, RATES[scale][-2:], result)
-    sections = [sweep.section(title, arms)]
-    if sweep.read(*arms):
+    sections = [sweep.section(title, arms, after)]
+    if sweep.allows(*arms):
         runs = {arm: sweep.at_best_rate(arm, seeds=3) for arm in arms}
-        sections.append(confirmation(title, runs, [(hilbert, vit), (zigzag, vit), (hilbert, zigzag)]))
+        pairs = [(hilbert, vit), (zigzag, vit), (hilbert, zigzag)]
+        sections.append(confirmation(title, runs, pairs, [*after, *sweep.runs(*arms)]))
     notes = [
         f"The headline has {' '.join(changes)}. The other longer runs have only {LONGER[scale]}.",
         *(f"In the headline: {caution}" for caution in sweep.cautions()),
@@ -98,20 +105,24 @@ def _aggregator(sweep: RateSweep[Variant], chosen: Variant | None) -> Iterator[S
     first, without_curve = READINGS[0], chosen._replace(curve="zigzag")
     yield sweep.section(title, [*arms, without_curve])
     pairs = [(chosen, VIT), (first, VIT), (chosen, first)]
-    if sweep.read(without_curve):
+    if sweep.allows(without_curve):
         pairs += [(without_curve, VIT), (chosen, without_curve)]
-    yield confirmation(title, {arm: sweep.at_best_rate(arm, seeds=5) for arm in (VIT, *chain(*pairs))}, pairs)
+    runs = {arm: sweep.at_best_rate(arm, seeds=5) for arm in (VIT, *chain(*pairs))}
+    yield confirmation(title, runs, pairs, sweep.runs(VIT, *READINGS, without_curve))
     if longer := LONGER.get(sweep.scale):
         runs = {arm: sweep.at_best_rate(arm, longer, seeds=3) for arm in (VIT, chosen)}
-        yield confirmation("Longer, with the short runs' recipe", runs, [(chosen, VIT)])
+        yield confirmation(
+            "Longer, with the short runs' recipe", runs, [(chosen, VIT)], sweep.runs(VIT, *READINGS)
+        )
 
 
 def _fpn_mlp(sweep: RateSweep[Variant]) -> Iterator[Section]:
     yield sweep.section("FPN-MLP", FPN_MLP)
-    if sweep.read(*FPN_MLP):
+    if sweep.allows(*FPN_MLP):
         zigzag, hilbert, *changed = FPN_MLP
         pairs = [(hilbert, zigzag), *((arm, base) for base in (hilbert, zigzag) for arm in changed)]
-        yield confirmation("FPN-MLP", {arm: sweep.at_best_rate(arm, seeds=5) for arm in FPN_MLP}, pairs)
+        runs = {arm: sweep.at_best_rate(arm, seeds=5) for arm in FPN_MLP}
+        yield confirmation("FPN-MLP", runs, pairs, sweep.runs(*FPN_MLP))
 
 
 def _windows(scale: str) -> Section:

@@ -54,11 +54,15 @@ A = TypeVar("A", bound=Contender)
 
 @dataclass
 class RateSweep(Generic[A]):
-    """Arms that are all tried at the same rates, so that none is tuned more than another."""
+    """Arms that are all tried at the same rates, so that none is tuned more than another.
+
+    A forecast does not wait for the screening. It gives the later runs any rate, since all rates cost the same.
+    """
 
     scale: str
     rates: Sequence[str]
     result: ResultOf
+    is_forecast: bool = False
     screened: dict[A, Screening] = field(default_factory=dict)
 
     def read(self, *arms: A) -> bool:
@@ -71,7 +75,16 @@ class RateSweep(Generic[A]):
         self.screened |= {arm: Screening(arm.name, ["optimizer.lr"], scores[arm]) for arm in arms}
         return True
 
+    def allows(self, *arms: A) -> bool:
+        """Whether the round after the screening of these arms is laid out."""
+        return self.read(*arms) or self.is_forecast
+
+    def runs(self, *arms: A) -> list[Training]:
+        return [self.held_out(arm, rate) for arm, rate in product(arms, self.rates)]
+
     def best_rate(self, arm: A) -> str:
+        if self.is_forecast and arm not in self.screened:
+            return self.rates[-1]  # it is not the recipe's, whose runs may be in the plan already
         return next(rate for rate in self.rates if (float(rate),) == self.screened[arm].best)
 
     def best_score(self, arm: A) -> float:
@@ -85,13 +98,15 @@ class RateSweep(Generic[A]):
     def cautions(self) -> list[str]:
         return list(cautions(list(self.screened.values())))
 
-    def section(self, title: str, arms: Sequence[A]) -> Section:
+    def section(self, title: str, arms: Sequence[A], after: Sequence[Training] = ()) -> Section:
         rows = [
             Row((arm.label, arm.curve), [Score(self.held_out(arm, rate), "top1") for rate in self.rates])
             for arm in dict.fromkeys(arms)
         ]
         columns = [f"Rate {rate}" for rate in self.rates]
-        return Section(f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [])
+        return Section(
+            f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [], after=after
+        )
 
     def held_out(self, arm: A, rate: str) -> Training:
         training = arm.training(self.scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")
@@ -99,10 +114,13 @@ class RateSweep(Generic[A]):
 
 
 def confirmation(
-    title: str, runs: dict[Variant, Training], pairs: Sequence[tuple[Variant, Variant]]
+    title: str,
+    runs: dict[Variant, Training],
+    pairs: Sequence[tuple[Variant, Variant]],
+    after: Sequence[Training] = (),
 ) -> Section:
     """The chosen reading may be the first one, so `pairs` may repeat a pair, or pair an arm with itself."""
     rows = [Row((arm.label, arm.curve), [Score(training, "top1")]) for arm, training in runs.items()]
     row_of = list(runs).index
     compared = [(row_of(first), row_of(second)) for first, second in dict.fromkeys(pairs) if first != second]
-    return Section(f"{title}: the test set", ["Arm", "Order"], ["Top-1"], rows, compared)
+    return Section(f"{title}: the test set", ["Arm", "Order"], ["Top-1"], rows, compared, after=after)

@@ -1,7 +1,5 @@
 """The files that scoring a classifier leaves: results by class and by image, paired comparisons, and plots."""
 
-import logging
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -16,7 +14,6 @@ from localformer.plotting import curve_colour, figure, wrapped
 from localformer.runs.sheet import paired_difference
 from localformer.text import write_csv
 
-log = logging.getLogger(__name__)
 MAX_PLOTTED = 50  # classes
 COLUMNS = ("class", "images", "correct", "accuracy", "precision", "most_confused_with")
 
@@ -68,17 +65,6 @@ def _plot_confusion(path: Path, classes: Sequence[str], counts: np.ndarray) -> N
                 style = {"ha": "center", "va": "center", "size": 6, "color": colour, "in_layout": False}
                 axes.text(column, row, counts[row, column], None, **style)
         page.colorbar(heat, label="share of the true class (%)", shrink=0.8)
-
-
-def warn_if_near_chance(top1: float, labels: np.ndarray) -> None:
-    """Near is within two standard errors of always guessing the commonest class, and nearer to that than to 100."""
-    chance = np.bincount(labels).max() / len(labels)
-    if top1 < 100 * (chance + min(2 * math.sqrt(chance * (1 - chance) / len(labels)), (1 - chance) / 2)):
-        log.warning(
-            f"Warning: a top-1 of {top1:.1f} on {len(labels):,} images is near chance: always guessing the commonest "
-            f"class scores {100 * chance:.1f}. Check the classes in per_class.csv. With few images, start from "
-            "pretrained weights with init=. Otherwise train for longer, or change optimizer.lr."
-        )
 
 
 class Cell(NamedTuple):

@@ -16,7 +16,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from localformer.classification.evaluation import classify, logits_and_features, scores
-from localformer.classification.reports import warn_if_near_chance, write_per_class
+from localformer.classification.reports import write_per_class
 from localformer.config.families import PRESETS
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import image_shape, size_label
@@ -28,6 +28,7 @@ from localformer.data.trained_on import log_note
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
 from localformer.models.registry import classifier_names
+from localformer.runs.chance import constant_top1
 from localformer.runs.metrics import Line
 from localformer.training.loop import Task
 from localformer.training.ranks import Ranks
@@ -81,8 +82,9 @@ class Classification(Task):
         found = scores(places)
         if final and self.ranks.is_main_rank:
             write_per_class(self.folder, self.classes, self.val.images.labels, guesses.numpy())
-            warn_if_near_chance(found["top1"], self.val.images.labels)
             log_note(self.summary)
+        if final:
+            found["chance"] = constant_top1(np.bincount(self.val.images.labels).tolist())
         return found
 
     def evaluate_only(self, indices: np.ndarray) -> None:

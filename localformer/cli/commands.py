@@ -1,5 +1,6 @@
 """The Hydra commands: their start, their sweeps, and how their errors reach the user."""
 
+import argparse
 import json
 import os
 import sys
@@ -8,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import hydra
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -78,10 +80,12 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
             with composing(name, words):
                 config = checked_settings(name, hydra.compose(base, words), words, run)
             return run_job(config)
-        # A sweep goes on after a job's error. A single job ends there, before Hydra adds its own words.
-        hydra.main(f"pkg://{CONFIG_MODULE}", base, version_base="1.3")(
-            task if sweeping else reporting_errors()(task)
-        )()
+        # From Python 3.14, argparse checks help texts, and rejects a lazy one of Hydra's (its issue 3121).
+        with mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True):
+            # A sweep goes on after a job's error. A single job ends there, before Hydra adds its own words.
+            hydra.main(f"pkg://{CONFIG_MODULE}", base, version_base="1.3")(
+                task if sweeping else reporting_errors()(task)
+            )()
 
 
 def _shown_with_init(name: str, words: list[str]) -> list[str]:

@@ -62,8 +62,10 @@ def main() -> None:
     given = read_options()
     with reporting_errors():
         runs, others = read_runs(given.runs.expanduser())
-        groups, repeats = group_runs([run for run in runs if run.record.is_finished])
-        rows = [*others, *repeats]
+        groups, uncounted = group_runs(
+            [run for run in runs if run.record.is_finished], given.runs.expanduser()
+        )
+        rows = [*others, *uncounted]
         left_out = (
             [Block("Not counted", ["Run", "State"], ["Detail"], rows, is_for_a_paper=False)] if rows else []
         )
@@ -90,7 +92,7 @@ def compare(
     references = [read_reference(path) for path in given.reference]
     panels = arrange(groups, given.by) if groups else []
     marks = read_baseline(given.baseline, panels) if groups else {}
-    counted = [run.record for group in groups for run in group.runs.values()]
+    counted = [run.record for group in groups for run in group.counted]
     notes = [
         HOW_TO_READ,
         ABOUT_COSTS,

@@ -148,7 +148,7 @@ class TrainConfig:
     # Loader processes a rank; null: its share of the cores, none on a CPU.
     workers: int | None = runtime(None)
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
-    compile: bool | None = runtime(None)  # null: on CUDA, in a long run of one of our own models
+    compile: bool | None = runtime(None)  # null: tried on CUDA, in a long run of one of our own models
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
     checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation
     # How many earlier checkpoints are kept to go on from if the run diverges, beside that of its start.

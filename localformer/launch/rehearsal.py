@@ -24,6 +24,7 @@ from localformer.launch.findings import (
     GIB,
     MEASUREMENT,
     OK,
+    WARNING,
     Finding,
     Measurement,
     disk_finding,
@@ -34,7 +35,7 @@ from localformer.measures import multiply_adds
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to, read_metrics
 from localformer.training.context import StopFlag
-from localformer.training.loop import TaskType, Trainer, compiles, make_trainer
+from localformer.training.loop import TaskType, Trainer, make_trainer
 from localformer.training.plan import total_memory
 from localformer.training.progress import WandbLogger
 from localformer.training.ranks import Ranks
@@ -151,8 +152,10 @@ def _setup_findings(config: RunConfig, trainer: Trainer, folder: RunFolder) -> I
     ranks, workers = trainer.ranks, trainer.ranks.workers(config.train.workers)
     micro_batches = len(trainer.plan.sampler.slices)
     fact = f"{micro_batches} micro-batch(es) of {trainer.micro_batch_size} images and {workers} worker(s) in each rank"
-    compiled = ", compiled" if compiles(config, trainer.plan.total, ranks.device) else ""
-    yield Finding(OK, "steps", f"in {trainer.learner.precision.name}{compiled}; {fact}")
+    compiled = "compiled" if trainer.is_compiled else "uncompiled"
+    yield Finding(OK, "steps", f"in {trainer.learner.precision.name}, {compiled}; {fact}")
+    if failure := trainer.compile_failure:
+        yield Finding(WARNING, "compiling", "it failed, so the run would train uncompiled", failure.cause)
     # Each worker prepares two micro-batches ahead, with up to four bytes a pixel.
     pixels = trainer.micro_batch_size * math.prod(image_shape(config.dataset.image_size))
     yield shared_memory_finding(ranks.on_this_node * workers * 2 * pixels * 4)

@@ -164,6 +164,7 @@ def _run_jobs(folder: Path, parent: int) -> None:
     )
     for module in (*PRELOADED, *(["sklearn.datasets"] if needs_digits else [])):
         import_module(module)
+    Snapshot().source(from_settings(listed[0][0][0])).code  # noqa: B018  (each job then finds the digests cached)
     for number, (settings, needs) in enumerate(listed):
         if needs is None or has_finished_well(RunFolder(Path(needs))):
             _run_job([*map(from_settings, settings)], folder / f"{number}.txt", parent)

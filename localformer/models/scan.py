@@ -1,5 +1,7 @@
 """A state-space model that scans an image's patches along curves. Its layer is Mamba-2, from `transformers`."""
 
+import inspect
+import sys
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,7 +50,9 @@ def _mamba(width: int, num_heads: int, state_size: int) -> Any:
     if width % num_heads:
         raise UserError(f"A scan's width must be a multiple of its {num_heads} heads, not {width}.")
     sizes: dict[str, Any] = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
-    config = Mamba2Config(hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, **sizes)
+    config = Mamba2Config(
+        hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, chunk_size=16, **sizes
+    )
     return Mamba2Mixer(config, layer_idx=0)
 
 
@@ -89,6 +93,10 @@ class ScanBlock(nn.Module):
         self.curve = curve
         self.norm1, self.norm2 = nn.LayerNorm(width, eps=1e-6), nn.LayerNorm(width, eps=1e-6)
         self.scan = _mamba(width, num_heads, state_size)
+        # `transformers` has now imported these packages if it could, and on CUDA it calls their fused kernels.
+        has_scan, has_convolution = "mamba_ssm" in sys.modules, "causal_conv1d" in sys.modules
+        self.is_compilable = not (has_scan or has_convolution)  # pytorch#146129, state-spaces/mamba#740
+        self.lacks_convolution = has_scan and not has_convolution
         self.mlp = Mlp(width, int(width * mlp_ratio))
         self.drop_path = DropPath(drop_path)
         self.neighbours = DirectionConv(width, curve) if by_direction else None
@@ -96,15 +104,31 @@ class ScanBlock(nn.Module):
             nn.init.zeros_(self.neighbours.weight)
             nn.init.zeros_(self.neighbours.bias)
 
+    def fit_chunks(self, maps: Tensor) -> None:
+        """Call this before a checkpoint of the block, since `torch.compile` allows no assignment inside one."""
+        if self.scan.chunk_size != (size := _chunk_size(maps.shape[2] * maps.shape[3])):
+            self.scan.chunk_size = size
+
+    def _scanned(self, tokens: Tensor) -> Tensor:
+        # The layer's wrapper chooses among kernels from the hub, which we do not use. It also assigns a variable.
+        if torch.compiler.is_dynamo_compiling():
+            return inspect.unwrap(type(self.scan).forward)(self.scan, tokens)
+        return self.scan(tokens)
+
     def forward(self, maps: Tensor) -> Tensor:
         if maps.ndim != 4 or maps.shape[1] != self.scan.hidden_size:
             raise UserError(f"This block takes [B, {self.scan.hidden_size}, H, W], not {list(maps.shape)}.")
+        if self.lacks_convolution and self.training and maps.is_cuda:
+            raise UserError(
+                "mamba-ssm is installed, and its kernel for training needs causal-conv1d, which could not be "
+                "imported. Install causal-conv1d, or uninstall mamba-ssm."
+            )
+        self.fit_chunks(maps)
         cells, grid = maps.permute(0, 2, 3, 1), (maps.shape[2], maps.shape[3])
         tokens = curves.flatten(self.norm1(cells), self.curve, dims=(1, 2))  # [B, N, C]
         if self.neighbours is not None:
             tokens = tokens + self.neighbours(tokens, grid)
-        self.scan.chunk_size = _chunk_size(tokens.shape[1])
-        cells = cells + self.drop_path(curves.fold(self.scan(tokens), grid, self.curve, dim=1))
+        cells = cells + self.drop_path(curves.fold(self._scanned(tokens), grid, self.curve, dim=1))
         cells = cells + self.drop_path(self.mlp(self.norm2(cells)))
         return cells.permute(0, 3, 1, 2)
 
@@ -205,7 +229,11 @@ class Scan(nn.Module):
         return (cells + table.unflatten(1, grid)).permute(0, 3, 1, 2)
 
     def _through(self, block: nn.Module, maps: Tensor) -> Tensor:
-        return checkpoint(block, maps) if self.grad_checkpointing else block(maps)
+        if not self.grad_checkpointing:
+            return block(maps)
+        if isinstance(block, ScanBlock):  # a user may have replaced it
+            block.fit_chunks(maps)
+        return checkpoint(block, maps)
 
     def _tokens(self, maps: Tensor) -> Tensor:
         return self.norm(maps.flatten(2).mT)

@@ -23,6 +23,8 @@ from localformer.runs.sheet import (
     Block,
     Cell,
     Scored,
+    dead_run_note,
+    dead_seeds,
     difference_cell,
     mean_cell,
     other_code_notes,
@@ -70,6 +72,12 @@ class Group:
         keys = [key for key in defaults(config) if key != "seed" and role(config.task, key) != "runtime"]
         return [*keys, *self.settings]
 
+    @property
+    def counted(self) -> list[Run]:
+        """The runs that its mean is taken over. An unfinished run stands alone in its group."""
+        dead = dead_seeds({seed: run.record for seed, run in self.runs.items() if run.record.is_finished})
+        return [run for seed, run in self.runs.items() if seed not in dead]
+
     def scores(self, prefix: str = "") -> dict[int, Scored]:
         """By seed. With the prefix `EMA`, those of the averaged weights, if there are any."""
         key, records = prefix + self.record.score_key, {seed: run.record for seed, run in self.runs.items()}
@@ -110,12 +118,12 @@ def _unfinished(folder: RunFolder) -> tuple[str, str]:
     return "unfinished", f"{reached}; it was given to SLURM" if folder.submission.exists() else reached
 
 
-def group_runs(runs: list[Run]) -> tuple[list[Group], list[list[str]]]:
-    """The groups, and a row for each run that repeats a seed of its group, which must not count twice."""
+def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]]]:
+    """The groups, and a row for each run below `root` that does not count: it is dead, or repeats a seed."""
     by_settings: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_settings[json.dumps([run.experiment.identity, run.experiment.scoring], sort_keys=True)].append(run)
-    groups, repeats = [], []
+    groups, left_out = [], []
     for alike in by_settings.values():
         found: list[Group] = []
         for run in alike:
@@ -123,10 +131,15 @@ def group_runs(runs: list[Run]) -> tuple[list[Group], list[list[str]]]:
             if group is None:
                 found.append(Group({seed: run}))
             elif (first := group.runs.setdefault(seed, run)) is not run:
-                repeats.append([str(run.folder.path), "left out", f"the same run as {first.folder.path}"])
+                left_out.append([str(run.folder.path), "left out", f"the same run as {first.folder.path}"])
         _note_evidence(found)
         groups += found
-    return groups, repeats
+    for group in groups:
+        dead = [run for run in group.runs.values() if run not in group.counted]
+        left_out += [
+            [str(run.folder.path.relative_to(root)), "dead", dead_run_note(run.record)] for run in dead
+        ]
+    return groups, left_out
 
 
 def _belongs(run: Run, group: Group) -> bool:

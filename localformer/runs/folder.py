@@ -273,10 +273,6 @@ def explain(error: BaseException) -> str:
         cause += f"\nThe memory is full. {OUT_OF_MEMORY}"
     elif "shared memory" in cause or "/torch_" in cause:
         cause += "\nThe loader's workers need more room in /dev/shm. Enlarge it, or lower train.workers."
-    elif any(
-        kind.__module__.startswith(("torch._dynamo", "torch._inductor")) for kind in type(error).__mro__
-    ):
-        cause = f"{cause.splitlines()[0]}\nThe model could not be compiled here. Add train.compile=false."
     return f"{cause}\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 

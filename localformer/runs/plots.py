@@ -16,7 +16,7 @@ from localformer.plotting import PALETTE, figure, wrapped
 from localformer.runs.comparison import Panel, shown
 from localformer.runs.metrics import SCORES, Line, read_metrics, series
 from localformer.runs.selection import Candidate, Screening, Selection
-from localformer.runs.sheet import readable
+from localformer.runs.sheet import counted, readable
 from localformer.text import read_lines
 
 # Our key for each of theirs.
@@ -79,7 +79,7 @@ def plot_curves(panels: Sequence[Panel], references: Sequence[Reference], stem: 
     with figure(stem, size=(9, 2.8 * len(drawn))) as page:
         for (loss, score), panel in zip(page.subplots(len(drawn), 2, squeeze=False), drawn, strict=True):
             for number, group in enumerate(panel.groups):
-                seeds = [read_metrics(run.folder.metrics) for run in group.runs.values()]
+                seeds = [read_metrics(run.folder.metrics) for run in group.counted]
                 runs = (
                     f"n={len(seeds)}" if group.record.is_finished else f"seed {min(group.runs)}, unfinished"
                 )
@@ -156,7 +156,7 @@ def _draw_sweep(axes: Axes, screenings: Sequence[Screening], index: int) -> None
 def _draw_confirmed(axes: Axes, candidates: Sequence[Candidate]) -> None:
     for number, each in enumerate(candidates):
         if each.confirmed:
-            values = [score.value for score in each.confirmed.scores().values()]
+            values = [score.value for score in counted(each.confirmed.scores()).values()]
             colour = PALETTE[number % len(PALETTE)]
             axes.plot([number] * len(values), values, ".", color=colour, alpha=0.6)
             axes.hlines(statistics.fmean(values), number - 0.25, number + 0.25, color=colour)

@@ -17,6 +17,7 @@ from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring
 from localformer.config.schema import ClassificationConfig, JobConfig, RunConfig, from_settings
 from localformer.config.sizes import shortfall
 from localformer.errors import RunFailure
+from localformer.runs.chance import Chance
 from localformer.runs.checkpoints import weights_digest
 from localformer.runs.formats import FORMAT_VERSION
 from localformer.runs.source import Change, Code, OtherCode, other_code
@@ -169,8 +170,20 @@ class RunRecord:
 
     @property
     def collapse(self) -> str | None:
-        """What happened, if the run ended far under a score that it had reached. Its score then counts nowhere."""
+        """What happened, if the run lost what it had learned. Its score then counts nowhere."""
         return self.details.get("collapse")
+
+    @property
+    def chance(self) -> Chance:
+        """Of a finished training run. If its result has no `chance`, this is the least that it can have been."""
+        classes = (self.facts.data or {}).get("classes", math.inf)
+        least = 100 / classes if self.score_key == "top1" else 0
+        return Chance(self.details.get("chance", least), self.details["num_images"])
+
+    @property
+    def is_near_chance(self) -> bool:
+        """Only a training run can be. An evaluation's low score is a finding about a model that did learn."""
+        return isinstance(self.config, RunConfig) and self.chance.is_near(self.score)
 
     @property
     def is_held_out(self) -> bool:

@@ -32,6 +32,7 @@ from localformer.runs.sheet import (
     Cell,
     Scored,
     Sheet,
+    counted,
     mean_cell,
     scored_images,
     seeds_and_hardware,
@@ -61,15 +62,17 @@ class Screening:
         )
 
     def mean(self, values: Values) -> float:
-        return statistics.fmean(each.value for each in self.scores[values].values())
+        scores = self.scores[values]
+        return statistics.fmean(each.value for each in (counted(scores) or scores).values())
 
     @property
     def best(self) -> Values:
-        """The best mean among the values that failed on the least share of their seeds. Of equals, the first."""
-        return max(
-            self.scores,
-            key=lambda values: (len(self.scores[values]) / len(self.seeds(values)), self.mean(values)),
-        )
+        """The best mean among the values that learned on the greatest share of their seeds. Of equals, the first."""
+        return max(self.scores, key=lambda values: (self._share_that_learned(values), self.mean(values)))
+
+    def _share_that_learned(self, values: Values) -> float:
+        runs = [each.record for each in self.scores[values].values()]
+        return sum(not (run.collapse or run.is_near_chance) for run in runs) / len(self.seeds(values))
 
     def seeds(self, values: Values) -> set[int]:
         return {*self.scores[values], *self.failures.get(values, ())}
@@ -244,11 +247,7 @@ def _screened(selection: Selection) -> Block:
 
 
 def _with_failures(cell: Cell | str, failed: Collection[int]) -> Cell | str:
-    return (
-        cell._replace(text=f"{cell.text}, {len(failed)} failed")
-        if failed and isinstance(cell, Cell)
-        else cell
-    )
+    return cell.marked(f"{len(failed)} failed") if failed and isinstance(cell, Cell) else cell
 
 
 def _command(candidate: Candidate, seeds: range, runs: Path) -> str | None:

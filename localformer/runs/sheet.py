@@ -29,6 +29,13 @@ class Cell(NamedTuple):
     low95: float | None = None
     high95: float | None = None
     n: int | None = None
+    marks: tuple[str, ...] = ()  # what a reader must know of its runs. `text` ends with them
+
+    def marked(self, *marks: str) -> "Cell":
+        return self._replace(text=", ".join([self.text, *marks]), marks=(*self.marks, *marks))
+
+
+NUMBERS = ("value", "std", "low95", "high95", "n")  # of a cell
 
 
 @dataclass(frozen=True)
@@ -168,7 +175,7 @@ def _latex_table(block: Block) -> list[str]:
 def _latex_cell(cell: str | Cell, shared_n: int | None) -> tuple[str, int]:
     """Its LaTeX and its width."""
     if isinstance(cell, Cell):
-        text = cell.text.removesuffix(f" (n={shared_n})")
+        text = cell.text.replace(f" (n={shared_n})", "")
         return re.sub(r"-(?=\d)", "$-$", latex(text)), len(text)
     if len(cell) > LATEX_WORDS:
         return rf"\parbox[t]{{{4 * LATEX_WORDS}pt}}{{\raggedright {latex(cell)}\strut}}", LATEX_WORDS
@@ -192,18 +199,20 @@ def _csv_rows(sheet: Sheet) -> Iterator[list[object]]:
         for row in block.rows:
             for column, cell in zip(block.columns, row[count:], strict=True):
                 if cell != NOTHING:
-                    numbers = [cell, *[None] * 4] if isinstance(cell, str) else cell[1:]
+                    is_text = isinstance(cell, str)
+                    numbers = [cell, *[None] * 4] if is_text else [getattr(cell, name) for name in NUMBERS]
                     rounded = [round(x, 6) if isinstance(x, float) else x for x in numbers]
-                    yield [block.title, ", ".join(map(str, row[:count])), column, *rounded, block.images]
+                    label, marks = ", ".join(map(str, row[:count])), ", ".join(getattr(cell, "marks", ()))
+                    yield [block.title, label, column, *rounded, block.images, marks]
     if sheet.caution:
-        yield ["Caution", "", "", sheet.caution, *[None] * 5]
+        yield ["Caution", "", "", sheet.caution, *[None] * 6]
 
 
 def write_sheet(sheet: Sheet, stem: Path) -> None:
     write_text(stem.with_suffix(".md"), as_markdown(sheet))
     write_text(stem.with_suffix(".tex"), as_latex(sheet))
     write_csv(
-        stem.with_suffix(".csv"), ["block", "row", "column", *Cell._fields[1:], "images"], _csv_rows(sheet)
+        stem.with_suffix(".csv"), ["block", "row", "column", *NUMBERS, "images", "marks"], _csv_rows(sheet)
     )
 
 
@@ -264,31 +273,66 @@ class Scored(NamedTuple):
     record: RunRecord  # of the run or the evaluation that gave the value
 
 
+def dead_seeds(by_seed: Mapping[int, RunRecord]) -> set[int]:
+    """The seeds that no mean counts: those that collapsed, and those near chance beside a seed that learned."""
+    has_learned = any(
+        isinstance(each.config, RunConfig) and not each.collapse and each.chance.is_beaten(each.score)
+        for each in by_seed.values()
+    )
+    return {seed for seed, each in by_seed.items() if each.collapse or (has_learned and each.is_near_chance)}
+
+
+def counted(by_seed: Mapping[int, Scored]) -> dict[int, Scored]:
+    dead = dead_seeds({seed: each.record for seed, each in by_seed.items()})
+    return {seed: each for seed, each in by_seed.items() if seed not in dead}
+
+
+def chance_marks(*rows: Mapping[int, RunRecord]) -> list[str]:
+    """For a cell that rests on these rows of seeds."""
+    dead = [dead_seeds(row) for row in rows]
+    near = [{seed for seed, each in row.items() if each.is_near_chance} for row in rows]
+    counts = {
+        "dead and left out": sum(map(len, dead)),
+        "near chance": sum(len(seeds - left_out) for seeds, left_out in zip(near, dead, strict=True)),
+    }
+    return [f"{count} {words}" for words, count in counts.items() if count]
+
+
+def _marks(*rows: Mapping[int, Scored]) -> list[str]:
+    return chance_marks(*({seed: each.record for seed, each in row.items()} for row in rows))
+
+
 def mean_cell(by_seed: Mapping[int, Scored]) -> Cell | str:
-    if not (values := [each.value for each in by_seed.values()]):
+    if not (values := [each.value for each in counted(by_seed).values()]):
         return NOT_RUN
     if not _on_same_images(by_seed.values()):
         return OTHER_IMAGES
     mean, count = statistics.fmean(values), len(values)
-    if count == 1:
-        return Cell(f"{mean:.2f} (n=1)", mean, n=1)
-    spread = statistics.stdev(values)
-    return Cell(f"{mean:.2f} ± {spread:.2f} (n={count})", mean, spread, n=count)
+    spread = statistics.stdev(values) if count > 1 else None
+    text = f"{mean:.2f}{'' if spread is None else f' ± {spread:.2f}'} (n={count})"
+    return Cell(text, mean, spread, n=count).marked(*_marks(by_seed))
 
 
 def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Cell | str:
-    """`first` minus `second`, over the seeds that both have."""
+    """`first` minus `second`, over the seeds that count in both."""
     if not (first and second):
         return NOT_RUN
     if not _on_same_images([*first.values(), *second.values()]):
         return OTHER_IMAGES
     if any(code_between(first, second)):
         return OTHER_CODE
-    if not (seeds := sorted(first.keys() & second.keys())):
+    if not (seeds := sorted(counted(first).keys() & counted(second).keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
-    return Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+    cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+    return cell.marked(*_marks(first, second))
+
+
+def dead_run_note(result: RunRecord) -> str:
+    return result.collapse or (
+        f"It ended at {result.score:.2f}, where chance is {result.chance.score:.2f}, and another seed learned."
+    )
 
 
 def code_between(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Iterator[OtherCode]:

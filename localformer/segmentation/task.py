@@ -19,6 +19,7 @@ from localformer.data.pairs import PairSplits
 from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
 from localformer.data.trained_on import log_note
 from localformer.errors import UserError
+from localformer.runs.chance import constant_miou
 from localformer.runs.metrics import Line
 from localformer.segmentation.evaluation import count_areas, report
 from localformer.segmentation.model import (
@@ -90,6 +91,9 @@ class Segmentation(Task):
         if is_shown:
             log.info(text)
             log_note(self.summary)
+        if final:
+            *_, true_pixels = total
+            scores["chance"] = constant_miou(true_pixels.tolist())
         return scores
 
     def evaluate_only(self, indices: np.ndarray) -> None:

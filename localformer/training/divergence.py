@@ -23,18 +23,24 @@ def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:
     )
 
 
-def collapse(peak: Line | None, last: Line, record: RunRecord) -> str | None:
-    """A run has collapsed if it ends with under half of its best lead over guessing, and that is not noise."""
-    key, classes = record.score_key, (record.facts.data or {}).get("classes", math.inf)
-    chance = 100 / classes if key == "top1" else 0
-    if peak is None or peak[key] <= last[key]:
-        return None
+def collapse(peak: Line, result: RunRecord) -> str | None:
+    """A run has collapsed if it had learned, and ends near chance or with under half of its best lead over chance."""
+    best, last, chance = peak[result.score_key], result.score, result.chance
     # Four standard errors of a share, at their largest.
-    noise = max(4 * 50 / math.sqrt(last["num_images"]), 2)
-    if peak[key] - last[key] <= max((peak[key] - chance) / 2, noise):
+    noise = max(4 * 50 / math.sqrt(chance.images), 2)
+    has_halved = best - last > max((best - chance.score) / 2, noise)
+    if not (chance.is_beaten(best) and (chance.is_near(last) or has_halved)):
         return None
-    fall = f"from {peak[key]:.2f} at step {peak['step']:,} to {last[key]:.2f}"
-    return f"The run collapsed: its {SCORES[key]} fell {fall}."
+    fall = f"from {best:.2f} at step {peak['step']:,} to {last:.2f}"
+    return f"The run collapsed: its {SCORES[result.score_key]} fell {fall}. Chance is {chance.score:.2f}."
+
+
+def near_chance_advice(result: RunRecord) -> str:
+    return (
+        f"the run's {SCORES[result.score_key]} of {result.score:.1f} is near chance: always answering the commonest "
+        f"class scores {result.chance.score:.1f}. Check the classes in per_class.csv. With few images, start from "
+        "pretrained weights with init=. Otherwise train for longer, or change optimizer.lr."
+    )
 
 
 def rescue_advice(

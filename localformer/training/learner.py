@@ -19,6 +19,7 @@ from localformer.config.schema import GroupConfig, OptimizerConfig, TrainConfig
 from localformer.data.sampling import Sampler, Stream, generator
 from localformer.errors import UserError
 from localformer.models.registry import classifier_names
+from localformer.training.compiling import CompileFailure, try_compiling
 from localformer.training.ranks import Precision, Ranks
 from localformer.weights.saved import Checkpoint
 
@@ -48,8 +49,34 @@ class Learner:
         )
         # After DDP, which gives every rank the main rank's weights.
         self.ema = None if train.ema is None else ModelEmaV3(model, train.ema)
-        wrapped = model if self.parallel is None else self.parallel
-        self.wrapped: Any = torch.compile(wrapped) if train.compile else wrapped
+        self.wrapped: Any = model if self.parallel is None else self.parallel
+
+    def compile(self, batches: Sequence[Any]) -> CompileFailure | None:
+        """Try to compile the model on one step's micro-batches. The weights and the buffers stay as they were."""
+        compiled, buffers = None, [buffer.clone() for buffer in self.model.buffers()]
+
+        def trial() -> None:
+            nonlocal compiled
+            compiled = torch.compile(self.wrapped)
+            for batch in batches:
+                # No gradients are exchanged, so no rank waits for one that has failed.
+                with nullcontext() if self.parallel is None else self.parallel.no_sync():
+                    self._backward(compiled, batch, 1)
+
+        if (failure := try_compiling(trial, self.ranks)) is None:
+            self.wrapped = compiled
+        self.optimizer.zero_grad()
+        for buffer, before in zip(self.model.buffers(), buffers, strict=True):
+            buffer.copy_(before)
+        if self.parallel is not None:  # a forward pass clears this flag, and one that failed did not
+            self.parallel.require_forward_param_sync = True
+        return failure
+
+    def _backward(self, model: nn.Module, batch: Any, weight: float) -> Tensor:
+        with self.precision.autocast():
+            loss = self.loss(model, batch) * weight
+        self.scaler.scale(loss).backward()
+        return loss.detach()
 
     def update(self, step: int, lr: float, batches: Iterator[Any]) -> Tensor:
         """Take one step, and return this rank's loss and the gradient's norm before clipping.
@@ -63,10 +90,7 @@ class Learner:
         for number, weight in enumerate(self.weights, start=1):
             batch, is_last = next(batches), number == len(self.weights)
             with nullcontext() if is_last or self.parallel is None else self.parallel.no_sync():
-                with self.precision.autocast():
-                    loss = self.loss(self.wrapped, batch) * weight
-                self.scaler.scale(loss).backward()
-            total += loss.detach()
+                total += self._backward(self.wrapped, batch, weight)
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
         if self.clip_norm is not None:

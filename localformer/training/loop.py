@@ -5,9 +5,10 @@ import math
 import shlex
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -16,7 +17,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
 from localformer.config.sizes import image_shape
 from localformer.data.images import Splits
@@ -29,18 +29,17 @@ from localformer.runs.metrics import EMA, SCORES, Line, format_result
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
 from localformer.runs.source import software
+from localformer.training.compiling import CompileFailure, should_compile
 from localformer.training.context import StopFlag, Stopped
-from localformer.training.divergence import collapse, highest, rescue_advice
+from localformer.training.divergence import collapse, highest, near_chance_advice, rescue_advice
 from localformer.training.learner import Learner, batch_norms, freeze, learning_rate, set_training_mode
+from localformer.training.other_weights import OtherWeights
 from localformer.training.plan import check_memory, make_plan
 from localformer.training.progress import Progress, WandbLogger, costs
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel, read_checkpoint, write_checkpoint
 
 log = logging.getLogger(__name__)
-
-
-COMPILED_STEPS = 5000  # a run of this length wins back the minute or two that compiling takes
 
 
 class Task(ABC):
@@ -82,7 +81,8 @@ class Task(ABC):
     def evaluate(self, model: nn.Module, final: bool) -> Line:
         """The scores of the task's model or of its average, over the whole validation set, with `num_images`.
 
-        Every rank calls this. `final` says that these are the run's result.
+        Every rank calls this. `final` says that these are the run's result, which also has `chance`: the score
+        of the best constant answer.
         """
 
     @abstractmethod
@@ -124,16 +124,11 @@ def make_trainer(
     ranks.barrier()  # no rank has refused the run
     if ranks.is_main_rank:
         folder.begin(config)
+        if trainer.other_weights and start and not folder.checkpoint.exists():
+            trainer.other_weights.take_over_best(RunFolder(Path(start).parent), trainer.record)
         if isinstance(data, Splits) and data.digests_by_name:
             folder.write_image_digests(data.digests_by_name)
     return trainer
-
-
-def compiles(config: RunConfig, steps: int, device: torch.device) -> bool:
-    """Only our own models are known to compile, so any other has to ask for it."""
-    if config.train.compile is not None:
-        return config.train.compile
-    return device.type == "cuda" and config.model.name in PRESETS and steps >= COMPILED_STEPS
 
 
 class Trainer:
@@ -149,7 +144,7 @@ class Trainer:
             task.model,
             task.loss,
             self.plan.sampler,
-            replace(config.train, compile=compiles(config, self.plan.total, ranks.device)),
+            config.train,
             config.optimizer,
             ranks,
             task.metadata.new_layers,
@@ -165,6 +160,8 @@ class Trainer:
         self.grad_norms: list[float] = []
         self.unread: list[Tensor] = []  # each step's loss and norm, still on the device
         self.peak: Line | None = None  # the best evaluation so far
+        self.is_compiled = False  # in the latest step
+        self.compile_failure: CompileFailure | None = None
         if self.record.shortfall:
             log.warning(f"Warning: {self.record.shortfall} The result is marked as incomplete.")
         self.other_weights = OtherWeights(folder, task.metadata) if ranks.is_main_rank else None
@@ -186,6 +183,7 @@ class Trainer:
         self.learner.load_state_dict(saved)
         self.step, self.losses = saved["step"], saved["losses"]
         self.grad_norms, self.peak = saved.get("grad_norms", []), saved.get("peak")
+        self.is_compiled = saved.get("compiled", False)
         self.began -= saved["wall_seconds"]
         log.info(f"Resuming after step {self.step}")
 
@@ -217,9 +215,12 @@ class Trainer:
                 self.ranks.is_main_rank and needs_scores
             ):  # only the main rank has read the metrics
                 progress.evaluated(self.step, self.evaluate())
+                self.peak = highest(progress.lines, self.peak, self.record.score_key)
             if train.keep_checkpoints and self.step < plan.total and not self.folder.earlier_checkpoints():
                 self._write(self.folder.earlier_checkpoint(self.step))
             set_training_mode(self.task.model)
+            if self.step < plan.total:
+                batches = self._compile(batches, stop)
             while self.step < min(until or plan.total, plan.total):
                 lr = plan.lr_scale * learning_rate(self.step, plan.warmup, plan.total, self.config.optimizer)
                 self.unread.append(self.learner.update(self.step, lr, batches))
@@ -243,6 +244,26 @@ class Trainer:
         if self.ranks.is_main_rank and self.step == plan.total:
             self._finish(progress.lines)
             self._warn_if_worse(progress.lines[0], progress.lines[-1])
+
+    def _compile(self, batches: Iterator[Any], stop: StopFlag) -> Iterator[Any]:
+        """Compile the model, if this run should. Returns all of `batches`, also those that compiling took."""
+        self.is_compiled = False
+        if not should_compile(self.config, self.task.model, self.plan.total, self.ranks.device):
+            return batches
+        first = [next(batches) for _ in self.plan.sampler.slices]
+        self.compile_failure = failure = self.learner.compile(first)
+        if signal := self.ranks.max(stop.number):  # it also ends the compiler, which is no failure
+            log.info(f"Stopped while compiling, after step {self.step}. Repeat the command to resume.")
+            raise Stopped(signal)
+        if failure and self.config.train.compile:
+            raise RunFailure(
+                f"train.compile=true, but compiling failed. {failure.cause}\n"
+                f"To train uncompiled, drop train.compile=true.\n{failure.details}"
+            )
+        if failure:
+            log.warning(f"Warning: compiling failed, so this run trains uncompiled. {failure.cause}")
+        self.is_compiled = failure is None
+        return chain(iter(first), batches)  # an iterator releases its list once it is used up
 
     def _read_losses(self) -> None:
         """The only place where the host waits for a loss. All ranks see the same sums, so all stop together."""
@@ -298,7 +319,7 @@ class Trainer:
             return
         state = {"model": self.task.model.state_dict(), **self.task.metadata.description()}
         position = {"step": self.step, "losses": self.losses, "grad_norms": self.grad_norms}
-        position |= {"peak": self.peak, "wall_seconds": self._seconds()}
+        position |= {"peak": self.peak, "compiled": self.is_compiled, "wall_seconds": self._seconds()}
         write_checkpoint(path, state | self.learner.state_dict() | position | self.record.content(), previous)
 
     def _seconds(self) -> float:
@@ -307,7 +328,7 @@ class Trainer:
     def _finish(self, lines: list[Line]) -> None:
         """Write the result. A run that collapsed has one too, so that it is not trained again, and then fails."""
         scores, peak = lines[-1], highest(lines, self.peak, self.record.score_key)
-        collapsed = collapse(peak, scores, self.record)
+        collapsed = peak and collapse(peak, replace(self.record, details=scores))
         details = {
             **scores,
             **({"collapse": collapsed} if collapsed else {}),
@@ -315,6 +336,7 @@ class Trainer:
             "architecture": self.task.metadata.description()["architecture"],
             "wall_seconds": self._seconds(),
             "hardware": self.ranks.hardware(),
+            "compiled": self.is_compiled,
             **self.software,
             **({"incomplete": self.record.shortfall} if self.record.shortfall else {}),
         }
@@ -324,13 +346,15 @@ class Trainer:
                 is_better = best[self.record.score_key] > scores[self.record.score_key]
                 details["chosen"] = (self.folder.best if is_better else self.folder.checkpoint).name
             log.info(format_result(details))
-        self.folder.write_result(replace(self.record, details=details))
+        self.folder.write_result(result := replace(self.record, details=details))
         if collapsed and peak:
             failure = self._diverged(collapsed, before=peak["step"])
             if "chosen" not in details:
                 raise failure
             log.warning(f"Warning: {failure}")  # its folder stands for sound weights
             return
+        if result.is_near_chance:
+            log.warning(f"Warning: {near_chance_advice(result)}")
         for path in (self.folder.previous_checkpoint, *self.folder.earlier_checkpoints()):
             path.unlink(missing_ok=True)
         log.info(f"Done: {self.folder.result}")
@@ -353,41 +377,3 @@ class Trainer:
             f"Warning: the run ended at {SCORES[key]} {last[key]:.2f}, under the {first[key]:.2f} that it started "
             f"with. A lower optimizer.lr may help. {way}"
         )
-
-
-class OtherWeights:
-    """The weights beside last.pt: the averaged ones in ema.pt, and the best ones in best.pt.
-
-    Each file opens wherever last.pt does, and holds its own scores, but cannot resume a run. Only the main rank
-    has one of these.
-    """
-
-    def __init__(self, folder: RunFolder, metadata: SavedModel) -> None:
-        self.folder, self.metadata = folder, metadata
-        # The file has the last word, since a run can be killed after it wrote best.pt and go back to an earlier step.
-        is_resumed = folder.checkpoint.exists() and folder.best.exists()
-        self.best: Line | None = read_checkpoint(folder.best)["scores"] if is_resumed else None
-
-    def keep(
-        self, record: RunRecord, step: int, scores: Line, model: nn.Module, averaged: nn.Module | None
-    ) -> None:
-        """After an evaluation. `scores` has those of both models."""
-        if self.folder.result.exists():  # a finished run that is scored in another way
-            return
-        shared = {"step": step, "num_images": scores["num_images"]}
-        if averaged is not None:
-            own = {key.removeprefix(EMA): value for key, value in scores.items() if key.startswith(EMA)}
-            self._write(self.folder.ema, record, averaged, shared | own)
-        key = record.score_key
-        if record.config.train.keep_best and (self.best is None or scores[key] > self.best[key]):
-            self.best = shared | {key: scores[key], "chosen_on": "validation"}
-            self._write(self.folder.best, record, model, self.best)
-
-    def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: dict[str, Any]) -> None:
-        content = {
-            "model": model.state_dict(),
-            "scores": scores,
-            **self.metadata.description(),
-            **record.content(),
-        }
-        write_checkpoint(path, content)

@@ -3,7 +3,7 @@
 import warnings
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -11,6 +11,8 @@ from torch import Tensor
 
 from localformer.errors import UserError
 from localformer.runs.source import cores, cpu_name
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,13 @@ class Ranks:
         values = torch.tensor(value)
         dist.all_reduce(values, dist.ReduceOp.MAX)
         return int(values)
+
+    def gather(self, value: Item) -> list[Item]:
+        """Every rank's value, in the order of the ranks."""
+        values = [value] * self.world
+        if self.world > 1:
+            dist.all_gather_object(values, value)
+        return values
 
     def barrier(self) -> None:
         """Wait for all ranks. It goes by gloo, since torch's own barrier would also wait for the GPU."""

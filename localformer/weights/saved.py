@@ -45,6 +45,7 @@ class Checkpoint(TypedDict, total=False):
     losses: list[float]
     grad_norms: list[float]
     peak: Line | None
+    compiled: bool
     wall_seconds: float
 
 

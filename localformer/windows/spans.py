@@ -200,7 +200,8 @@ class Plan(NamedTuple):
 def plan(layout: Layout, curve: str, window: int, keys: int, shift: bool, device: torch.device) -> Plan:
     """With `keys` equal to `window`, nothing is pooled. The tensors are shared, so they must not be changed."""
     arguments = *layout, curve, window, keys, shift, device
-    if torch.compiler.is_exporting():  # an exported graph needs the plan as a constant
+    # An exported graph needs the plan as a constant. In torch 2.11, `is_exporting` is also true under Dynamo.
+    if torch.compiler.is_exporting() and not torch.compiler.is_dynamo_compiling():
         return _untraced(*arguments)
     return Plan(*_operator(*arguments)) if torch.compiler.is_compiling() else _find(*arguments)
 

@@ -187,8 +187,8 @@ def test_the_headline_command_takes_real_steps(imagenet_sample):
         "dataset.root=root",
         "train.batch_size=3",
         "train.max_steps=2",
+        "+model.extra.depth=1",
     )
     [folder] = Path("runs/imagenet").iterdir()
-    assert (result(folder)["step"], result(folder)["parameters"] // 10**6) == (2, 85)
+    assert (result(folder)["step"], checkpoint(folder)["model"]["pos_embed"].shape[-2:]) == (2, (196, 768))
     assert result(folder)["config"]["augment"]["rand_augment"] == "rand-m9-mstd0.5-inc1"
-    shutil.rmtree(folder)  # a gigabyte

@@ -114,12 +114,13 @@ def test_a_long_run_of_each_family_is_compiled_and_learns_as_an_eager_one(monkey
     from torch._dynamo.utils import counters
 
     counters.clear()
-    monkeypatch.setattr("localformer.training.loop.COMPILED_STEPS", 8)
+    monkeypatch.setattr("localformer.training.compiling.COMPILED_STEPS", 8)
     entry, short = "train_seg" if words == SCENES else "train_cls", (*words, *SHORT[len(DIGITS) :])
     command(entry, *short, "train.compile=false", "run_dir=eager")
     assert counters["stats"]["unique_graphs"] == 0
     command(entry, *short, "run_dir=compiled")
     assert counters["stats"]["unique_graphs"] > 0
+    assert (result("eager")["compiled"], result("compiled")["compiled"]) == (False, True)
     assert metrics("compiled")[0]["loss"] == pytest.approx(metrics("eager")[0]["loss"], rel=0.02)
 
 

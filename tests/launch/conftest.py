@@ -31,6 +31,7 @@ SelectTypeParameters=CR_Core
 SlurmdParameters=config_overrides
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 MpiDefault=none
+KillWait=5
 ReturnToService=2
 GresTypes=gpu
 PreemptType=preempt/partition_prio

@@ -11,6 +11,7 @@ from itertools import takewhile
 from pathlib import Path
 
 import pytest
+import torch
 
 from localformer.cli.settings import compose
 from localformer.launch.jobs import Job, Submission, survey
@@ -28,14 +29,23 @@ from tests.support import (
     refusal,
     result,
     started,
-    table,
     tables,
     train,
     wait_until,
 )
 
 SWEEP = ("-m", "launcher=slurm", *DIGITS)
-ON_TWO = (*DIGITS, "train.max_steps=66", "model.drop_path=0.1")
+ON_TWO = (*DIGITS, "train.max_steps=44", "train.log_every=2", "train.eval_every=44", "model.drop_path=0.1")
+
+
+def on_one_thread(*words):
+    """As the jobs train, so that the weights can be the same to the bit."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        train(*words)
+    finally:
+        torch.set_num_threads(threads)
 
 
 def ask(*words):
@@ -59,33 +69,30 @@ def test_slurm_array_sweep_survives_ctrl_c_and_duplicates_nothing(slurm):
         *SWEEP,
         "imports=[on_the_cpu]",
         "flatten=zigzag,hilbert",
-        "seed=0,1",
         "train.max_steps=3",
         "hydra.launcher.comment=mine",
     )
     with started(*sweep) as process:
-        assert any("Submitted 4 job(s)" in line for line in process.stdout)
+        assert any("Submitted 2 job(s)" in line for line in process.stdout)
         process.send_signal(signal.SIGINT)
         process.wait(30)
     assert not list(Path("runs").glob("digits/*/result.json"))
     train(*sweep)
     done = [result(folder)["config"] for folder in Path("runs/digits").iterdir()]
-    assert sorted((each["flatten"]["name"], each["seed"]) for each in done) == [
-        (curve, seed) for curve in ("hilbert", "zigzag") for seed in (0, 1)
-    ]
-    assert jobs("%K %l") == [f"{index} 1-00:00:00" for index in range(4)]
+    assert sorted(each["flatten"]["name"] for each in done) == ["hilbert", "zigzag"]
+    assert jobs("%K %l") == [f"{index} 1-00:00:00" for index in range(2)]
     (array,) = set(jobs("%F"))
     request = ask("scontrol", "show", "job", f"{array}_0")
     assert "ArrayTaskThrottle=2" in request
     assert "gpu:4" in request
     assert "Comment=mine" in request
     assert "wckey" not in next(Path("runs/.sweeps").glob("*/0/*.sh")).read_text()
-    assert Path("ran").read_text().count("in localformer-") == 4
+    assert Path("ran").read_text().count("in localformer-") == 2
 
 
 def test_slurm_time_limit_and_requeue_end_with_the_weights_of_an_uninterrupted_run(slurm):
-    run = (*DIGITS, "train.max_steps=150", "train.log_every=5", "model.drop_path=0.1")
-    with started("-m", "launcher=slurm", *run, "runs_dir=whole") as whole, started(*SWEEP[:2], *run) as cut:
+    run = (*DIGITS, "train.max_steps=80", "train.log_every=5", "train.eval_every=80", "model.drop_path=0.1")
+    with started(*SWEEP[:2], *run) as cut:
         log = wait_until(lambda: next(Path("runs").glob("digits/*/train.log"), None))
         (job,) = wait_until(lambda: jobs("%i"))
         reached = [0]
@@ -94,9 +101,10 @@ def test_slurm_time_limit_and_requeue_end_with_the_weights_of_an_uninterrupted_r
             ask(*interruption)
             wait_until(lambda: log.read_text().count("Stopped and saved") == len(reached))
             reached.append(checkpoint(log.parent)["step"])
-        assert [cut.wait(180), whole.wait(180)] == [0, 0]
-    assert reached[0] < reached[1] < reached[2] < 150
+        assert cut.wait(180) == 0
+    assert reached[0] < reached[1] < reached[2] < 80
     assert "Restarts=2" in ask("scontrol", "show", "job", job)
+    on_one_thread(*run, "runs_dir=whole")
     (uninterrupted,) = Path("whole/digits").iterdir()
     assert_same_weights(log.parent, uninterrupted)
     assert metrics(log.parent) == metrics(uninterrupted)
@@ -205,22 +213,18 @@ def test_one_submission_outlives_its_submitter_an_edit_and_a_preemption(slurm):
     Path("closed").unlink()
     wait_until(lambda: not ask("squeue", "--noheader"), 400)
     assert jobs("%T") == ["COMPLETED"] * 8
-    logs = [path.read_text() for path in Path("runs").glob("*/*/train.log")]
-    assert (
-        sum("Stopped and saved after step 3" in log and "Resuming after step 3" in log for log in logs) == 1
-    )
+    logs = {path.parent: path.read_text() for path in Path("runs").glob("*/*/train.log")}
+    [preempted] = [run for run, log in logs.items() if "Stopped and saved after step 3" in log]
+    assert len(logs) == 6
+    assert "Resuming after step 3" in logs[preempted]
 
+    # The user's module multiplies the loss by 1, so the same run without it is the undisturbed one.
+    on_one_thread("--config-path", preempted, "--config-name", "config", "imports=[]", "run_dir=whole")
+    assert_same_weights(preempted, "whole")
     Path("weighting.py").write_text("WEIGHT = 1\n")
-    undisturbed = make(
-        *words, "RUN=local", "RUNS=whole", "OUT=whole", env=os.environ | {"OMP_NUM_THREADS": "1"}
-    )
-    assert undisturbed.returncode == 0, undisturbed.stdout + undisturbed.stderr
-    runs = list(Path("runs/cifar10_folder").iterdir())
-    assert len(runs) == 6
-    for run in runs:
-        assert_same_weights(run, Path("whole", *run.parts[1:]))
-    assert "Submitted" not in make(*words, "RUN=slurm").stdout
-    assert table("results/small/table6.csv") == table("whole/small/table6.csv")
+    again = make(*words, "RUN=slurm")
+    assert again.returncode == 0, again.stderr
+    assert not any(text in again.stdout for text in ("Submitted", "not run"))
 
 
 def test_a_cancelled_job_stays_away_and_jobs_end_with_the_cause_of_their_parent(slurm, capsys):

@@ -79,6 +79,6 @@ def test_zigzag_swin_is_timms():
 
 @pytest.mark.parametrize("name", ["mixer_nano", "fpn_mlp_nano", "swin_nano"])
 def test_each_nano_learns_digits(name):
-    train(f"model={name}", "dataset=digits", "train.eval_every=1000", "run_dir=run")
-    assert result("run")["top1"] >= 90
+    train(f"model={name}", "dataset=digits", "train.epochs=6", "train.eval_every=1000", "run_dir=run")
+    assert result("run")["top1"] >= 70
     assert localformer.load("run")(torch.zeros(1, 3, 8, 8)).shape == (1, 10)

@@ -100,6 +100,14 @@ def test_a_scan_is_one_graph_and_runs_under_bf16():
         torch.testing.assert_close(model(images).float(), expected, atol=0.05, rtol=0)
 
 
+@pytest.mark.parametrize("side", [32, 136])  # the larger needs longer chunks
+def test_a_scan_that_checkpoints_its_blocks_is_one_graph(side):
+    model = timm.create_model("scan_nano", img_size=side, patch_size=4, embed_dim=8, depth=1)
+    model.set_grad_checkpointing()
+    images = torch.randn(1, 3, side, side)
+    torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(images), model(images))
+
+
 def test_without_its_extra_a_scan_names_it(monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers.models.mamba2.modeling_mamba2", None)
     assert "'.[scan]'" in refusal(train, *RUN)

@@ -231,6 +231,7 @@ def test_s14_from_dinov2_trains_and_evaluates_on_ade20k(tmp_path):
     for kind in ("images", "annotations"):
         (root / kind / "training").symlink_to("validation")
     small = ("dataset.image_size=112", "dataset.scale=[448,112]", "train.batch_size=2", "train.max_steps=2")
+    small += ("head.channels=8", "head.auxiliary_channels=8")
     source = f"init=hf:{on_hub('facebook/dinov2-small')}"
     train_seg("model=localformer_s14", source, f"dataset.root={root}", *small, "run_dir=run")
     labelled = sum(np.count_nonzero(Image.open(path)) for path in (root / "annotations/validation").iterdir())

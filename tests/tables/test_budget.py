@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 from pathlib import Path
+from statistics import median
 
 import pytest
 
@@ -48,9 +49,13 @@ def test_the_kept_counts_are_those_of_the_models():
 
 def test_tables_of_one_command_share_one_plan_which_does_not_wait_for_torch():
     Path("torch.py").write_text("raise SystemExit('torch was imported')")
-    done = make("table4", "table7", "RUN=plan", env=os.environ | {"PYTHONPATH": f"{Path.cwd()}:{REPO}"})
+    done = make(
+        "table4", "table7", "orders", "RUN=plan", env=os.environ | {"PYTHONPATH": f"{Path.cwd()}:{REPO}"}
+    )
     assert done.returncode == 0, done.stderr
-    assert re.findall(r"In all: (\d+) job", done.stdout) == [str(10 + 13 - 2)]  # both have the B/16 pair
+    assert re.findall(r"In all: (\d+) job", done.stdout) == [
+        str(10 + 13 - 2 + 75)
+    ]  # both tables have the B/16 pair
 
 
 def test_the_cost_counts_swin_recomputed_activations_and_kept_checkpoints(capsys):
@@ -121,6 +126,14 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
     assert re.search(r"- In all: .*", readme)[0] in planned(capsys, "table7", "--data=cifar10")[0]
 
 
+def test_a_small_plan_is_in_hours_of_a_core_at_the_speed_of_our_records(capsys):
+    said, jobs = planned(capsys, "orders", "--scale=small")
+    speeds = [result(run)["images_per_second"] for run in REPO.glob("results/records/*/scan_nano-shuffle-*")]
+    assert hours_of(jobs, "scan_nano") == pytest.approx(4 * 45_000 / median(speeds) / 3600, rel=0.2)
+    assert "hours of a CPU core" in said
+    assert "GPU-hours" not in said
+
+
 def test_the_plan_takes_the_doctors_speed(capsys):
     command("doctor", "model=vit_nano", "dataset=digits", "--seconds=0")
     said, jobs = planned(capsys, "table4", "--scale=smoke", "--seeds=0")
@@ -134,7 +147,7 @@ def test_the_plan_takes_the_doctors_speed(capsys):
     assert "Assumed" not in said
 
 
-def test_data_keeps_the_papers_cifar_rows(capsys):
+def test_data_keeps_the_papers_cifar_rows(in_process, capsys):
     cut_down_cifar("data/cifar10")
     tables("table7", "--data=CIFAR-10", "--run=local", f"--args={SMALL}")
     assert "not run" not in capsys.readouterr().out
@@ -142,7 +155,7 @@ def test_data_keeps_the_papers_cifar_rows(capsys):
     assert "It has imagenet" in refusal(tables, "table4", "--data=cifar10")
 
 
-def test_medium_is_imagenet_100_and_a_switch_reaches_only_the_rows_that_have_it(capsys):
+def test_medium_is_imagenet_100_and_a_switch_reaches_only_the_rows_that_have_it(in_process, capsys):
     assert len(set(imagenet100_wnids())) == 100
     image_folder("data/imagenet/train", 1, dict.fromkeys(["n01440764", *imagenet100_wnids()], (9, 9, 9)))
     shutil.copytree("data/imagenet/train", "data/imagenet/val")

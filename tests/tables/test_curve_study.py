@@ -3,8 +3,8 @@ from itertools import product
 import pytest
 
 from localformer.errors import UserError
-from paper import curve_study
-from tests.support import table, tables
+from paper import curve_study, reported
+from tests.support import REPO, table, tables
 
 
 def cells(number):
@@ -30,8 +30,20 @@ def test_table2_has_the_exact_dilations():
         )
 
 
-def test_in_table3_hilbert_and_morton_always_beat_zigzag():
-    found = cells(3)
+def test_in_table3_hilbert_and_morton_always_beat_zigzag(monkeypatch):
+    """The largest images take most of the time, so only the pairs without them are computed again."""
+    paper = reported.of_table(3)
+    small = {
+        "pairs": paper["pairs"][:3],
+        "distances": {
+            shape: {curve: values[:3] for curve, values in curves.items()}
+            for shape, curves in paper["distances"].items()
+        },
+    }
+    monkeypatch.setattr(reported, "of_table", lambda number: small)
+    found = {key[1:]: float(line["value"]) for key, line in table(REPO / "results/paper/table3.csv").items()}
+    computed = cells(3)
+    assert computed == pytest.approx({key: found[key] for key in computed})
     cases = list(product(("circle", "square", "triangle"), {pair for _, pair in found}))
     assert len(cases) == 18
     for (shape, pair), curve in product(cases, ("hilbert", "morton")):

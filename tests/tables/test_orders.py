@@ -1,5 +1,6 @@
 """`make orders`."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 
@@ -77,9 +78,22 @@ def test_a_seed_cannot_both_choose_and_confirm():
     assert "Seed 0 chooses" in refusal(tables, "orders", "--scale=smoke", "--seeds=0 1")
 
 
-@pytest.mark.parametrize(("scale", "dataset"), [("paper", "imagenet"), ("medium", "imagenet100")])
-def test_the_plan_counts_the_screening_of_each_scale(scale, dataset, capsys):
-    tables("orders", f"--scale={scale}", "--run=plan")
+def test_the_plan_counts_every_round(capsys):
+    tables("orders", "--scale=medium", "--run=plan")
     printed = capsys.readouterr().out
-    assert "In all: 9 job(s)" in printed
-    assert f"{dataset}/scan_t16" in printed
+    # Three mixers at three rates, then 11 arms of three seeds, each with an evaluation.
+    assert f"In all: {3 * 3 + 11 * 3 * 2} job(s)" in printed
+    assert f"up to {2 * (2 + 2 * 3)} more job(s)" in printed
+    assert "RUN=slurm would submit 9 job(s)" in printed
+    assert "imagenet100/scan_t16" in printed
+
+
+def test_a_budget_pays_for_a_screening_only_with_the_comparison_that_follows_it(run_orders, capsys):
+    speed = {"model": "vit_nano", "gpu": "A100", "multiply_adds": 10**6, "training": 1, "evaluation": 0}
+    Path("site.speeds.json").write_text(json.dumps([speed]))
+    tables("orders", "--scale=smoke", "--run=plan", "--seeds=1")
+    hours = [float(line.split()[5]) for line in capsys.readouterr().out.splitlines() if "vit_nano-" in line]
+    assert run_orders(lambda config: 50, "--seeds=1", f"--budget={1.1 * sum(hours)}") == []
+    started = run_orders(lambda config: 50, "--seeds=1", f"--budget={2.3 * sum(hours)}")
+    assert len({config.model.name for config in started}) == 1
+    assert [bool(config.dataset.holdout) for config in started] == [True, True, False, False]

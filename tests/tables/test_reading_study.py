@@ -43,7 +43,7 @@ def difference(first, second):
     return float(line["value"])
 
 
-def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(run_study):
+def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(run_study, capsys):
     def top1(config):
         """The residual reading is the best, and along Hilbert it alone likes the high rate."""
         high = config.optimizer.lr > 2e-3
@@ -53,7 +53,9 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
             return 70 if high else 40
         return (50 if high else 60) + 13 * bool(config.model.residual)
 
+    tables("study", "--scale=smoke", "--run=plan")
     started = run_study(top1)
+    assert f"In all: {len(started)} job(s)" in capsys.readouterr().out
     assert (
         "chose the reading 'residual' at rate 4e-3, and 1e-3 for the ViT"
         in Path("results/smoke/study.md").read_text()

@@ -17,6 +17,7 @@ from localformer.weights.transfer import choose_architecture
 from tests.support import REPO, make, refusal, result, script, table, tables, write_result
 
 SMOKE = ("SCALE=smoke", "ARGS=train.max_steps=4")
+OPTIONS = ("--scale=smoke", "--args=train.max_steps=4")  # the same, for the script in this process
 MILLIONS = {"t16": 5.72, "s14": 22.01, "b16": 86.57, "l14": 304.21, "s3_t": 28.33}
 
 
@@ -74,8 +75,9 @@ def test_every_experiment_opens_with_its_command_and_builds(name):
         ("table8", ["+1.20"]),
     ],
 )
-def test_without_runs_a_table_shows_the_papers_figures_and_trains_nothing(name, figures):
-    printed = succeed(name)
+def test_without_runs_a_table_shows_the_papers_figures_and_trains_nothing(name, figures, capsys):
+    tables(name)
+    printed = capsys.readouterr().out
     for ending in ("md", "tex", "csv"):
         written = Path(f"results/paper/{name}.{ending}").read_text()
         assert all(text in written and text in printed for text in [*figures, "not run"])
@@ -103,16 +105,17 @@ def test_cells_are_the_runs_statistics_and_a_second_call_trains_nothing(filled):
 
 
 @pytest.mark.parametrize(("name", "new_runs"), [("table6", 4), ("table7", 7), ("table8", 9)])
-def test_the_other_tables_fill_and_share_table4s_runs(copy, name, new_runs):
+def test_the_other_tables_fill_and_share_table4s_runs(copy, in_process, capsys, name, new_runs):
     before = {folder: result(folder) for folder in copy.glob("digits/*")}
-    assert "not run" not in succeed(name, *SMOKE, "RUN=local", "SEEDS=1")
+    tables(name, *OPTIONS, "--run=local", "--seeds=1")
+    assert "not run" not in capsys.readouterr().out
     assert {line["n"] for line in ours(f"results/smoke/{name}.csv").values()} == {"1"}
     assert len(list(copy.glob("digits/*"))) == len(before) + new_runs
     assert before == {folder: result(folder) for folder in before}
 
 
-def test_table5_fills_with_sizes():
-    succeed("table5", *SMOKE, "RUN=local", "SEEDS=0")
+def test_table5_fills_with_sizes(in_process):
+    tables("table5", *OPTIONS, "--run=local", "--seeds=0")
     cells = table("results/smoke/table5.csv")
     (found,) = map(result, Path("runs").glob("digit_scenes/vit_nano*"))
     assert float(cells["digit scenes", "ViT-nano", "mIoU"]["value"]) == pytest.approx(found["miou"], abs=1e-5)
@@ -178,7 +181,7 @@ def test_a_users_text_stays_text():
 
 def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, capsys):
     def printed():
-        tables("table4", "--scale=smoke", "--args=train.max_steps=4")
+        tables("table4", *OPTIONS)
         return " ".join(capsys.readouterr().out.split())
 
     script("scripts/record.py", filled / "runs", "--out=records")

@@ -5,7 +5,6 @@ import os
 import shutil
 import subprocess
 import sys
-from functools import partial
 from pathlib import Path
 
 import pytest
@@ -74,16 +73,6 @@ def test_a_rank_fails_with_its_own_cause_and_the_sweep_goes_on(monkeypatch, faul
 
 def test_a_full_gpu_comes_with_the_fix():
     assert "Halve train.micro_batch_size" in explain(torch.OutOfMemoryError("CUDA out of memory."))
-
-
-def test_a_model_that_does_not_compile_comes_with_the_fix(monkeypatch):
-    def broken(*_):
-        raise OSError("no C compiler")
-
-    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=broken))
-    with pytest.raises(Exception, match="no C compiler"):
-        train(*RUN, "train.compile=true", "run_dir=run")
-    assert "Add train.compile=false" in state(*RUN, "run_dir=run").detail
 
 
 def test_killing_a_sweep_ends_its_training():

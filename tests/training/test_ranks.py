@@ -57,11 +57,10 @@ def test_two_ranks_with_windows_give_the_weights_of_one():
 
 def test_two_compiled_ranks_that_accumulate_give_the_weights_of_one(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
-    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
-    monkeypatch.setenv("TORCHINDUCTOR_VEC_ISA_OK", "1")  # or it compiles a probe for each instruction set
     run = (*DIGITS, *TINY, "optimizer=sgd", "train.max_steps=4")
     train(*run, "train.devices=2", "train.micro_batch_size=16", "train.compile=true", "run_dir=two")
     train(*run, "run_dir=one")
+    assert (result("two")["compiled"], result("one")["compiled"]) == (True, False)
     assert list(Path("inductor").rglob("*.so"))
     assert_same_weights("two", "one", atol=1e-5)
 

@@ -10,7 +10,6 @@ import torch
 from PIL import Image
 
 import localformer
-from localformer.classification.reports import warn_if_near_chance
 from localformer.classification.task import fit_probe
 from localformer.cli.settings import compose
 from localformer.data.datasets import read_digits
@@ -218,14 +217,6 @@ def test_a_head_is_fitted_to_classes_of_one_image(labels):
     features = np.eye(3)[labels]
     weight, bias = fit_probe(features, np.array(labels), 3)
     assert (features @ weight.T + bias).argmax(1).tolist() == labels
-
-
-@pytest.mark.parametrize(
-    ("top1", "images", "is_said"), [(100, 4, False), (50, 4, True), (58, 100, True), (62, 100, False)]
-)
-def test_only_a_score_near_chance_is_called_so(top1, images, is_said, caplog):
-    warn_if_near_chance(top1, np.arange(images) % 2)
-    assert ("near chance" in caplog.text) == is_said
 
 
 def test_per_class_counts_are_those_of_the_predictions_and_chance_is_said(capsys):

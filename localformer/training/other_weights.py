@@ -1,0 +1,56 @@
+"""The weights that a run keeps beside last.pt."""
+
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import EMA, Line
+from localformer.runs.record import RunRecord
+from localformer.weights.saved import SavedModel, read_checkpoint, write_checkpoint
+
+
+class OtherWeights:
+    """The averaged weights in ema.pt, and the best weights in best.pt.
+
+    Each file opens wherever last.pt does, and holds its own scores, but cannot resume a run. Only the main rank
+    has one of these.
+    """
+
+    def __init__(self, folder: RunFolder, metadata: SavedModel) -> None:
+        self.folder, self.metadata = folder, metadata
+        # The file has the last word, since a run can be killed after it wrote best.pt and go back to an earlier step.
+        is_resumed = folder.checkpoint.exists() and folder.best.exists()
+        self.best: Line | None = read_checkpoint(folder.best)["scores"] if is_resumed else None
+
+    def take_over_best(self, source: RunFolder, record: RunRecord) -> None:
+        """A run with `continue_from` keeps the best weights of that run as a candidate, such as a fitted probe."""
+        if record.config.train.keep_best and source.best.exists():
+            content = read_checkpoint(source.best)
+            self.best = content["scores"]
+            write_checkpoint(self.folder.best, {**content, **record.content()})
+
+    def keep(
+        self, record: RunRecord, step: int, scores: Line, model: nn.Module, averaged: nn.Module | None
+    ) -> None:
+        """After an evaluation. `scores` has those of both models."""
+        if self.folder.result.exists():  # a finished run that is scored in another way
+            return
+        shared = {"step": step, "num_images": scores["num_images"]}
+        if averaged is not None:
+            own = {key.removeprefix(EMA): value for key, value in scores.items() if key.startswith(EMA)}
+            self._write(self.folder.ema, record, averaged, shared | own)
+        key = record.score_key
+        if record.config.train.keep_best and (self.best is None or scores[key] > self.best[key]):
+            self.best = shared | {key: scores[key], "chosen_on": "validation"}
+            self._write(self.folder.best, record, model, self.best)
+
+    def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: dict[str, Any]) -> None:
+        content = {
+            "model": model.state_dict(),
+            "scores": scores,
+            **self.metadata.description(),
+            **record.content(),
+        }
+        write_checkpoint(path, content)
