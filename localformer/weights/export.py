@@ -204,7 +204,7 @@ def export_onnx(saved: SavedModel, model: nn.Module, graph: Graph, out: Path, ou
         from onnx_ir.passes.common import ClearMetadataAndDocStringPass  # comes with onnxscript
     except ImportError as error:
         raise UserError(
-            f"format=onnx needs an extra ({error}). Run pip install -e '.[onnx]' in the checkout."
+            f"format=onnx needs an extra ({error}). Under Python 3.14 or earlier, run pip install -e '.[onnx]'."
         ) from error
     program = _converted(graph)
     ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths

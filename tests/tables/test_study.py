@@ -15,7 +15,6 @@ from tests.support import REPO, metrics, rows, script, table, tables
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 NUMBER = r"[+-]?\b\d+\.\d\d\b"
 TABLES = ["table4", "table6", "table7", "table8"]
-RANDOM_START = "--args=model.identity_start=false"
 RECORDS = REPO / "results/records/cifar10_folder"
 
 
@@ -42,14 +41,10 @@ def claims(tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", TABLES)
-def test_the_records_give_the_committed_table(name):
-    assert printed(name) == page(f"results/small/{name}.md")
-
-
-@pytest.mark.parametrize("name", TABLES)
-def test_the_records_fill_a_table_with_every_seed(name):
-    """Table 7 is whole only with the random start."""
-    assert "not run" not in printed(name, *([RANDOM_START] if name == "table7" else []))
+def test_the_records_give_the_committed_table_with_every_seed_of_the_default_model(name):
+    text = printed(name)
+    assert "not run" not in text
+    assert text == page(f"results/small/{name}.md")
     ours = [line for line in rows(f"results/small/{name}.csv") if line["n"]]
     assert ours
     for line in ours:
@@ -189,7 +184,6 @@ def test_every_figure_of_the_verdicts_and_diagnostics_is_from_the_records(claims
     phrases = [*representations(), " against ".join(f"{last_epochs_loss(run):.2f}" for run in flip_only)]
     # The tests above check these against the records.
     shown = "".join(page(f"results/small/{name}.md") for name in (*TABLES, "study"))
-    shown += printed("table7", RANDOM_START)
     shown = (shown + printed("study", f"--runs={REPO / 'results/repeats'}")).replace("\\", "")
     papers = {f"{float(line[k]):+.2f}" for line in rows(claims) for k in ("papers_least", "papers_greatest")}
     text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our readings")[0]
