@@ -15,7 +15,12 @@ FULL, POOLED, FIXED = "full attention", "hilbert, window=256, pool=16", "hilbert
 
 def cells(benchmark: str, labels: str, under: str = "") -> list[str]:
     """The cells after `labels`, in the first row of a benchmark's record that stands below the heading `under`."""
-    text = (RESULTS / f"benchmark-{benchmark}.md").read_text().replace("\\", "").partition(f"## {under}")[2]
+    text = (
+        (RESULTS / f"benchmarks/benchmark-{benchmark}.md")
+        .read_text()
+        .replace("\\", "")
+        .partition(f"## {under}")[2]
+    )
     return re.findall(rf"^\| {re.escape(labels)} \| (.*) \|$", text, re.M)[0].split(" | ")
 
 

@@ -59,7 +59,7 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
         """The real loop, at the rate that it logs."""
         with tempfile.TemporaryDirectory() as temporary:
             run = RunFolder(Path(temporary))
-            Trainer(task, config, run, ranks, None).run(StopFlag(), WandbLogger(config, run, False))
+            Trainer(task, config, run, ranks, None, {}).run(StopFlag(), WandbLogger(config, run, False))
             lines = [line for line in read_metrics(run.metrics) if "loss" in line]
         return steps / sum(
             (line["step"] - last["step"]) / line["images_per_second"] for last, line in pairwise(lines)

@@ -1,15 +1,18 @@
 """From checked settings to a finished evaluation, for both tasks."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from localformer.config.schema import ExtrapolationConfig
+from localformer.runs.again import make_way
 from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import logging_to
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import refuse_other_scores, run_path
 from localformer.runs.source import software
-from localformer.training.context import StopFlag, job_context
+from localformer.training.context import StopFlag, is_first_process, job_context
 
 if TYPE_CHECKING:
     from localformer.classification.scoring import ClassifierScoring
@@ -25,11 +28,13 @@ log = logging.getLogger(__name__)
 def evaluate(config: ExtrapolationConfig) -> None:
     """All that can be checked is checked before the first image is scored. Each node calls this once."""
     folder = RunFolder(run_path(config))
+    with logging_to(is_main_rank=is_first_process()):
+        make_way(config, folder, is_first_process())
     with job_context(config, folder) as stop:
         from localformer.training.processes import launch
-        from localformer.weights.rebuilding import read_saved
+        from localformer.weights.rebuilding import open_weights
 
-        saved = read_saved(config.checkpoint)
+        saved = open_weights(config.checkpoint, config.other_order)
         if "chosen_on" in saved.scores:
             log.info(
                 f"These are the weights of {saved.source}, which were chosen on their run's validation images."
@@ -39,7 +44,8 @@ def evaluate(config: ExtrapolationConfig) -> None:
         images = scoring.open_images(saved)
         is_scored, counts = trained_on.to_score(images, config.score_training_images)
         scored: Any = images.select(is_scored)  # of the kind that `scoring` opened
-        data = {"val": len(scored), **scoring.digests(scored), "weights": saved.digest(), **counts}
+        weights = saved.digest() + "".join(saved.changed_orders.values())  # another order makes another model
+        data = {"val": len(scored), **scoring.digests(scored), "weights": weights, **counts}
         del saved  # each rank reads its own
         launch(partial(_evaluate_on_rank, scoring, scored, data), config, folder, config.devices, stop)
 
@@ -82,6 +88,8 @@ def _evaluate_on_rank(
         details = scoring.report(images) | {"hardware": ranks.hardware(), **software()}
         if lacking:
             details["incomplete"] = lacking
-        folder.write_result(RunRecord(config, Facts(data, precision=precision.name), details=details))
+        folder.write_result(
+            RunRecord(config, replace(Facts.of(config, data), precision=precision.name), details=details)
+        )
         log_note(data)
         log.info(f"Done: {scoring.main_file}")

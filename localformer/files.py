@@ -71,7 +71,6 @@ def resolved(path: Path) -> Path:
 
 
 REPORT_ENDINGS = (".md", ".tex", ".csv", ".png", ".pdf", ".npz")  # of tables and figures
-PROJECT_RESULTS = Path(__file__).resolve().parents[1] / "results"
 
 
 class Written(NamedTuple):
@@ -189,11 +188,8 @@ def claim_report(
     endings: Iterable[str] = REPORT_ENDINGS,
     option: str = "--overwrite",
 ) -> Iterator[None]:
-    """For a block that writes `stem` with some of these endings. Git guards the project's own results."""
+    """For a block that writes `stem` with some of these endings."""
     check_writable(stem)
-    if stem.resolve().is_relative_to(PROJECT_RESULTS):
-        yield
-        return
     output = Output(stem.with_name(f".{stem.name}.{command}"), command, overwrite, option)
     output.check(paths := [stem.with_name(stem.name + ending) for ending in endings])
     before = {path: path.stat().st_mtime_ns for path in paths if path.exists()}
@@ -201,7 +197,8 @@ def claim_report(
         yield
     finally:
         for path in filter(Path.exists, paths):
-            if before.get(path) != path.stat().st_mtime_ns:
+            # The same content again adds no line, so a record that is kept in git does not change.
+            if before.get(path) != path.stat().st_mtime_ns and not output.owns(path):
                 output.note(path, path)
 
 

@@ -8,7 +8,7 @@ from localformer.config.checks import check_image_size, check_windows
 from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size
 from localformer.errors import require
-from localformer.weights.rebuilding import read_saved, rebuild_classifier
+from localformer.weights.rebuilding import open_weights, rebuild_classifier
 from localformer.weights.saved import SavedModel
 
 
@@ -36,7 +36,7 @@ def load(
     check_windows(windows := WindowConfig(window, pool, keys))
     if image_size is not None:
         check_image_size("image_size", image_size)
-    return rebuild(read_saved(source), flatten, windows, image_size)
+    return rebuild(open_weights(source), flatten, windows, image_size)
 
 
 def rebuild(

@@ -16,7 +16,7 @@ from localformer.data.loader import in_workers
 from localformer.data.sampling import BatchIndices, evaluation_batches
 from localformer.errors import UserError
 from localformer.training.ranks import Ranks
-from localformer.weights.rebuilding import read_saved
+from localformer.weights.rebuilding import open_weights
 
 
 class Predictor(Protocol):
@@ -35,7 +35,7 @@ class Predictor(Protocol):
 
 
 def predict(config: PredictConfig, paths: Sequence[Path]) -> None:
-    saved, ranks = read_saved(config.checkpoint), Ranks.alone()
+    saved, ranks = open_weights(config.checkpoint), Ranks.alone()
     predictor: Predictor
     if saved.task == "segmentation":
         from localformer.segmentation.prediction import MaskWriter  # only this task imports mmseg

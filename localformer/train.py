@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ClassificationConfig, RunConfig, SegmentationConfig
 from localformer.errors import RunFailure, require
+from localformer.runs.again import differs_from_today, make_way
 from localformer.runs.folder import RunFolder, recover_checkpoint
 from localformer.runs.formats import read_stored
 from localformer.runs.metrics import format_result, logging_to
@@ -38,9 +39,10 @@ def train(config: RunConfig) -> None:
     """Train, resume, or say that the run is done. Each node calls this once."""
     folder = RunFolder(run_path(config))
     if is_first_process():
-        folder.check_is_ours(config.overwrite)
-    config = with_stored_split(config, folder)  # from here on, the settings are final
+        folder.check_is_ours(config)
     with logging_to(is_main_rank=is_first_process()):
+        make_way(config, folder, is_first_process())
+        config = with_stored_split(config, folder)  # from here on, the settings are final
         if result := finished_result(config, folder):
             return _report_done(config, folder, result)
     with job_context(config, folder) as stop:
@@ -77,7 +79,7 @@ def task_type(config: RunConfig) -> "TaskType":
 
 
 def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
-    """The folder's result, if it has one. The same settings can stand for other images, weights or code."""
+    """The folder's result, if it has one. The same settings can stand for other images or weights."""
     check_owner(folder, config, Snapshot().source(config))
     if (result := folder.read_result(scored_as=config)) is None:
         require(
@@ -95,9 +97,11 @@ def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
 
 
 def _report_done(config: RunConfig, folder: RunFolder, result: RunRecord) -> None:
+    how = differs_from_today(config, folder, Snapshot())
+    label = [f"{how} To train it anew, add again=true."] if how else []
     if result.collapse and "chosen" not in result.details:
-        raise RunFailure(folder.read_failure() or result.collapse)
-    log.info(f"{folder.path} is already done: {format_result(result.details)}")
+        raise RunFailure("\n".join([folder.read_failure() or result.collapse, *label]))
+    log.info("\n".join([f"{folder.path} is already done: {format_result(result.details)}", *label]))
     if note := training_images_note(result.facts.data or {}):
         log.info(note)
     if result.shortfall:

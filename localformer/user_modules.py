@@ -59,6 +59,17 @@ def import_modules(names: Sequence[str]) -> None:
         import_module(name)
 
 
+def imported_sources(labels: Sequence[str]) -> dict[str, bytes]:
+    """The source of those modules that this process has imported: by `imports=`, or by its own import statements."""
+    finders = [each for each in reversed(sys.meta_path) if isinstance(each, _Finder)]
+    found = {module.label: module.source for finder in finders for module in finder.modules.values()}
+    for label in set(labels) - found.keys():
+        module = sys.modules.get(label.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
+        if (file := Path(getattr(module, "__file__", None) or "")).is_file():
+            found[label] = file.read_bytes()
+    return {label: found[label] for label in labels if label in found}
+
+
 def find_user_code(names: Sequence[str]) -> UserCode:
     if not names:
         return UserCode()

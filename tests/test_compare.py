@@ -14,6 +14,7 @@ from scipy import stats
 
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import series
+from localformer.runs.record import Facts
 from localformer.runs.sheet import Block, Cell, Sheet, as_latex
 from localformer.runs.source import Snapshot
 from tests.support import DIGITS, REPO, TINY, command, metrics, refusal, result, table, train, write_result
@@ -202,6 +203,15 @@ def test_a_failed_seed_counts_against_its_setting(add, capsys):
     said = capsys.readouterr().out
     assert re.search(r"0.001 +50.00 ± 0.00 \(n=3\) +yes\n.* 90.00 \(n=1\), 2 failed +-", said)
     assert "Tried less" not in said
+
+
+def test_many_seeds_are_not_compared_pair_by_pair(add, monkeypatch):
+    for seed in range(3, 60):
+        add(f"zigzag{seed}", seed, 50, "zigzag")
+    differences, calls = Facts.differences, []
+    monkeypatch.setattr(Facts, "differences", lambda *given: calls.append(1) or differences(*given))
+    assert compared()["digits", "zigzag", "top-1"]["n"] == "60"
+    assert len(calls) < 2 * 60
 
 
 def test_a_users_own_table_is_not_written_over(add):

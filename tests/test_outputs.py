@@ -1,13 +1,15 @@
 """Which files are a command's own, whatever happened to them in between."""
 
 import shutil
+import subprocess
 from pathlib import Path
 from unittest import mock
 
 import pytest
 
 from localformer.errors import UserError
-from localformer.files import claim_file, claim_folder
+from localformer.files import Output, claim_file, claim_folder
+from tests.support import REPO, refusal, tables
 
 OUT = Path("out")
 
@@ -48,3 +50,24 @@ def test_overwrite_deletes_no_file_of_the_users():
         (OUT / name).write_text("the user's")
     claim_folder(OUT, "command", overwrite=True).clear()
     assert {path.name for path in OUT.glob("[!.]*")} == {"edited", "added"}
+
+
+def test_every_committed_table_and_figure_is_its_commands_own():
+    """Or the first `make` in a fresh clone would be refused."""
+    for folder in (REPO / "results" / name for name in ("paper", "small", "small/figures", "figures")):
+        records = [Output(record, "", False) for record in folder.glob(".*")]
+        tracked = subprocess.check_output(["git", "ls-files", ":(glob)[!.]*"], cwd=folder, text=True).split()
+        assert tracked
+        assert [name for name in tracked if not any(each.owns(folder / name) for each in records)] == []
+
+
+def test_a_committed_table_is_written_again_unchanged_and_an_edit_to_it_is_kept():
+    def files():
+        return {path.name: path.read_bytes() for path in Path("results/paper").iterdir()}
+
+    shutil.copytree(REPO / "results/paper", "results/paper", copy_function=shutil.copy)
+    before = files()
+    tables("table1", "table2")
+    assert files() == before
+    Path("results/paper/table2.tex").write_text("my caption")
+    assert "table2.tex is not from tables" in refusal(tables, "table2")

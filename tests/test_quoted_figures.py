@@ -24,7 +24,9 @@ def test_a_table_is_as_make_manual_writes_it(name, heading):
 
 def test_speed():
     _, with_ema, averaging, _ = cells("ema", "1.02 | 128")
-    index = re.search(r"files: (\d+) MB, at its peak (\d+) MB", (RESULTS / "benchmark-cpu.md").read_text())
+    index = re.search(
+        r"files: (\d+) MB, at its peak (\d+) MB", (RESULTS / "benchmarks/benchmark-cpu.md").read_text()
+    )
     phrases = [
         f"takes {median(averaging)} ms of {median(with_ema)}",
         "takes {} MB, and {} MB at its peak".format(*index.groups()),

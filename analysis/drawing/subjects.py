@@ -16,7 +16,7 @@ from localformer.errors import UserError
 from localformer.loading import rebuild
 from localformer.models import Localformer
 from localformer.training.ranks import Ranks
-from localformer.weights.rebuilding import read_saved
+from localformer.weights.rebuilding import open_weights
 from localformer.weights.saved import SavedModel
 
 
@@ -52,7 +52,7 @@ def open_subjects(
 ) -> list[Subject]:
     subjects = []
     for source in dict.fromkeys(sources):
-        saved = read_saved(source)
+        saved = open_weights(source)
         if saved.task != task or (vits_only and not isinstance(saved.architecture.skeleton, Localformer)):
             kind = "a ViT or Localformer classifier" if vits_only else f"a {task} model"
             raise UserError(

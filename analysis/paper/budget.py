@@ -61,7 +61,7 @@ class Budget:
         self.states = dict(zip(jobs, survey(list(jobs.values()), snapshot), strict=True))
         configs: dict[Path | None, Any] = {path: job.config for path, job in jobs.items()}
         self.costs = {
-            path: estimator.training(job.config, _reached(path))
+            path: estimator.training(job.config, 0 if self.states[path].is_redone else _reached(path))
             if isinstance(job.config, RunConfig)
             else estimator.evaluation(job.config, configs[job.needs])
             for path, job in jobs.items()

@@ -13,10 +13,11 @@ from localformer.runs.sheet import difference_cell
 from paper import reported
 from paper.classification import table7, table8
 from paper.extrapolation import table6
-from paper.filling import Results, values_by_seed
-from paper.layout import Score, Section
+from paper.filling import values_by_seed
+from paper.layout import Arm, Score, Section
 from paper.plan import Planner, lineage
 from paper.records import read_record, record_folder
+from paper.results import Seeds
 from paper.study import study_layout
 
 
@@ -152,14 +153,14 @@ def findings() -> Findings:
 
 
 def _gain(scores: list[Score], plan: Planner) -> Gain:
-    results: Results = {score.arm: {} for score in scores}
+    results: dict[Arm, Seeds] = {score.arm: {} for score in scores}
     for arm, by_seed in results.items():
         for seed in plan.seeds(arm):
             config = plan.job(arm, seed).config
             if (record := read_record(config)) is None:
                 raise UserError(f"results/records lacks this run, which a claim rests on: {config.command}")
             by_seed[seed] = record
-    cell: Any = difference_cell(*(values_by_seed(score, results) for score in scores))
+    cell: Any = difference_cell(*(values_by_seed(score, results[score.arm]) for score in scores))
     epochs = plan.own_settings(lineage(scores[0].arm)[0]).train.epochs
     return Gain(cell.value, cell.low95, cell.high95, cell.n, epochs)
 

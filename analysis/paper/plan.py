@@ -20,9 +20,11 @@ from localformer.config.schema import ExtrapolationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.errors import UserError
 from localformer.launch.jobs import Job
+from localformer.runs.again import reason_to_redo
+from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.reuse import find_rescue, rescued, run_path
-from localformer.runs.source import cores
+from localformer.runs.source import Snapshot, cores
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
@@ -138,7 +140,9 @@ class Planner:
         for (group, name), value in numbers.items():
             setattr(getattr(config, group), name, value)
         config = normalized_and_checked(config)
-        if rescue := find_rescue(config):
+        if (rescue := find_rescue(config)) and not reason_to_redo(
+            config, RunFolder(run_path(config)), Snapshot()
+        ):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
             config = rescued(config, rescue.config)
             changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
@@ -166,6 +170,7 @@ class Planner:
             curves=list(arm.curves),
             dataset=ValidationData(dataset.name, dataset.root, skip=dataset.skip),
             imports=parent.config.imports,
+            again=parent.config.again,
             devices=train.devices,
             workers=train.workers,
             precision=train.precision,

@@ -4,13 +4,12 @@ from collections.abc import Sequence
 
 from localformer.cli.overrides import key_of
 from localformer.errors import require
-from localformer.launch.jobs import result_of
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
 from paper.options import Options
 from paper.orders import Benchmark
 from paper.plan import Planner
-from paper.records import read_record
+from paper.results import Results
 from paper.study import study_layout
 
 
@@ -19,7 +18,8 @@ def study_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> 
         not options.seeds, "The study fixes its seeds, so that none both screens and confirms. Drop SEEDS."
     )
     _refuse_overrides(options, "The study")
-    return study_layout(options.scale, lambda arm: _result(options, plan, arm, 0), is_forecast)
+    found = _results(options, plan)
+    return study_layout(options.scale, lambda arm: found.of(arm).get(0), is_forecast)
 
 
 def orders_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> Layout:
@@ -27,9 +27,10 @@ def orders_so_far(options: Options, plan: Planner, is_forecast: bool = False) ->
         0 not in options.seeds, 'Seed 0 chooses the rates, so it cannot confirm them. Give SEEDS="1 2 3".'
     )
     _refuse_overrides(options, "The benchmark", "model.window", "model.by_direction", "model.taps")
+    found = _results(options, plan)
 
     def results(arm: Training) -> Sequence[RunRecord | None]:
-        return [_result(options, plan, arm, seed) for seed in plan.seeds(arm)]
+        return [found.of(arm).get(seed) for seed in plan.seeds(arm)]
 
     return Benchmark(options.scale, results, options.curves, options.models, is_forecast).layout()
 
@@ -42,7 +43,6 @@ def _refuse_overrides(options: Options, subject: str, *keys: str) -> None:
         )
 
 
-def _result(options: Options, plan: Planner, arm: Training, seed: int) -> RunRecord | None:
+def _results(options: Options, plan: Planner) -> Results:
     """With RUN the user's own runs make every choice, and the project's records make none."""
-    config = plan.job(arm, seed).config
-    return result_of(config) or (None if options.run else read_record(config))
+    return Results(plan, uses_records=not options.run)

@@ -104,6 +104,7 @@ class ClassifierScoring:
                     kept = {"data": self.data, "wall_seconds": self.seconds, "cells": list(finished.values())}
                     write_text(self.folder.cells, json.dumps({"format_version": FORMAT_VERSION, **kept}))
             found = format_scores(scores(torch.tensor(finished[cell]["places"])))
+            found += f" of {size_label(cell.size) if isinstance(cell.size, int) else cell.size} pixels"
             log.info(found if self.is_plain else f"{self._label(cell)}: {found}")
 
     def report(self, images: Images) -> dict[str, Any]:
@@ -150,7 +151,10 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
         for each in in_turn(curve):
             curves.order(each, 1, 1)
         _architecture(saved, curve, config).skeleton  # noqa: B018  (it refuses several curves)
-    require(config.curves or not config.other_order, "other_order=true needs that order. Add flatten=CURVE.")
+    require(
+        config.curves or saved.changed_orders or not config.other_order,
+        "other_order=true needs that order. Add flatten=CURVE.",
+    )
 
 
 def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedModel:
@@ -192,6 +196,7 @@ def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
     # A user's model may know only one way to resize.
     methods = [each for each in config.resize if each in able.resize_methods] or config.resize
     sizes, methods = (config.sizes, methods) if config.sizes else ([_own_size(saved)], methods[:1])
+    own = f"an earlier {own}" if saved.changed_orders else own
     cells = (
         Cell(size, method, curve, own if curve != own and able.depends_on_order else "")
         for size, method, curve in product(sizes, methods, along)

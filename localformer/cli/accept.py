@@ -1,36 +1,50 @@
 """`localformer-accept`: declaring that versions of the code give the same results."""
 
 import argparse
+import re
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, datetime
 from itertools import combinations
 from pathlib import Path
+from typing import NamedTuple
 
 from localformer.errors import UserError, reporting_errors, require
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import RunRecord
 from localformer.runs.reuse import run_folders
-from localformer.runs.source import Change, Code, Snapshot, changes, commit, equivalents, version
+from localformer.runs.source import Code, Snapshot, commit, digest_of_code, files_left_out
+from localformer.runs.versions import Change, changes, equivalents
+
+
+class Known(NamedTuple):
+    code: Code
+    left_out: tuple[str, ...]  # the files that do not count for its run, such as the other families of models
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description="Declare a change of the code harmless, for every run in a folder. The runs record that.",
-        epilog="A command that meets a run of other code prints this one, with the versions.",
+        usage="%(prog)s RUN [RUN ...] DIGEST DIGEST [DIGEST ...] [options]",
+        description="Declare a change of the code harmless for some runs. They record that, and tables mark it.",
+        epilog="A command that meets a run of other code prints this one, with its runs and its versions.",
     )
-    parser.add_argument("runs", type=Path, help="a folder of runs, searched to any depth")
-    parser.add_argument("versions", nargs="+", help="two or more digests: of runs in it, or of today's code")
+    parser.add_argument(
+        "words",
+        nargs="+",
+        metavar="RUN or DIGEST",
+        help="runs, or folders of runs; then the digests of two or more versions: theirs, or today's",
+    )
     parser.add_argument("--imports", nargs="+", default=[], help="today's modules, if the runs name others")
     parser.add_argument("--reason", default="", help="it is recorded with the declaration")
     given = parser.parse_args()
+    versions = [word for word in given.words if re.fullmatch("[0-9a-f]+", word) and not Path(word).is_dir()]
     with reporting_errors():
-        runs = _runs_with_code(given.runs.expanduser())
-        harmless = _changes_between(given.versions, _known_versions(runs, given.imports))
+        runs = _runs_with_code([Path(word).expanduser() for word in given.words if word not in versions])
+        harmless = _changes_between(versions, _known_versions(runs, given.imports))
         about = {
             "date": datetime.now(UTC).isoformat(timespec="seconds"),
             "commit": commit(),
-            "versions": given.versions,
+            "versions": versions,
             "reason": given.reason,
         }
         count = 0
@@ -39,38 +53,45 @@ def main() -> None:
                 folder.declare_harmless(own, about)
                 count += 1
         files = ", ".join(dict.fromkeys(each.file for each in harmless))
-        print(f"Declared harmless for {count} run(s) in {given.runs}: the changes to {files}.")
+        print(f"Declared harmless for {count} run(s): the changes to {files}.")
 
 
-def _runs_with_code(root: Path) -> list[tuple[RunFolder, RunRecord]]:
-    runs = []
-    for folder in run_folders(root):
-        with suppress(UserError):  # a damaged run is reported by the commands that read it
-            if (record := folder.read_record()) and record.facts.code:
-                runs.append((folder, record))
-    require(runs, f"No run in {root} has recorded its code. Give the folder of your runs, such as runs.")
-    return runs
+def _runs_with_code(roots: list[Path]) -> list[tuple[RunFolder, RunRecord]]:
+    require(roots, "Give the runs, or their folder, before the digests.")
+    runs = {}
+    for root in roots:
+        require(root.is_dir(), f"{root} is neither a folder nor the digest of a version.")
+        for folder in run_folders(root):
+            with suppress(UserError):  # a damaged run is reported by the commands that read it
+                if (record := folder.read_record()) and record.facts.code:
+                    runs[folder.path.resolve()] = folder, record
+    require(runs, f"No run in {roots[0]} has recorded its code. Give the folder of your runs, such as runs.")
+    return list(runs.values())
 
 
-def _known_versions(runs: list[tuple[RunFolder, RunRecord]], imports: list[str]) -> dict[str, Code]:
+def _known_versions(runs: list[tuple[RunFolder, RunRecord]], imports: list[str]) -> dict[str, Known]:
     snapshot, found = Snapshot(), []
     for _, record in runs:
-        found.append(record.facts.code or {})
+        left_out = files_left_out(record.config)
+        found.append(Known(record.facts.code or {}, left_out))
         for names in (record.config.imports, imports):
             with suppress(UserError):  # the run's modules may be gone
-                found.append(snapshot.source(replace(record.config, imports=names)).code)
-    return {version(code): code for code in found}
+                found.append(Known(snapshot.source(replace(record.config, imports=names)).code, left_out))
+    return {digest_of_code(each.code): each for each in found}
 
 
-def _changes_between(versions: list[str], known: dict[str, Code]) -> list[Change]:
+def _changes_between(versions: list[str], known: dict[str, Known]) -> list[Change]:
     for each in versions:
         require(
             each in known,
-            f"{each} is not the code of a run in that folder, and not today's. If the code has changed again, "
+            f"{each} is not the code of a run that you named, and not today's. If the code has changed again, "
             "repeat the command that printed this one.",
         )
     found = [
-        each for first, second in combinations(versions, 2) for each in changes(known[first], known[second])
+        change
+        for first, second in combinations(map(known.__getitem__, versions), 2)
+        # A file that counts for only one of two models has not changed.
+        for change in changes(first.code, second.code, shared_only=first.left_out != second.left_out)
     ]
     require(found, "Give at least two different versions.")
     return list(dict.fromkeys(found))

@@ -171,9 +171,9 @@ def _features(config: FeaturesConfig) -> None:
     import_modules(config.imports)
 
     from localformer.features import write_features
-    from localformer.weights.rebuilding import read_saved
+    from localformer.weights.rebuilding import open_weights
 
-    write_features(read_saved(config.checkpoint), paths, config)
+    write_features(open_weights(config.checkpoint), paths, config)
 
 
 def features() -> None:
@@ -197,9 +197,9 @@ def _export(config: ExportConfig) -> None:
 
     from localformer.loading import rebuild
     from localformer.weights.export import Graph, export_hub, export_onnx
-    from localformer.weights.rebuilding import read_saved
+    from localformer.weights.rebuilding import open_weights
 
-    saved = read_saved(config.checkpoint)
+    saved = open_weights(config.checkpoint)
     if saved.task == "segmentation":
         require(
             kind == "onnx",

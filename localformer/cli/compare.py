@@ -97,7 +97,7 @@ def compare(
         HOW_TO_READ,
         ABOUT_COSTS,
         *seeds_and_hardware(counted),
-        *(n for panel in panels for n in code_notes(panel.groups, given.runs)),
+        *code_notes(groups),
     ]
     sheet = Sheet(
         "Comparison of runs",

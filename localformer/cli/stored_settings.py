@@ -20,7 +20,17 @@ from localformer.runs.folder import RunFolder
 from localformer.runs.reuse import begun_run, begun_runs, trained_curve
 
 # These say where and how the run's owner worked. Whoever trains it again has their own.
-NOT_HANDED_OVER = ("runs_dir", "run_dir", "overwrite", "imports", "command", "launcher", "slurm", "wandb")
+NOT_HANDED_OVER = (
+    "runs_dir",
+    "run_dir",
+    "overwrite",
+    "again",
+    "imports",
+    "command",
+    "launcher",
+    "slurm",
+    "wandb",
+)
 # Each of these groups sets many settings.
 WHOLE_RECIPES = ("model", "dataset", "experiment", "optimizer", "init_recipe")
 

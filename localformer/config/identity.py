@@ -72,6 +72,11 @@ def identity(config: JobConfig) -> dict[str, Any]:
     return found
 
 
+def source_weights(config: JobConfig) -> list[Path]:
+    """The checkpoints that the job starts from or scores."""
+    return [Path(value) for key in RUN_SETTINGS if (value := getattr(config, key, None))]
+
+
 def implied(config: JobConfig, key: str) -> Any:
     """The value of a setting that an identity leaves out. For a model's switch, that depends on the model."""
     if isinstance(config, RunConfig) and key in UNNAMED and config.model.name in PRESETS:

@@ -205,6 +205,8 @@ class JobConfig:
     run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
     # Takes a run_dir that holds other files, and writes over those in its way.
     overwrite: bool = runtime(False)
+    # Makes the run anew if its code is not today's, and keeps the earlier run beside it.
+    again: bool = runtime(False)
     imports: list[str] = runtime(list)  # your own modules, which register models and curves
     score_training_images: bool = False  # does not leave them out of the scores, and labels those
     command: str = runtime("")  # filled in by the command line, for the job's command.txt
@@ -305,7 +307,7 @@ class ExtrapolationConfig(JobConfig):
     sizes: list[int] = cells(list)  # image sides, in pixels; empty: the model's own size
     resize: list[str] = cells(lambda: ["grid", "sequence"])
     curves: list[str] = cells(list)  # set by flatten=; empty: the checkpoint's own
-    other_order: bool = False  # a classifier may be scored along a curve that it was not trained on
+    other_order: bool = False  # the model may be scored along an order that it was not trained on
     dataset: ValidationData = field(default_factory=ValidationData)
     model: WindowConfig = field(default_factory=WindowConfig)
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation; null: as in the run

@@ -36,6 +36,8 @@ MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
 Numbers: TypeAlias = "Tensor | ArrayLike"  # a tensor, a NumPy array or a list
 Curve = TypeVar("Curve", bound=Callable[..., Numbers])
 CURVES: dict[str, Callable[..., Numbers]] = {}
+# Each is told of every order that enters the cache. A run records the orders that it reads in this way.
+LISTENERS: list[Callable[[str, tuple[int, ...], Tensor], None]] = []
 
 
 def curve(function: Curve) -> Curve:
@@ -63,7 +65,9 @@ def cached_order(name: str, size: tuple[int, ...], inverse: bool, device: torch.
         raise UserError(f"A grid needs between 1 and {MAX_CELLS:,} cells, not {size_text(size)}.")
     # A tensor made in inference mode could not serve a later backward pass.
     with torch.device("cpu"), torch.inference_mode(False):
-        order = _variant(name, size)
+        order = compute_order(name, size)
+        for listener in LISTENERS:
+            listener(name, size, order)
         return (inverted(order) if inverse else order).to(device)
 
 
@@ -77,7 +81,7 @@ def of_seed(curves: str, seed: int) -> str:
     return curves if SHUFFLE in CURVES else renamed(curves, SHUFFLE, f"{SHUFFLE}{seed}")
 
 
-def _variant(name: str, size: tuple[int, ...]) -> Tensor:
+def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
     base, symmetry, backwards = split_name(name)
     if len(several := in_turn(name)) > 1:
         raise UserError(

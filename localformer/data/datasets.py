@@ -135,6 +135,8 @@ def _read_own(
     }
     digests = content_digests(images, of_skipped)
     images = replace(images, digests=digests)
+    val = None if val is None else replace(val, digests=content_digests(val))
+    _warn_of_conflicts([images] if val is None else [images, val])
     if val is None:
         held_out = (
             fifth_of_each_class(images) if split == "name" else held_out_by_content(digests, images.labels)
@@ -144,8 +146,24 @@ def _read_own(
             f"{config.root} has no val folder, so {held_out.sum():,} of {len(images):,} images are held out."
         )
     else:
-        splits = Splits(images, replace(val, digests=content_digests(val)), classes)
+        splits = Splits(images, val, classes)
     return replace(splits, digests_by_name=dict(zip(names, digests.tolist(), strict=True)))
+
+
+def _warn_of_conflicts(sets: Sequence[FileImages]) -> None:
+    """Name the files that are identical and lie under different classes. No model can get both right."""
+    first: dict[int, tuple[FileImages, int]] = {}
+    conflicts = []
+    for images in sets:
+        for index, digest in enumerate(np.asarray(images.digests).tolist()):
+            others, other = first.setdefault(digest, (images, index))
+            if others.labels[other] != images.labels[index]:
+                conflicts.append(f"{others.path(other)} and {images.path(index)}")
+    if conflicts:
+        log.warning(
+            f"Warning: {len(conflicts):,} pair(s) of identical files lie under different classes. Remove the wrong "
+            "one of each:\n  " + first_few(conflicts, 10, "\n  ")
+        )
 
 
 def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]) -> Splits:
@@ -205,6 +223,10 @@ def open_validation(
     named = set(map(canonical, own))
     by_wnid = len(named & set(map(canonical, wnids))) > len(named & set(map(canonical, classes)))
     images = relabel(images.select(~find_skipped(images, skipped)), own, wnids if by_wnid else classes)
+    # A benchmark's own validation split lies below its root. Any other folder may hold anything.
+    if type(images) is FileImages and images.digests is None:
+        is_own = name in (None, "folder") or images.folder == Path(str(config.root))
+        images = replace(images, digests=content_digests(images) if is_own else None)
     return in_label_order(images) if found else images
 
 

@@ -62,7 +62,9 @@ class ImageReader:
             if image.mode.startswith(("I", "F")):
                 is_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
                 converted = self._to_8_bits(np.asarray(image, np.uint16 if is_16_bits else None), name)
-            elif image.mode == "RGBA" and not _has_alpha(image):
+            elif (
+                image.mode == "RGBA" and image.format == "TIFF"
+            ):  # often infrared, even where it is tagged as alpha
                 converted = image.convert("RGB")
         converted = _to_rgb(converted)
         if turn is not None and self.upright:
@@ -112,18 +114,12 @@ def load(image: Image.Image) -> None:
         image.filename = name
 
 
-def _has_alpha(image: Image.Image) -> bool:
-    """A TIFF's fourth band is opacity only if it is tagged so. Otherwise it is data, such as near infrared."""
-    return image.format != "TIFF" or any(_tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1])
-
-
 def _check_planar(image: Image.Image, name: str) -> None:
     """Of TIFFs that store one band after another, OpenCV misreads those of 16 bits, and Pillow an untagged band."""
     if _tiff_tag(image, TiffImagePlugin.PLANAR_CONFIGURATION) != 2 or not image.mode.startswith("RGB"):
         return
-    if 16 in _tiff_tag(image, TiffImagePlugin.BITSPERSAMPLE) or (
-        image.mode == "RGBA" and not _has_alpha(image)
-    ):
+    is_untagged = image.mode == "RGBA" and not any(_tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1])
+    if is_untagged or 16 in _tiff_tag(image, TiffImagePlugin.BITSPERSAMPLE):
         raise UnreadableImage(f"{name} stores its bands one after another. Save it with interleaved pixels.")
 
 
@@ -165,9 +161,7 @@ def _deep_colour(image: Image.Image) -> tuple[np.ndarray, Image.Transpose | None
         raise OSError("its pixels are damaged")
     with Image.open(io.BytesIO(content)) as copy:  # reading a PNG's metadata would load the original
         turn = orientation(copy) if image.format == "PNG" else None  # OpenCV has turned a TIFF
-    values = values[..., [2, 1, 0, 3] if values.shape[2] == 4 and _has_alpha(image) else [2, 1, 0]]
-    if _tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1] == (1,):  # colours are multiplied by the opacity
-        values[..., :3] = (values[..., :3] * (65535 / values[..., 3:].clip(min=1))).clip(max=65535)
+    values = values[..., [2, 1, 0, 3] if values.shape[2] == 4 and image.format == "PNG" else [2, 1, 0]]
     return values, turn
 
 

@@ -215,7 +215,8 @@ Images = ArrayImages | FileImages
 Labelled = tuple[FileImages, list[str]]  # images, and the classes that their labels index
 
 
-# Every start of a run pays for the digest of the content, so a larger split is read less thoroughly.
+# Every start of a run pays for the digest of the content, so a larger split is read less thoroughly. A user's
+# own images are also hashed whole.
 READ_IN_FULL = 20_000
 SIZED_IN_FULL = 200_000
 SAMPLE = 2_000
@@ -244,12 +245,25 @@ class Splits:
             "digest": _listing_digest(listed.train, listed.val),
             "content": short_digest(*contents),
             "scored": short_digest(_listing_digest(self.val).encode(), contents[1]),
+            **_whole_digest(self.train, self.val),
             **({"skipped": list(self.skipped)} if self.skipped else {}),
         }
 
 
 def digests(images: Images) -> dict[str, str]:
-    return {"digest": _listing_digest(images), "content": short_digest(_contents(images))}
+    return {
+        "digest": _listing_digest(images),
+        "content": short_digest(_contents(images)),
+        **_whole_digest(images),
+    }
+
+
+def _whole_digest(*sets: Images) -> dict[str, str]:
+    """Of every byte of a user's own images. `content` has only a sample of a large set."""
+    digests = [
+        each.digests.tobytes() for each in sets if isinstance(each, FileImages) and each.digests is not None
+    ]
+    return {"files": short_digest(*digests)} if digests else {}
 
 
 def _listing_digest(*sets: Images) -> str:

@@ -189,7 +189,7 @@ class PairSplits:
 
 def open_pairs(config: SegmentationData) -> PairSplits:
     assert config.num_classes is not None
-    splits = _read_splits(config)
+    splits = read_pair_splits(config)
     digests, (train_pixels, val_pixels) = check_pairs(*splits)
     check_class_shares(train_pixels, val_pixels, Labelling.of(config))
     return PairSplits(*splits, config.num_classes, digests)
@@ -201,10 +201,10 @@ def open_validation_pairs(config: SegmentationData, as_in_training: bool) -> Pai
         train, val = _folders(config)
         if val or not as_in_training:
             return _read(val or train, config)
-    return _read_splits(config)[1]
+    return read_pair_splits(config)[1]
 
 
-def _read_splits(config: SegmentationData) -> tuple[Pairs, Pairs]:
+def read_pair_splits(config: SegmentationData) -> tuple[Pairs, Pairs]:
     if config.name == "digit_scenes":
         digits = read_digits()
         return digit_scenes(digits.train, 512), digit_scenes(digits.val, 33)

@@ -3,15 +3,17 @@
 import logging
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from localformer.config.schema import ClassificationData, SegmentationData
 from localformer.data.datasets import open_dataset
-from localformer.data.images import FileImages, Images, Splits, short_digest
-from localformer.data.pairs import FilePairs, Pairs, PairSplits, open_pairs
+from localformer.data.imagenet import IMAGENETS
+from localformer.data.images import SIZED_IN_FULL, FileImages, Images, Splits, short_digest
+from localformer.data.pairs import FilePairs, Pairs, PairSplits, open_pairs, read_pair_splits
 from localformer.data.selection import content_digests
 from localformer.errors import UserError
 from localformer.runs.record import Facts, Kind
@@ -20,23 +22,50 @@ from localformer.runs.sheet import training_images_note
 log = logging.getLogger(__name__)
 ENOUGH = 10  # images that are left to score. Of a small set, a tenth is enough
 ON_PURPOSE = "add score_training_images=true, which labels the score"
+FILE_BENCHMARKS = (*IMAGENETS, "cifar10_folder", "ade20k")  # the published datasets whose images are files
 Data = Splits | PairSplits  # the training and validation images of either task
 
 
 @dataclass(frozen=True)
 class TrainedOn:
-    """The user's own images that a run trained on, with those of the runs that it started from."""
+    """The images that a run trained on, with those of the weights that it started from."""
 
-    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the user's own images
     # Runs from before digests were kept. Each has the settings `dataset` and the summary `data`.
     unrecorded: list[dict[str, Any]] = field(default_factory=list)
+    # Published datasets, which are too large to hash at every start. Each has the settings `dataset` and `runs_dir`.
+    benchmarks: list[dict[str, Any]] = field(default_factory=list)
+    is_unknown: bool = False  # there may be more, as behind public weights
+
+    def with_benchmark(self, config: Mapping[str, Any]) -> "TrainedOn":
+        """`config` has the settings of a run."""
+        own = {
+            "dataset": config["dataset"] | {"skip": None}
+            if "skip" in config["dataset"]
+            else config["dataset"]
+        }
+        own["runs_dir"] = config["runs_dir"]
+        is_new = config["dataset"]["name"] in FILE_BENCHMARKS and own not in self.benchmarks
+        return replace(self, benchmarks=[*self.benchmarks, own]) if is_new else self
+
+    def to_export(self) -> dict[str, Any]:
+        """What `from_export` reads. It has no paths, so it cannot say where a benchmark lies."""
+        found = self.recovered(None, on_purpose=True)
+        is_unknown = found.is_unknown or bool(found.unrecorded or found.benchmarks)
+        return {"trained_on": found.digests.astype("<i8").tobytes().hex(), "trained_on_unknown": is_unknown}
+
+    @classmethod
+    def from_export(cls, content: Mapping[str, Any]) -> "TrainedOn":
+        """`content` is empty for public weights, and for an export of an earlier release."""
+        digests = np.frombuffer(bytes.fromhex(content.get("trained_on", "")), "<i8").astype(np.int64)
+        return cls(digests, is_unknown=content.get("trained_on_unknown", True))
 
     def with_images(self, data: Data, summary: dict[str, Any]) -> "TrainedOn":
         """After training on `data`. A benchmark's images have no digests, and add nothing."""
         if (digests := getattr(data.train, "digests", None)) is None:
             return self
         unrecorded = [run for run in self.unrecorded if not _is_same_data(run["data"], summary)]
-        return TrainedOn(np.union1d(self.digests, digests), unrecorded)
+        return replace(self, digests=np.union1d(self.digests, digests), unrecorded=unrecorded)
 
     def recovered(self, other_root: str | None, on_purpose: bool) -> "TrainedOn":
         """With the images of the unrecorded runs, whose data must lie unchanged in its root or in `other_root`."""
@@ -68,21 +97,49 @@ class TrainedOn:
 
     def to_score(self, images: Images | Pairs, on_purpose: bool) -> tuple[np.ndarray, dict[str, Any]]:
         """Which of `images` are scored, as bool [N], and what the result records of that."""
-        is_trained = np.zeros(len(images), bool)
-        if len(self.digests) and isinstance(images, FileImages | FilePairs):
-            digests = content_digests(images) if images.digests is None else images.digests
-            is_trained = np.isin(digests, self.digests)
+        is_trained, is_unknown = np.zeros(len(images), bool), False
+        if isinstance(images, FileImages | FilePairs):
+            # Images without digests are a benchmark's validation split, which is scored as it was published.
+            others = (
+                []
+                if images.digests is None
+                else [_benchmark_digests(each, images) for each in self.benchmarks]
+            )
+            known = np.concatenate([self.digests, *(each for each in others if each is not None)])
+            is_unknown = self.is_unknown or any(each is None for each in others)
+            if len(known):
+                is_trained = np.isin(
+                    content_digests(images) if images.digests is None else images.digests, known
+                )
+        unknown = {"training_images_unknown": True} if is_unknown else {}
         count = int(is_trained.sum())
         if on_purpose:
             return np.ones(len(images), bool), {
-                "training_images_scored": "unknown" if self.unrecorded else count
+                "training_images_scored": "unknown" if self.unrecorded else count,
+                **unknown,
             }
         if len(images) - count < min(ENOUGH, len(images) / ENOUGH):
             raise UserError(
                 f"{count:,} of the {len(images):,} images to score are training images of this model or of a run "
                 f"that it started from, or copies of them. Too few are left. Give other images, or {ON_PURPOSE}."
             )
-        return ~is_trained, {"training_images_left_out": count} if count else {}
+        return ~is_trained, ({"training_images_left_out": count} if count else {}) | unknown
+
+
+def _benchmark_digests(run: Mapping[str, Any], scored: FileImages | FilePairs) -> np.ndarray | None:
+    """Of a benchmark's training images. None if they are no longer where the run read them."""
+    train: Any
+    try:
+        if run["dataset"]["name"] == "ade20k":
+            train = read_pair_splits(SegmentationData(**run["dataset"]))[0]
+        else:
+            train = open_dataset(ClassificationData(**run["dataset"]), run["runs_dir"]).train
+    except UserError:
+        return None
+    if len(train) > SIZED_IN_FULL:  # of ImageNet, only the files that are named like a scored one are read
+        names = {Path(scored.name(index)).name for index in range(len(scored))}
+        train = train.select(np.array([train.name(i).rpartition("/")[2] in names for i in range(len(train))]))
+    return content_digests(train)
 
 
 def for_training(

@@ -23,10 +23,12 @@ from localformer.launch.findings import (
     machine_findings,
     measurements_path,
 )
+from localformer.runs.again import reason_to_redo
 from localformer.runs.checkpoints import damage
 from localformer.runs.folder import RunFolder, explain, whole_checkpoint
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume, run_path, with_stored_split
+from localformer.runs.source import Snapshot
 from localformer.train import finished_result, open_data, task_type
 from localformer.training.context import is_first_process, job_context
 
@@ -76,7 +78,9 @@ def _own_folder(config: RunConfig, run: RunFolder, data: dict[str, Any]) -> tupl
     from localformer.weights.saved import read_checkpoint
 
     try:
-        run.check_is_ours(config.overwrite)
+        run.check_is_ours(config)
+        if reason := reason_to_redo(config, run, Snapshot()):
+            return Finding(OK, "run", f"{run.path} would be trained anew. {reason}"), None
         if finished_result(config, run):
             is_whole = run.checkpoint.exists() and not damage(run.checkpoint)
             return Finding(OK, "run", f"{run.path} is finished"), run.checkpoint if is_whole else None

@@ -1,6 +1,6 @@
 """A job of a sweep: carrying it out, finding it in SLURM's queue, and telling what has become of it.
 
-A run is done when its `result.json` exists, and its code is still the same.
+A run is done when its `result.json` exists.
 """
 
 import json
@@ -18,14 +18,16 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from localformer.config.schema import JobConfig, RunConfig
-from localformer.errors import UserError, first_few
+from localformer.errors import UserError
 from localformer.evaluate import evaluate
 from localformer.files import write_text
+from localformer.runs.again import reason_to_redo
 from localformer.runs.folder import RunFolder, explain
 from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.record import RunRecord
 from localformer.runs.reuse import changed_code, matching_result, run_path
-from localformer.runs.source import OtherCode, Snapshot
+from localformer.runs.source import Snapshot
+from localformer.runs.versions import OtherCode
 from localformer.train import train
 
 Work = Callable[[Any], None]
@@ -125,7 +127,7 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
     return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}
 
 
-STATES = ("done", "running", "pending", "failed", "collapsed", "outdated", "missing")
+STATES = ("done", "running", "pending", "failed", "collapsed", "missing")
 
 
 @dataclass(frozen=True)
@@ -147,7 +149,8 @@ class State(NamedTuple):
     name: str
     detail: str = ""
     slurm_job: str | None = None  # its id, while the queue has it
-    other_code: OtherCode | None = None  # how its code differs from today's
+    other_code: OtherCode | None = None  # what keeps an unfinished run from resuming under today's code
+    is_redone: bool = False  # it is missing because again=true will set its stored run aside
 
     @property
     def is_live(self) -> bool:
@@ -176,14 +179,30 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
     waiting = queued(
         [each for each, run in zip(submissions, runs, strict=True) if each and not _is_done(run)]
     )
-    states = []
+    states, redone = [], set[Path]()
     for run, folder, submission in zip(runs, folders, submissions, strict=True):
+        job = waiting.get(submission) if submission else None
         try:
-            state = _state(run, folder, waiting.get(submission) if submission else None)
-            states.append(_under_todays_code(state, run, folder, snapshot))
+            if (
+                isinstance(run, Job)
+                and not job
+                and (reason := _reason_to_redo(run, folder, snapshot, redone))
+            ):
+                redone.add(run.path)
+                states.append(State("missing", f"{reason} It will be made again.", is_redone=True))
+            else:
+                states.append(_under_todays_code(_state(run, folder, job), run, folder, snapshot))
         except (UserError, OSError) as error:  # one damaged run must not hide the others
             states.append(State("failed", str(error)))
     return states
+
+
+def _reason_to_redo(job: Job, folder: RunFolder, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
+    if not job.config.again or folder.is_claimed():
+        return None
+    if job.needs in redone and folder.has_work():
+        return f"It needs {job.needs}, which is made again."
+    return reason_to_redo(job.config, folder, snapshot)
 
 
 def _result(run: Job | Path) -> RunRecord | None:
@@ -251,7 +270,7 @@ def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapsho
         return state
     if not changed:
         return state
-    if state.is_live:  # it has its own copy of the code, and goes on
-        return state._replace(other_code=changed)
-    reason = f"It was made with other code: {first_few(changed.files, 5, ', ')}"
-    return State("outdated", "\n".join(filter(None, [state.detail, reason])), other_code=changed)
+    # A live job has its own copy of the code, and an evaluation starts anew by itself.
+    is_stuck = isinstance(config, RunConfig) and not (state.is_live or folder.result.exists())
+    label = f"It was {'begun' if is_stuck else 'made'} by earlier code. What differs: {changed}"
+    return state._replace(detail=f"{state.detail}\n{label}".strip(), other_code=changed if is_stuck else None)

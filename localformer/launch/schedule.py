@@ -20,13 +20,14 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 from localformer.config.schema import JobConfig, from_settings
-from localformer.errors import UserError, first_few
+from localformer.errors import UserError
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, QueueError, State, Submission, describe, execute, survey, tally
 from localformer.launch.slurm import Request, submit
+from localformer.runs.again import set_aside
 from localformer.runs.folder import RunFolder, explain_kill
-from localformer.runs.reuse import has_finished_well, run_path
-from localformer.runs.source import Snapshot, other_code_advice
+from localformer.runs.reuse import has_finished_well, mixed_code_message, run_path
+from localformer.runs.source import Snapshot
 from localformer.training.context import SIGNALS, end_with_parent, handling
 
 
@@ -37,6 +38,10 @@ def complete(jobs: Sequence[Job], snapshot: Snapshot, request: Request | None = 
     """
     states = survey(jobs, snapshot)
     refuse_other_code(jobs, states)
+    # All at once, or a run that starts from one of these would look done until its turn came.
+    for job, state in zip(jobs, states, strict=True):
+        if state.is_redone and job.path.exists():  # an evaluation has moved with its run
+            print(f"The earlier run is kept as {set_aside(RunFolder(job.path))}", flush=True)
     attempted, causes = set[Path](), dict[Path, str]()
     printed, pause = "", 1.0
     while True:
@@ -66,18 +71,12 @@ def other_code_message(jobs: Sequence[Job], states: Sequence[State]) -> str | No
     changed = {
         job.path: state.other_code for job, state in zip(jobs, states, strict=True) if state.other_code
     }
-    if not changed:
-        return None
-    config, listed = jobs[0].config, first_few(list(changed), 5, "\n  ")
-    runs = os.path.commonpath([*changed]) if config.run_dir else config.runs_dir
-    advice = other_code_advice(changed.values(), runs, config.imports)
-    return f"{len(changed)} run(s) were made or submitted with other code:\n  {listed}\n{advice}"
+    return mixed_code_message(changed, jobs[0].config) if changed else None
 
 
 def refuse_other_code(jobs: Sequence[Job], states: Sequence[State]) -> None:
-    """Before anything starts, since new runs could not be compared with those. Only waiting for them is fine."""
-    message = other_code_message(jobs, states)
-    if message and any(state.name in ("outdated", "missing", "failed") for state in states):
+    """Before anything starts, and not when the turn of an unfinished run comes."""
+    if message := other_code_message(jobs, states):
         raise UserError(message)
 
 

@@ -25,6 +25,7 @@ from localformer.data.cifar import download_if_missing
 from localformer.errors import UserError, require
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, Submission, Work, execute
+from localformer.runs.again import reason_to_redo, set_aside
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
 from localformer.training.context import handling
@@ -71,7 +72,10 @@ def submit(
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
     configs = [config for job in jobs for config in job.configs]
     for job in jobs:
-        RunFolder(job.path).check_is_ours(job.config.overwrite)
+        RunFolder(job.path).check_is_ours(job.config)
+        # Here and not in the job, which would move the record of its own submission too.
+        if reason_to_redo(job.config, RunFolder(job.path), snapshot):
+            set_aside(RunFolder(job.path))
     for config in configs:  # here, since compute nodes often have no network
         dataset = vars(config)["dataset"]
         download_if_missing(dataset.name, dataset.root)

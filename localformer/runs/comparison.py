@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import combinations, permutations, product
+from itertools import permutations, product
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -16,7 +16,7 @@ from localformer.config.schema import RunConfig
 from localformer.errors import UserError, suggest
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, SCORES, format_progress, read_metrics
-from localformer.runs.record import RunRecord
+from localformer.runs.record import Kind, RunRecord, distinct
 from localformer.runs.reuse import run_folders
 from localformer.runs.sheet import (
     NOTHING,
@@ -27,10 +27,11 @@ from localformer.runs.sheet import (
     dead_seeds,
     difference_cell,
     mean_cell,
-    other_code_notes,
     scored_images,
+    unpooled_note,
 )
-from localformer.runs.source import OtherCode
+
+VERSION_KEYS = ("code", "order")  # the evidence that tells versions of one arm apart. Each version is a row
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,22 @@ class Group:
         return self.record.identity | self.record.scoring | self.evidence
 
     def value(self, key: str) -> Any:
+        if key in VERSION_KEYS and key not in self.evidence:
+            return self.record.version.digest if key == "code" and self.record.version else NOTHING
         return self.settings.get(key, implied(self.record.config, key))
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [run.record for run in self.runs.values()]
+
+    @property
+    def began(self) -> str:
+        return max(each.began for each in self.records)
+
+    @property
+    def arm(self) -> str:
+        """The same for all versions of these settings."""
+        return shown({key: value for key, value in sorted(self.settings.items()) if key not in VERSION_KEYS})
 
     def known_keys(self) -> list[str]:
         config = self.record.config
@@ -135,7 +151,9 @@ def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]
         _note_evidence(found)
         groups += found
     for group in groups:
-        dead = [run for run in group.runs.values() if run not in group.counted]
+        dead = [
+            group.runs[seed] for seed in sorted(dead_seeds({s: run.record for s, run in group.runs.items()}))
+        ]
         left_out += [
             [str(run.folder.path.relative_to(root)), "dead", dead_run_note(run.record)] for run in dead
         ]
@@ -143,28 +161,37 @@ def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]
 
 
 def _belongs(run: Run, group: Group) -> bool:
-    """It is compared with every member, since an early format recorded fewer facts."""
-    return not any(each.record.pooling_differences(run.record) for each in group.runs.values())
+    """It is compared with every kind of member, since an early format recorded fewer facts."""
+    return not any(each.pooling_differences(run.record) for each in distinct(group.records))
 
 
 def _note_evidence(groups: Sequence[Group]) -> None:
     for group, other in permutations(groups, 2):
-        for ours, theirs in product(group.runs.values(), other.runs.values()):
-            for _, key, value, _ in ours.experiment.differences(theirs.experiment):
+        for ours, theirs in product(distinct(group.records), distinct(other.records)):
+            found = ours.without_seed().differences(theirs.without_seed())
+            has_other_code = any(each.kind is Kind.CODE for each in found)  # which explains another order too
+            for _, key, value, _ in (
+                each for each in found if not (has_other_code and each.kind is Kind.ORDER)
+            ):
                 short = hashlib.sha256(repr(value).encode()).hexdigest()[:8]
                 group.evidence.setdefault(key, value if len(str(value)) <= 20 else short)
 
 
-def code_notes(groups: Sequence[Group], runs: Path) -> list[str]:
-    """What keeps rows of one table apart, if that is their code."""
-    return other_code_notes(_code_differences(groups), runs)
+def versions_by_arm(groups: Sequence[Group]) -> list[list[Group]]:
+    arms: dict[str, list[Group]] = defaultdict(list)
+    for group in groups:
+        arms[group.arm].append(group)
+    return list(arms.values())
 
 
-def _code_differences(groups: Sequence[Group]) -> Iterator[OtherCode]:
-    for first, second in combinations(groups, 2):
-        are_seeds = first.record.identity == second.record.identity
-        if found := first.record.other_code(second.record, shared_only=not are_seeds):
-            yield found
+def code_notes(groups: Sequence[Group]) -> Iterator[str]:
+    """For each arm whose seeds stand in several rows because of their code."""
+    for versions in versions_by_arm(groups):
+        config = versions[0].record.config
+        if note := unpooled_note(
+            f"{config.model.name} along {config.flatten.name}", [each.records for each in versions]
+        ):
+            yield note
 
 
 SHORT_KEYS = ("model", "flatten", "dataset", "optimizer")  # each stands for its `name`
@@ -224,10 +251,11 @@ def arrange(groups: Sequence[Group], by: Sequence[str]) -> list[Panel]:
                 f"--by {key}: that is no setting of these runs, or it is the seed.{suggest(key, known)} "
                 f"They differ in: {', '.join(differing_keys(groups)) or 'nothing but the seed'}."
             )
-    apart = [key for key in differing_keys(groups) if (key not in by if by else key in NEVER_COMPARED)]
+    settings = [key for key in differing_keys(groups) if key not in VERSION_KEYS]
+    apart = [key for key in settings if (key not in by if by else key in NEVER_COMPARED)]
     panels = []
     for members in _split(groups, apart):
-        more = differing_keys(members)
+        more = [key for key in differing_keys(members) if key not in VERSION_KEYS]
         # A mixed folder: runs of one recipe share a table, whose rows are models and orders.
         recipe = [key for key in more if not key.startswith(("model.", "flatten."))]
         more = recipe if not by and len(more) > MAX_COLUMNS and recipe != more else []
@@ -244,11 +272,14 @@ def _split(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
 
 def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[str] = ()) -> Panel:
     """Its title names those of the `shared` settings that these groups have. `keys` are by default all that differ."""
-    keys = keys or differing_keys(groups) or ["model.name"]
+    differing = differing_keys(groups)
+    settings = [key for key in keys or differing if key not in VERSION_KEYS] or ["model.name"]
+    keys = [*settings, *(key for key in VERSION_KEYS if key in (*differing, *keys))]
     title = ", ".join(
         f"{key}={shown(groups[0].value(key))}" for key in shared if groups[0].value(key) is not None
     )
-    rows = sorted(groups, key=lambda group: [_sort_key(group.value(key)) for key in keys])
+    newest_first = sorted(groups, key=lambda group: group.began, reverse=True)
+    rows = sorted(newest_first, key=lambda group: [_sort_key(group.value(key)) for key in settings])
     return Panel(title or groups[0].value("dataset.name"), keys, rows)
 
 
@@ -285,15 +316,20 @@ def _matches(value: object, text: str) -> bool:
 
 
 def _baseline_of(group: Group, panel: Panel, marks: dict[str, Any]) -> Group | None:
-    """The marked row that is otherwise like `group`, or else the only marked row. Without marks, the first."""
-    if not marks:
-        return panel.groups[0]
+    """The marked arm that is otherwise like `group`, or else the only marked arm. Without marks, the first.
+
+    Of that arm's versions it takes the one with the code of `group`, or else the newest.
+    """
     marked = [each for each in panel.groups if all(each.value(key) == value for key, value in marks.items())]
-    others = [key for key in panel.keys if key not in marks and key not in group.evidence]
+    others = [key for key in panel.keys if key not in (*marks, *group.evidence, *VERSION_KEYS)]
     alike = [
         each for each in marked if all(each.settings.get(key) == group.settings.get(key) for key in others)
     ]
-    return next((rows[0] for rows in (alike, marked) if len(rows) == 1), None)
+    choices = [versions_by_arm(alike), versions_by_arm(marked)] if marks else [versions_by_arm(marked)[:1]]
+    if (versions := next((arms[0] for arms in choices if len(arms) == 1), None)) is None:
+        return None
+    same_code = (each for each in versions if not each.record.other_code(group.record, shared_only=True))
+    return versions[0] if group.arm == versions[0].arm else next(same_code, versions[0])
 
 
 # A result's key, with its column's name, its unit and its format.

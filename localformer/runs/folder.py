@@ -10,19 +10,21 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from localformer.config.identity import scoring_settings
-from localformer.config.schema import JobConfig
-from localformer.errors import RunFailure, UserError
-from localformer.files import replacing, write_text
+from localformer.config.identity import scoring_settings, source_weights
+from localformer.config.schema import JobConfig, RunConfig
+from localformer.errors import RunFailure, UserError, require
+from localformer.files import Output, write_text
 from localformer.runs.checkpoints import damage, read_description
-from localformer.runs.formats import FORMAT_VERSION, is_stored, read_stored
+from localformer.runs.formats import FORMAT_VERSION, is_stored, lists_its_files, read_stored
 from localformer.runs.record import RunRecord
-from localformer.runs.source import IMPORTS, Change, Code, Snapshot, Source, commit, other_code, version
+from localformer.runs.source import IMPORTS, Code, Snapshot, Source, commit, digest_of_code
+from localformer.runs.versions import Change, Version, changes
 
 log = logging.getLogger(__name__)
 
@@ -58,20 +60,23 @@ class RunFolder:
         if (content := read_stored(self.config, fix)) is None:
             return self.read_result()
         record = RunRecord.read(content | {"code": self.read_code()}, self.config, fix)
-        return replace(record, is_finished=self.result.exists(), harmless=self.read_harmless())
+        return replace(
+            record, is_finished=self.result.exists(), harmless=self.read_harmless(), folder=self.path
+        )
 
     def read_result(self, scored_as: JobConfig | None = None) -> RunRecord | None:
         """With `scored_as`, the result that was scored as those settings ask, which may have been set aside."""
         result = _read_result(self.result)
         if result and scored_as and result.scoring != scoring_settings(scored_as):
             result = _read_result(self._set_aside(scored_as))
-        return result and replace(result, harmless=self.read_harmless())
+        return result and replace(result, harmless=self.read_harmless(), folder=self.path)
 
     def write_result(self, result: RunRecord) -> None:
         if (earlier := self.read_result()) and earlier.scoring != result.scoring:
             write_text(self._set_aside(earlier.config), self.result.read_text(encoding="utf-8"))
-        if code := self.read_code():
-            details = {**result.details, "code_digest": version(code)}
+        if code := (about := self._about_code()).get("files"):
+            history = {key: about[key] for key in ("began", "resumed_with") if key in about}
+            details = dict(result.details) | {"code_digest": digest_of_code(code)} | history
             result = replace(result, facts=replace(result.facts, code=code), details=details)
         write_text(self.result, json.dumps(result.content(), indent=1) + "\n")
 
@@ -80,8 +85,14 @@ class RunFolder:
 
     def read_code(self) -> Code | None:
         """That which the run began with. None before format 4."""
-        stored = read_stored(self.code, "Restore it. Without it, the run's code is not checked.")
-        return stored and stored.get("files")
+        return self._about_code().get("files")
+
+    def read_version(self) -> Version | None:
+        code = self.read_code()
+        return Version(code, self.path, self.read_harmless()) if code else None
+
+    def _about_code(self) -> dict[str, Any]:
+        return read_stored(self.code, "Restore it. Without it, the run's code is not checked.") or {}
 
     def read_harmless(self) -> list[Change]:
         return [Change(*each) for declaration in self._declarations() for each in declaration["changes"]]
@@ -105,14 +116,36 @@ class RunFolder:
 
     def earlier_checkpoints(self) -> list[Path]:
         """Those that the run keeps until it has finished well."""
-        return [path for path in self.path.glob("step-*.pt") if path.stem.removeprefix("step-").isdecimal()]
+        return [path for path in self.path.glob("step-*.pt") if self.has_written(path)]
+
+    @property
+    def removable(self) -> Output:
+        """The record of the files that the run may delete. It deletes no others."""
+        return Output(self.path / ".localformer-run", "this run", overwrite=True)
+
+    def has_written(self, checkpoint: Path) -> bool:
+        return self.removable.owns(checkpoint) or not lists_its_files(
+            read_description(checkpoint).get("format_version")
+        )
 
     def _set_aside(self, config: JobConfig) -> Path:
         return self.path / f"result-{'-'.join(map(str, scoring_settings(config).values())) or 'whole'}.json"
 
-    def check_is_ours(self, overwrite: bool) -> None:
-        """Refuse a folder that holds files but no run. A command that has worked in it left its lock and its log."""
-        if overwrite or (self._lock.exists() and self.log.exists()):
+    def check_is_ours(self, config: JobConfig) -> None:
+        """Refuse a folder that holds files but no run, or whose files this job would destroy."""
+        if not isinstance(config, RunConfig) and is_stored(self.config):
+            stored = self.read_record()
+            require(
+                not (stored and isinstance(stored.config, RunConfig)),
+                f"{self.path} is the folder of a training run. Give the evaluation a run_dir of its own, or none.",
+            )
+        for path in source_weights(config):
+            require(
+                self.has_work() or not self.removable.owns(path),
+                f"This job needs {path}, and starting in {self.path} would delete it. Choose another run_dir.",
+            )
+        # A command that has worked in the folder left its lock and its log.
+        if config.overwrite or (self._lock.exists() and self.log.exists()):
             return
         if (held := next(self.path.glob("[!.]*"), None)) is None:
             return
@@ -179,38 +212,47 @@ class RunFolder:
         }
         write_text(self.config, yaml.safe_dump(formats | asdict(config), sort_keys=False, allow_unicode=True))
         if not self.has_work():
-            _write_json(self.code, {"digest": version(source.code), "commit": commit(), "files": source.code})
+            about = {
+                "digest": digest_of_code(source.code),
+                "commit": commit(),
+                "began": datetime.now(UTC).isoformat(),
+            }
+            _write_json(self.code, about | {"files": source.code})
 
     def begin(self, config: JobConfig) -> None:
         """Everything is checked and the work starts. Any rank's process may call this, within a `claim`."""
         source = Snapshot().source(config)
-        if edited := other_code(self._claimed_code, source.code):
+        if self._claimed_code and (edited := changes(self._claimed_code, source.code)):
             raise UserError(
-                f"{', '.join(edited.files)} changed while this command was starting, so it is not known which "
-                "code it runs. Repeat the command."
+                f"{', '.join(each.file for each in edited)} changed while this command was starting, so it is "
+                "not known which code it runs. Repeat the command."
             )
         if not self.has_work():
             self._start_anew(source)
         self.describe(config, source)
         if config.command:
             write_text(self.command, f"{config.command}\n")
-        if not (archive := self.path / f"source-{version(source.code)}.zip").exists():
-            _write_bytes(archive, source.zipped())
+        digest, about = digest_of_code(source.code), self._about_code()
+        if (
+            about.get("digest", digest) != digest and not self.result.exists()
+        ):  # a change was declared harmless
+            _write_json(self.code, about | {"resumed_with": sorted({digest, *about.get("resumed_with", ())})})
+        if not (archive := self.path / f"source-{digest}.zip").exists():
+            self._write_removable(archive, source.zipped())
         self.failure.unlink(missing_ok=True)
         if self._lock.exists():
             os.truncate(self._lock, 1)  # the mark that `claim` reads. Opening the file would release the lock
 
     def _start_anew(self, source: Source) -> None:
         """Remove what an attempt left that never saved, and copy the user's files."""
-        copies = [self.path / name for name in self.read_code() or () if name.startswith(IMPORTS)]
-        for path in (*self.earlier_checkpoints(), *self.path.glob("source-*.zip"), self.best, self.ema):
-            path.unlink(missing_ok=True)
-        for path in copies:
-            if path.resolve().is_relative_to(self.imports.resolve()):
-                path.unlink(missing_ok=True)
+        self.removable.clear()
         for name, text in source.files.items():
             if name.startswith(IMPORTS):
-                _write_bytes(self.path / name, text)
+                self._write_removable(self.path / name, text)
+
+    def _write_removable(self, path: Path, content: bytes) -> None:
+        with self.removable.writing(path) as partial:
+            partial.write_bytes(content)
 
     def note_failure(self, cause: str) -> None:
         self.failure.write_text(f"{cause}\n", encoding="utf-8", errors="backslashreplace")
@@ -239,11 +281,6 @@ class RunFolder:
 
 def _write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n")
-
-
-def _write_bytes(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
 
 
 def _read_result(path: Path) -> RunRecord | None:

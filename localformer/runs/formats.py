@@ -12,7 +12,7 @@ from localformer.config.families import aggregator_start
 from localformer.config.identity import OWN_DATA
 from localformer.errors import RunFailure, UserError
 
-FORMAT_VERSION = 4  # of config.yaml, last.pt, cells.json and result.json
+FORMAT_VERSION = 5  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
     "pointwise": False,
@@ -72,7 +72,9 @@ def upgraded(content: Any, path: Path) -> dict[str, Any]:
     # Also once the run is written again, since a command may leave this setting open.
     if found["first_format"] <= 3:
         found = _split_by_name(found)
-    return _from_format_3(found) if version <= 3 else found
+    if version <= 3:
+        found = _from_format_3(found)
+    return _from_format_4(found) if version <= 4 else found
 
 
 def _own_dataset(content: dict[str, Any]) -> dict[str, Any] | None:
@@ -115,6 +117,23 @@ def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
         start = aggregator_start(model, has_init=config.get("init") is not None, default=False)
         content["config"] = config | {"model": model | {"identity_start": start}}
     return {key: value for key, value in content.items() if key not in GUESSES_AT_THE_CODE}
+
+
+def _from_format_4(content: dict[str, Any]) -> dict[str, Any]:
+    """A checkpoint did not say that its run began from public weights or an export, whose images are not known."""
+    config = content.get("config")
+    if (
+        "model" in content
+        and isinstance(config, dict)
+        and str(config.get("init")).startswith(("hf:", "timm:"))
+    ):
+        content["trained_on_unknown"] = True
+    return content
+
+
+def lists_its_files(format_version: object) -> bool:
+    """Whether a run of this format recorded which files it wrote."""
+    return format_version not in (1, 2, 3, 4)
 
 
 def may_choose_best(first_format: int) -> bool:

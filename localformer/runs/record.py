@@ -5,7 +5,7 @@ and gather it in `Facts.of`. It is then stored, read, and compared by every comm
 """
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from enum import Enum
 from functools import cached_property
@@ -14,13 +14,21 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring_settings
-from localformer.config.schema import ClassificationConfig, JobConfig, RunConfig, from_settings
+from localformer.config.schema import (
+    ClassificationConfig,
+    ExtrapolationConfig,
+    JobConfig,
+    RunConfig,
+    from_settings,
+)
 from localformer.config.sizes import shortfall
 from localformer.errors import RunFailure
 from localformer.runs.chance import Chance
 from localformer.runs.checkpoints import weights_digest
 from localformer.runs.formats import FORMAT_VERSION
-from localformer.runs.source import Change, Code, OtherCode, other_code
+from localformer.runs.orders import Orders
+from localformer.runs.source import Code
+from localformer.runs.versions import Change, OtherCode, Version, other_code
 from localformer.text import read_skip_lines
 
 
@@ -34,6 +42,7 @@ class Kind(Enum):
     SCORED_IMAGES = "validation images"
     WEIGHTS = "weights to start from or to score"
     CODE = "code"
+    ORDER = "orders under the same name"
     MICRO_BATCH = "images in a micro-batch"
     PRECISION = "precision"
 
@@ -58,9 +67,10 @@ class Facts:
 
     data: dict[str, Any] | None = None  # the counts and digests of the images, which are compared one by one
     skip_list: list[str] | None = _fact(Kind.SKIPPED)  # known without opening the data, unlike data.skipped
-    init_digest: str | None = _fact(Kind.WEIGHTS)
+    init_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `init`, or of those that are scored
     continued_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `continue_from`
     code: Code | None = None  # that the run began with. `RunRecord.other_code` compares it
+    orders: Orders | None = None  # that the run read. Those that both runs read are compared one by one
     precision: str | None = _fact(Kind.PRECISION)  # what "auto" stood for
     norm_batches: list[int] | None = _fact(
         Kind.MICRO_BATCH
@@ -79,6 +89,8 @@ class Facts:
             if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
                 found["init_digest"] = weights_digest(config.init)
             found["continued_digest"] = config.continue_from and weights_digest(config.continue_from)
+        if isinstance(config, ExtrapolationConfig) and not config.checkpoint.startswith(("hf:", "timm:")):
+            found["init_digest"] = weights_digest(config.checkpoint)
         if isinstance(config, ClassificationConfig):
             lines = read_skip_lines(config.dataset.skip, config.dataset.root) if config.dataset.skip else []
             found["skip_list"] = sorted({"/".join(Path(line).parts[-2:]) for line in lines})  # CLASS/FILE
@@ -94,11 +106,15 @@ class Facts:
             self,
             init_digest=stored.init_digest,
             continued_digest=self.continued_digest or stored.continued_digest,
+            orders=stored.orders,
             norm_batches=stored.norm_batches,
         )
 
     def differences(self, other: "Facts", *kinds: Kind) -> list[Difference]:
         found = list(_data_differences(self.data, other.data)) if self.data and other.data else []
+        for key, order in (self.orders or {}).items():
+            if (others := (other.orders or {}).get(key, order)) != order:
+                found.append(Difference(Kind.ORDER, "order", order, others))
         for each in fields(self):
             there, here = getattr(self, each.name), getattr(other, each.name)
             if each.metadata and None not in (there, here) and there != here:
@@ -108,11 +124,12 @@ class Facts:
 
 def _data_differences(there: dict[str, Any], here: dict[str, Any]) -> Iterator[Difference]:
     there, here = ({"skipped": [], **data} for data in (there, here))
-    of_scoring = ("scored", "training_images_left_out", "training_images_scored")
+    of_scoring = ("scored", "training_images_left_out", "training_images_scored", "training_images_unknown")
     kinds = {"skipped": Kind.SKIPPED, "weights": Kind.WEIGHTS} | dict.fromkeys(of_scoring, Kind.SCORED_IMAGES)
     changed = [key for key in there if key in here and there[key] != here[key]]
     for key in changed:
-        if key != "content" or "skipped" not in changed:  # it leaves out the skipped files, which may be gone
+        # These two leave out the skipped files, which may be gone.
+        if key not in ("content", "files") or "skipped" not in changed:
             yield Difference(kinds.get(key, Kind.DATA), f"data.{key}", there[key], here[key])
     # Without a digest of the validation images alone, only the same data shows that they are the same.
     unlike = [key for key in changed if key != "weights"]
@@ -131,6 +148,7 @@ class RunRecord:
     # The rest of a result: scores, hardware and versions.
     details: Mapping[str, Any] = field(default_factory=dict)
     harmless: Sequence[Change] = ()  # the changes of the code that were declared so in the run's folder
+    folder: Path | None = None  # where a stored run lies
 
     @classmethod
     def read(cls, content: Mapping[str, Any], path: Path, fix: str, is_result: bool = False) -> Self:
@@ -212,11 +230,28 @@ class RunRecord:
         if sizes and sizes[0] != sizes[1]:
             found.append(Difference(Kind.MICRO_BATCH, "images in a micro-batch", *sizes))
         if (not kinds or Kind.CODE in kinds) and (code := self.other_code(other)):
-            found.append(Difference(Kind.CODE, "code", code.there, code.here))
+            found.append(Difference(Kind.CODE, "code", code.there.digest, code.here.digest))
         return [each for each in found if not kinds or each.kind in kinds]
 
     def other_code(self, other: "RunRecord", shared_only: bool = False) -> OtherCode | None:
-        return other_code(self.facts.code, other.facts.code, [*self.harmless, *other.harmless], shared_only)
+        return other_code(self.version, other.version, shared_only)
+
+    @cached_property
+    def version(self) -> Version | None:
+        return Version(self.facts.code, self.folder, self.harmless) if self.facts.code else None
+
+    @property
+    def began(self) -> str:
+        """When the run began, as text that sorts. It is empty before format 5, so those runs count as the oldest."""
+        return str(self.details.get("began", ""))
+
+    @cached_property
+    def signature(self) -> str:
+        """Among runs of the same settings, those with one signature differ from any other run in the same way."""
+        run = self.without_seed() if isinstance(self.config, RunConfig) else self
+        train = getattr(self.config, "train", None)
+        how = train and (train.precision, train.devices, train.micro_batch_size)
+        return repr((run.facts, self.harmless, self.details.get("hardware", {}).get("ranks"), how))
 
     def _setting_differences(self, other: "RunRecord") -> Iterator[Difference]:
         settings = {
@@ -274,3 +309,8 @@ class RunRecord:
                 config = replace(config, **{key: source.replace(own, "-seedN/")})
                 facts = replace(facts, **{digest: None})
         return replace(self, config=config, facts=facts)
+
+
+def distinct(seeds: Iterable[RunRecord]) -> list[RunRecord]:
+    """One run for each signature. Comparing these takes the place of comparing every pair of many seeds."""
+    return list({each.signature: each for each in seeds}.values())

@@ -13,10 +13,11 @@ from localformer.config.families import PRESETS
 from localformer.config.identity import OWN_DATA, RUN_SETTINGS, default_path, role
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few, require
-from localformer.runs.checkpoints import read_description
+from localformer.runs.checkpoints import read_description, weights_digest
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Difference, Facts, Kind, RunRecord
-from localformer.runs.source import OtherCode, Snapshot, Source, other_code, other_code_advice
+from localformer.runs.source import Snapshot, Source
+from localformer.runs.versions import OtherCode, Version, accept_command, other_code
 
 MAX_FOLDERS = 20_000
 
@@ -144,7 +145,7 @@ def _read(path: Path, modified: tuple[int, ...]) -> RunRecord | None:
 
 
 # A run may resume without an unreadable image, and on other GPUs.
-STOPS_A_RESUME = (Kind.DATA, Kind.WEIGHTS)
+STOPS_A_RESUME = (Kind.DATA, Kind.WEIGHTS, Kind.ORDER)
 CHANGES_A_RESULT = (*STOPS_A_RESUME, Kind.SKIPPED, Kind.MICRO_BATCH)
 # What `continue_from` may change. Any other setting is part of the model, the optimizer's state or the steps taken.
 RESCUED_WITH = (
@@ -166,7 +167,9 @@ _ADVICE = {
     Kind.SKIPPED: "{run} was finished with other images in dataset.skip:\n  {lines}\n"
     "Give the list that it had, or choose another run_dir. localformer-eval scores it on other images.",
     Kind.WEIGHTS: "{run} was made from other weights than init= or continue_from= now holds. "
-    "Restore them, or move that folder away or choose another run_dir to use the new ones.",
+    "Restore them, or add again=true to train it anew from the new ones.",
+    Kind.ORDER: "{run} began along another order than its curve now gives. Restore the curve and any file that it "
+    "reads, or add again=true to train it anew.",
     Kind.MICRO_BATCH: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
     "Under mixup, CutMix or batch norm that is another experiment. Give the old values, or another run_dir.",
 }
@@ -182,24 +185,35 @@ def refuse(differences: list[Difference], run: Path | str) -> None:
 
 
 def check_owner(folder: RunFolder, config: JobConfig, source: Source) -> None:
-    """Refuse the folder of another experiment, or of other code. One without a checkpoint or result is reused."""
+    """Refuse the folder of another experiment, or unfinished work of other code. One without any work is reused."""
     if not folder.has_work():
         return
     if stored := folder.read_record():
         refuse(stored.differences(RunRecord(config), Kind.SETTING), folder.path)
-    _check_code(folder, config, source)
+    if not (isinstance(config, RunConfig) and folder.result.exists()) and (
+        code := changed_code(folder, source)
+    ):
+        raise UserError(mixed_code_message({folder.path: code}, config))
 
 
 def changed_code(folder: RunFolder, source: Source) -> OtherCode | None:
-    return other_code(folder.read_code(), source.code, folder.read_harmless())
+    return other_code(folder.read_version(), Version.of(source))
 
 
-def _check_code(folder: RunFolder, config: JobConfig, source: Source) -> None:
-    if changed := changed_code(folder, source):
-        runs = config.runs_dir if folder.path.is_relative_to(config.runs_dir) else folder.path
-        raise UserError(
-            f"{folder.path} was made with other code. {other_code_advice([changed], runs, config.imports)}"
-        )
+def mixed_code_message(
+    runs: Mapping[Path, OtherCode],
+    config: JobConfig,
+    first_way: str = "Either add again=true, which trains this command's runs of other code anew and keeps them too",
+) -> str:
+    """For runs that cannot go on, since they began under other code."""
+    listed = first_few([f"{path} ({code})" for path, code in runs.items()], 5, "\n  ")
+    command = accept_command(
+        (each for code in runs.values() for each in (code.there, code.here)), config.imports
+    )
+    return (
+        f"Going on would mix two versions of the code in one run:\n  {listed}\n{first_way}. Or, if the change cannot "
+        f"affect a result, declare it harmless and repeat the command:\n  {command}"
+    )
 
 
 def check_resume(folder: RunFolder, checkpoint: Mapping[str, Any], wanted: RunRecord) -> RunRecord:
@@ -209,7 +223,7 @@ def check_resume(folder: RunFolder, checkpoint: Mapping[str, Any], wanted: RunRe
     stored = RunRecord.read(checkpoint, path, f"Restore it, or delete {path.parent}.")
     # `check_owner` has compared the settings, unless config.yaml is gone.
     kinds = STOPS_A_RESUME if folder.config.exists() else (Kind.SETTING, *STOPS_A_RESUME)
-    refuse(stored.differences(wanted, *(kinds if is_own else (Kind.DATA,))), path.parent)
+    refuse(stored.differences(wanted, *(kinds if is_own else (Kind.DATA, Kind.ORDER))), path.parent)
     return stored if is_own else replace(stored, first_format=wanted.first_format)
 
 
@@ -235,14 +249,22 @@ def check_continuation(config: RunConfig) -> None:
             + first_few(changed, 20, "\n  ")
             + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
         )
-    _check_code(source, config, Snapshot().source(config))
+    if code := changed_code(source, Snapshot().source(config)):
+        raise UserError(
+            mixed_code_message({source.path: code}, config, "Either fine-tune its weights with init=")
+        )
 
 
-def matching_result(config: JobConfig, folder: RunFolder) -> RunRecord | None:
-    """The job's result, as far as can be told without torch and without the data. Another job's is an error."""
+def matching_result(config: JobConfig, folder: RunFolder, parent: Path | None = None) -> RunRecord | None:
+    """The job's result, as far as can be told without torch and without the data. Another job's is an error.
+
+    `parent` is where the run lies that the job starts from or scores, if that run has been set aside.
+    """
     if (result := folder.read_result(scored_as=config)) is None:
         return None
     facts = Facts.of(config, hash_public_weights=False)
+    if parent is not None:
+        facts = replace(facts, init_digest=weights_digest(str(RunFolder(parent).checkpoint)))
     # A table that is given no list still shows the runs that had to skip an image, and says so.
     wanted = RunRecord(config, replace(facts, skip_list=facts.skip_list or None))
     refuse(result.differences(wanted, Kind.SETTING, Kind.WEIGHTS, Kind.SKIPPED), folder.path)

@@ -12,6 +12,7 @@ from typing import Any
 
 from localformer.errors import require, suggest
 from localformer.runs.comparison import (
+    VERSION_KEYS,
     Group,
     Panel,
     Run,
@@ -22,6 +23,7 @@ from localformer.runs.comparison import (
     make_panel,
     read_baseline,
     shown,
+    versions_by_arm,
 )
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import Kind
@@ -37,6 +39,7 @@ from localformer.runs.sheet import (
     scored_images,
     seeds_and_hardware,
     shortfalls,
+    with_code_marks,
 )
 
 Values = tuple[Any, ...]  # one for each of the settings that are chosen
@@ -121,11 +124,13 @@ class Selection:
     labels: Panel  # its keys are the settings in which the arms differ
     candidates: Sequence[Candidate]
     fresh_seeds: range
+    notes: Sequence[str]  # on the versions of the code
 
 
 def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], seeds: int) -> Selection:
     keys = list(dict.fromkeys(map(full_key, keys)))
-    held_out = [group for group in groups if group.record.is_held_out]
+    versions = versions_by_arm([group for group in groups if group.record.is_held_out])
+    held_out = [_without_version(max(each, key=_preference)) for each in versions]
     require(held_out, f"None of these runs was made with dataset.holdout. {NOT_HELD_OUT}")
     swept = [key for key in differing_keys(held_out) if key != "dataset.holdout"]
     for key in keys:
@@ -161,7 +166,18 @@ def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], 
         chosen = tried[screening.best]
         candidates.append(Candidate(screening, chosen, _confirmed(chosen, groups, used)))
     first = first_fresh_seed(used)
-    return Selection(keys, labels, candidates, range(first, first + seeds))
+    return Selection(keys, labels, candidates, range(first, first + seeds), list(code_notes(groups)))
+
+
+def _preference(group: Group) -> tuple[int, str]:
+    """Of several versions of the code, a choice rests on the one with the most seeds, and then on the newest."""
+    return len(group.runs), group.began
+
+
+def _without_version(group: Group) -> Group:
+    return replace(
+        group, evidence={key: value for key, value in group.evidence.items() if key not in VERSION_KEYS}
+    )
 
 
 def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
@@ -176,12 +192,12 @@ def _hashable(value: object) -> object:
 def _differ_only_in(first: Group, second: Group, keys: Sequence[str]) -> bool:
     kinds = [Kind.SETTING, Kind.SCORING, Kind.DATA, Kind.SKIPPED, Kind.SCORED_IMAGES]
     if not any(key.startswith(("model.", "flatten.", "init", "dataset.image_size")) for key in keys):
-        kinds += [Kind.CODE, Kind.WEIGHTS]
+        kinds.append(Kind.WEIGHTS)
     return all(each.key in keys for each in first.record.differences(second.record, *kinds))
 
 
 def _confirmed(chosen: Group, groups: Sequence[Group], used: set[int]) -> Group | None:
-    kinds = Kind.SETTING, Kind.SCORING, Kind.CODE, Kind.WEIGHTS
+    kinds = Kind.SETTING, Kind.SCORING, Kind.WEIGHTS
     found = [
         replace(group, runs=fresh)
         for group in groups
@@ -189,7 +205,7 @@ def _confirmed(chosen: Group, groups: Sequence[Group], used: set[int]) -> Group 
         and [each.key for each in chosen.record.differences(group.record, *kinds)] == ["dataset.holdout"]
         and (fresh := {seed: run for seed, run in group.runs.items() if seed not in used})
     ]
-    return max(found, key=lambda group: len(group.runs), default=None)
+    return max(found, key=_preference, default=None)
 
 
 def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> Sheet:
@@ -218,7 +234,12 @@ def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> S
         [
             HOW_TO_READ,
             *seeds_and_hardware(results),
-            *code_notes([*selection.labels.groups, *confirmed], runs),
+            *selection.notes,
+            *(
+                ["Of an arm's versions, the one with the most seeds counts, and then the newest."]
+                if selection.notes
+                else []
+            ),
         ],
         " ".join([*cautions([each.screening for each in selection.candidates]), *shortfalls(results)]),
         [
@@ -235,7 +256,7 @@ def _screened(selection: Selection) -> Block:
         [
             *selection.labels.label(each.chosen),
             *map(shown, values),
-            _with_failures(mean_cell(scores), each.screening.failures.get(values, ())),
+            _screened_cell(each, values),
             "yes" if values == each.screening.best else NOTHING,
         ]
         for each in selection.candidates
@@ -246,8 +267,13 @@ def _screened(selection: Selection) -> Block:
     return Block("The sweep", [*selection.labels.columns, *selection.keys], [score, "chosen"], rows, images)
 
 
-def _with_failures(cell: Cell | str, failed: Collection[int]) -> Cell | str:
-    return cell.marked(f"{len(failed)} failed") if failed and isinstance(cell, Cell) else cell
+def _screened_cell(candidate: Candidate, values: Values) -> Cell | str:
+    """It is marked if its code is not that of the chosen setting, which it is compared with."""
+    scores, failed = candidate.screening.scores[values], candidate.screening.failures.get(values)
+    if not isinstance(cell := mean_cell(scores), Cell):
+        return cell
+    cell = with_code_marks(cell, (each.record for each in scores.values()), candidate.chosen.records)
+    return cell.marked(f"{len(failed)} failed") if failed else cell
 
 
 def _command(candidate: Candidate, seeds: range, runs: Path) -> str | None:

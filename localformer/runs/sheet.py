@@ -4,6 +4,7 @@ import math
 import re
 import statistics
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
@@ -14,9 +15,10 @@ from tabulate import tabulate
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import RunConfig
+from localformer.errors import first_few
 from localformer.files import write_text
-from localformer.runs.record import Kind, RunRecord
-from localformer.runs.source import OtherCode, other_code_advice
+from localformer.runs.record import Kind, RunRecord, distinct
+from localformer.runs.versions import accept_command, changes, other_code
 from localformer.text import latex, markdown, write_csv
 
 
@@ -30,6 +32,7 @@ class Cell(NamedTuple):
     high95: float | None = None
     n: int | None = None
     marks: tuple[str, ...] = ()  # what a reader must know of its runs. `text` ends with them
+    notes: tuple[str, ...] = ()  # they explain its marks, below the table
 
     def marked(self, *marks: str) -> "Cell":
         return self._replace(text=", ".join([self.text, *marks]), marks=(*self.marks, *marks))
@@ -65,6 +68,18 @@ class Sheet:
     commands: list[str] = field(default_factory=list)  # those that fill the missing cells
     to_fill: str = "To fill the missing cells, run the first command, or the others in this order:"
 
+    def all_notes(self) -> list[str]:
+        """The notes of the cells, each with the rows that have it, and then the sheet's own."""
+        rows: dict[str, dict[str, None]] = defaultdict(dict)
+        for block in self.blocks:
+            for row in block.rows:
+                for note in (note for cell in row if isinstance(cell, Cell) for note in cell.notes):
+                    rows[note][f"({', '.join(map(str, row[: len(block.labels)]))})"] = None
+        return [
+            *(f"In the row(s) {first_few(list(names), 6, ', ')}: {note}" for note, names in rows.items()),
+            *self.notes,
+        ]
+
 
 NOTHING = "-"
 WIDTH = 110  # of a terminal
@@ -78,7 +93,7 @@ def as_text(sheet: Sheet) -> str:
     for block in sheet.blocks:
         caption = [textwrap.fill(line, WIDTH, break_on_hyphens=False) for line in block.caption]
         parts.append("\n".join([*caption, _text_table(block)]))
-    parts.append("\n".join(_text_note(note) for note in sheet.notes))
+    parts.append("\n".join(_text_note(note) for note in sheet.all_notes()))
     if sheet.commands:
         parts.append("\n  ".join([sheet.to_fill, *sheet.commands]))
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -123,7 +138,7 @@ def as_markdown(sheet: Sheet) -> str:
         rows.insert(1, ["---"] * len(block.labels) + ["--:"] * len(block.columns))
         title, *more = map(markdown, block.caption)
         parts += [f"## {title}", *more, "\n".join(f"| {' | '.join(row)} |" for row in rows)]
-    parts.append("\n".join(f"- {markdown(note)}" for note in sheet.notes))
+    parts.append("\n".join(f"- {markdown(note)}" for note in sheet.all_notes()))
     if sheet.commands:  # indented, since no character can end such a block
         parts += [sheet.to_fill, textwrap.indent("\n".join(sheet.commands), "    ")]
     return "\n\n".join(filter(None, parts)) + "\n"
@@ -140,7 +155,7 @@ def as_latex(sheet: Sheet) -> str:
             lines += _latex_table(block)
         else:
             lines += [f"% {latex(', '.join(row))}" for row in [[block.title], *block.texts()[1:]]]
-    lines += [rf"{{\footnotesize\noindent {latex(note)}\par}}" for note in sheet.notes]
+    lines += [rf"{{\footnotesize\noindent {latex(note)}\par}}" for note in sheet.all_notes()]
     return "\n".join(filter(None, lines)) + "\n"
 
 
@@ -202,7 +217,10 @@ def _csv_rows(sheet: Sheet) -> Iterator[list[object]]:
                     is_text = isinstance(cell, str)
                     numbers = [cell, *[None] * 4] if is_text else [getattr(cell, name) for name in NUMBERS]
                     rounded = [round(x, 6) if isinstance(x, float) else x for x in numbers]
-                    label, marks = ", ".join(map(str, row[:count])), ", ".join(getattr(cell, "marks", ()))
+                    label, marks = (
+                        ", ".join(map(str, row[:count])),
+                        "" if isinstance(cell, str) else "; ".join([*cell.marks, *cell.notes]),
+                    )
                     yield [block.title, label, column, *rounded, block.images, marks]
     if sheet.caution:
         yield ["Caution", "", "", sheet.caution, *[None] * 6]
@@ -261,7 +279,9 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> Interv
 
 NOT_RUN = "not run"
 OTHER_IMAGES = "scored on different images"
-OTHER_CODE = "made with other code"
+OTHER_CODE = "other code"
+ACCEPTED = "accepted change"
+ABOUT_ACCEPTED = "It rests on a change of the code that localformer-accept has declared harmless."
 HOW_TO_READ = (
     "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
     "95% interval, paired by seed."
@@ -291,8 +311,10 @@ def chance_marks(*rows: Mapping[int, RunRecord]) -> list[str]:
     """For a cell that rests on these rows of seeds."""
     dead = [dead_seeds(row) for row in rows]
     near = [{seed for seed, each in row.items() if each.is_near_chance} for row in rows]
+    collapsed = sum(bool(each.collapse) for row in rows for each in row.values())
     counts = {
-        "dead and left out": sum(map(len, dead)),
+        "collapsed": collapsed,
+        "dead and left out": sum(map(len, dead)) - collapsed,
         "near chance": sum(len(seeds - left_out) for seeds, left_out in zip(near, dead, strict=True)),
     }
     return [f"{count} {words}" for words, count in counts.items() if count]
@@ -302,15 +324,19 @@ def _marks(*rows: Mapping[int, Scored]) -> list[str]:
     return chance_marks(*({seed: each.record for seed, each in row.items()} for row in rows))
 
 
+def _records(by_seed: Mapping[int, Scored]) -> list[RunRecord]:
+    return [each.record for each in counted(by_seed).values()]
+
+
 def mean_cell(by_seed: Mapping[int, Scored]) -> Cell | str:
     if not (values := [each.value for each in counted(by_seed).values()]):
-        return NOT_RUN
+        return ", ".join(_marks(by_seed)) or NOT_RUN
     if not _on_same_images(by_seed.values()):
         return OTHER_IMAGES
     mean, count = statistics.fmean(values), len(values)
     spread = statistics.stdev(values) if count > 1 else None
     text = f"{mean:.2f}{'' if spread is None else f' ± {spread:.2f}'} (n={count})"
-    return Cell(text, mean, spread, n=count).marked(*_marks(by_seed))
+    return with_code_marks(Cell(text, mean, spread, n=count).marked(*_marks(by_seed)), _records(by_seed))
 
 
 def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Cell | str:
@@ -319,14 +345,12 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
         return NOT_RUN
     if not _on_same_images([*first.values(), *second.values()]):
         return OTHER_IMAGES
-    if any(code_between(first, second)):
-        return OTHER_CODE
     if not (seeds := sorted(counted(first).keys() & counted(second).keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
-    return cell.marked(*_marks(first, second))
+    return with_code_marks(cell.marked(*_marks(first, second)), _records(first), _records(second))
 
 
 def dead_run_note(result: RunRecord) -> str:
@@ -335,22 +359,40 @@ def dead_run_note(result: RunRecord) -> str:
     )
 
 
-def code_between(first: Mapping[int, Scored], second: Mapping[int, Scored]) -> Iterator[OtherCode]:
-    for ours, theirs in product(first.values(), second.values()):
-        if found := ours.record.other_code(theirs.record, shared_only=True):
-            yield found
+def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
+    """Marks a difference of two rows of other code, and any number that rests on a change declared harmless."""
+    seeds = [list(row) for row in rows]
+    versions = [[each.version for each in distinct(row) if each.version] for row in seeds]
+    pairs = list(product(*versions)) if len(rows) == 2 else []
+    found = [code for there, here in pairs if (code := other_code(there, here, shared_only=True))]
+    is_accepted = (
+        any(len({each.digest for each in row}) > 1 for row in versions)
+        or any("resumed_with" in each.details for row in seeds for each in row)
+        or (not found and any(changes(there.code, here.code, shared_only=True) for there, here in pairs))
+    )
+    marks = {OTHER_CODE: bool(found), ACCEPTED: is_accepted}
+    notes = [f"The two sides were made with other code. What differs: {code}." for code in found]
+    notes += [ABOUT_ACCEPTED] if is_accepted else []
+    marked = cell.marked(*(mark for mark, holds in marks.items() if holds and mark not in cell.marks))
+    return marked._replace(notes=tuple(dict.fromkeys([*cell.notes, *notes])))
 
 
-def other_code_notes(found: Iterable[OtherCode], runs: Path) -> list[str]:
-    if not (found := list(found)):
-        return []
-    return [f"Runs of other code are not pooled or subtracted. {other_code_advice(found, runs)}"]
+def unpooled_note(subject: str, versions: Sequence[Sequence[RunRecord]]) -> str | None:
+    """Why seeds of one arm stand apart, if that is their code, and the command that would pool them."""
+    found = [code for first, second in combinations(versions, 2) if (code := first[0].other_code(second[0]))]
+    if not found:
+        return None
+    command = accept_command(run.version for runs in versions for run in runs if run.version)
+    return (
+        f"{subject}: seeds of other code are not pooled. What differs: {'; '.join(dict.fromkeys(map(str, found)))}. "
+        f"again=true trains them anew. Only if the change cannot affect a result, this pools them:\n  {command}"
+    )
 
 
 def _on_same_images(scores: Iterable[Scored]) -> bool:
     return not any(
-        first.record.facts.differences(second.record.facts, Kind.SCORED_IMAGES)
-        for first, second in combinations(scores, 2)
+        first.facts.differences(second.facts, Kind.SCORED_IMAGES)
+        for first, second in combinations(distinct(each.record for each in scores), 2)
     )
 
 
@@ -370,12 +412,19 @@ def _scored_images(result: RunRecord) -> str:
 
 def training_images_note(data: Mapping[str, Any]) -> str | None:
     """What a score did about the model's training images. `data` is the summary in its result."""
+    notes = []
     if count := data.get("training_images_left_out"):
-        return f"Left out of the score: {count:,} image(s) that the model was trained on, or copies of them."
+        notes.append(
+            f"Left out of the score: {count:,} image(s) that the model was trained on, or copies of them."
+        )
     if count := data.get("training_images_scored"):
         included = "an unknown number of images" if count == "unknown" else f"{count:,} image(s)"
-        return f"Not a held-out score: it includes {included} that the model was trained on."
-    return None
+        notes.append(f"Not a held-out score: it includes {included} that the model was trained on.")
+    if data.get("training_images_unknown"):
+        notes.append(
+            "Not every image that these weights were trained on is known, so the score may include some."
+        )
+    return " ".join(notes) or None
 
 
 def shortfalls(results: Iterable[RunRecord]) -> list[str]:
@@ -383,7 +432,9 @@ def shortfalls(results: Iterable[RunRecord]) -> list[str]:
     cautions = set()
     for result in results:
         cautions.add(result.shortfall)
-        if (data := result.facts.data) and data.get("training_images_scored"):
+        if (data := result.facts.data) and (
+            data.get("training_images_scored") or data.get("training_images_unknown")
+        ):
             cautions.add(training_images_note(data))
     return sorted(filter(None, cautions))
 

@@ -1,4 +1,4 @@
-"""What produces a result: the source code that can affect it, the changes declared harmless, and the machine."""
+"""What produces a result: the source code that can affect it, and the machine."""
 
 import ast
 import hashlib
@@ -7,20 +7,17 @@ import json
 import os
 import platform
 import re
-import shlex
 import subprocess
 import zipfile
-from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import JobConfig, RunConfig
-from localformer.errors import first_few
 from localformer.user_modules import SNAPSHOT_INDEX, UserCode, find_user_code, parse
 
 PACKAGE = Path(__file__).parents[1]
@@ -78,7 +75,7 @@ class Snapshot:
         self._users: dict[str, UserCode] = {}
 
     def source(self, config: JobConfig) -> Source:
-        counted = _counted(tuple(self._package), (*NO_EFFECT_ON_TASK[config.task], *_other_families(config)))
+        counted = _counted(tuple(self._package), files_left_out(config))
         files = {f"localformer/{name}": self._package[name] for name in counted}
         return Source(files | {IMPORTS + each.label: each.source for each in self._user(config).modules})
 
@@ -112,7 +109,7 @@ class Snapshot:
         return self._users[key]
 
 
-def version(code: Code) -> str:
+def digest_of_code(code: Code) -> str:
     """One digest for all the files."""
     return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:12]
 
@@ -129,6 +126,11 @@ def _counted(names: tuple[str, ...], left_out: tuple[str, ...]) -> list[str]:
     ]
 
 
+def files_left_out(config: JobConfig) -> tuple[str, ...]:
+    """Patterns for the files that count for other jobs, and not for this one."""
+    return (*NO_EFFECT_ON_TASK[config.task], *_other_families(config))
+
+
 def _other_families(config: JobConfig) -> list[str]:
     """Their files. A model of the user's may be built on any family."""
     if not isinstance(config, RunConfig) or config.model.name not in PRESETS:
@@ -140,17 +142,17 @@ def _other_families(config: JobConfig) -> list[str]:
 
 @lru_cache(maxsize=4096)
 def _digest(text: bytes, name: str) -> str:
-    return hashlib.sha256(_meaning(parse(text, name)).encode()).hexdigest()[:12]
+    return hashlib.sha256(meaning(parse(text, name)).encode()).hexdigest()[:12]
 
 
-def _meaning(node: object) -> str:
+def meaning(node: object) -> str:
     """The syntax tree as text, without docstrings. It has no comments or formatting to begin with.
 
     `ast.dump` would give each release of Python another digest. They differ in their empty fields, and in the
     empty texts within an f-string.
     """
     if isinstance(node, list):
-        return " ".join(filter(None, map(_meaning, node)))
+        return " ".join(filter(None, map(meaning, node)))
     if isinstance(node, ast.Constant):
         return ascii(node.value)
     if not isinstance(node, ast.AST):
@@ -158,69 +160,9 @@ def _meaning(node: object) -> str:
     if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
         return ""
     if isinstance(node, ast.JoinedStr):
-        return f"f({_meaning([part for part in node.values if getattr(part, 'value', None) != ''])})"
-    parts = {name: _meaning(value) for name, value in ast.iter_fields(node) if value is not None}
+        return f"f({meaning([part for part in node.values if getattr(part, 'value', None) != ''])})"
+    parts = {name: meaning(value) for name, value in ast.iter_fields(node) if value is not None}
     return f"{type(node).__name__}({', '.join(f'{name}={text}' for name, text in parts.items() if text)})"
-
-
-class Change(NamedTuple):
-    """Of one file, between two digests. None stands for a version that lacks the file."""
-
-    file: str
-    there: str | None
-    here: str | None
-
-
-class OtherCode(NamedTuple):
-    """Two versions that are not the same code."""
-
-    there: str
-    here: str
-    files: list[str]
-
-
-def changes(
-    there: Code, here: Code, harmless: Sequence[Change] = (), shared_only: bool = False
-) -> list[Change]:
-    """With `shared_only`, a file that only one has is no change. Runs of different models have such files."""
-    files = there.keys() & here.keys() if shared_only else there.keys() | here.keys()
-    found = (Change(file, there.get(file), here.get(file)) for file in sorted(files))
-    return [
-        each
-        for each in found
-        if each.there != each.here and each.here not in equivalents(each.file, each.there, harmless)
-    ]
-
-
-def other_code(
-    there: Code | None, here: Code | None, harmless: Sequence[Change] = (), shared_only: bool = False
-) -> OtherCode | None:
-    """Code that is not known differs from nothing."""
-    if not (there and here and (found := changes(there, here, harmless, shared_only))):
-        return None
-    return OtherCode(version(there), version(here), [each.file for each in found])
-
-
-def equivalents(file: str, digest: str | None, harmless: Sequence[Change]) -> set[str | None]:
-    """The digests of a file that harmless changes lead to, in either direction."""
-    found, pairs = {digest}, [{each.there, each.here} for each in harmless if each.file == file]
-    for _ in pairs:
-        reached = (found - {None}) | {digest}  # two files are not alike because either may be left out
-        found = found.union(*(pair for pair in pairs if pair & reached))
-    return found
-
-
-def other_code_advice(found: Iterable[OtherCode], runs: Path | str, imports: Sequence[str] = ()) -> str:
-    """The files that differ, and what to do about them. `runs` holds the runs, and `imports` are today's."""
-    found = list(found)
-    files = sorted({file for each in found for file in each.files})
-    versions = dict.fromkeys(digest for each in found for digest in (each.there, each.here))
-    command = ["localformer-accept", str(runs), *versions, *(["--imports", *imports] if imports else [])]
-    return (
-        f"These files differ: {first_few(files, 20, ', ')}.\n"
-        "Either train anew, in another run_dir, runs_dir or RUNS. Or, if the change cannot affect a result, "
-        f"declare it harmless for the whole folder:\n  {shlex.join(command)}"
-    )
 
 
 PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core", "transformers")

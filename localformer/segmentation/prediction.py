@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +13,7 @@ from localformer.config.schema import PredictConfig
 from localformer.data.decoding import ImageReader
 from localformer.data.masks import Labelling, refuse_twins
 from localformer.data.pairs import FilePairs, check_pairs
+from localformer.data.selection import content_digests
 from localformer.data.trained_on import log_note
 from localformer.errors import UserError, require
 from localformer.files import claim_folder
@@ -53,6 +55,7 @@ class MaskWriter:
         if config.masks:
             self.truth = FilePairs.of(self.paths, root, Path(config.masks), self.labelling, self.reader)
             check_pairs(self.truth)  # a score must not lack an image because it cannot be read
+            self.truth = replace(self.truth, digests=content_digests(self.truth))
             self.is_scored, self.counts = saved.trained_on.recovered(None, on_purpose).to_score(
                 self.truth, on_purpose
             )

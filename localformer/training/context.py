@@ -151,7 +151,7 @@ def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
     """Be the only job in `folder`. A stop signal ends the process: at once, until the ranks are launched."""
     is_first, stop, source = is_first_process(), StopFlag(), Snapshot().source(config)
     if is_first:
-        folder.check_is_ours(config.overwrite)
+        folder.check_is_ours(config)
     try:
         with folder.claim(source.code) if is_first else nullcontext(), stop.listening(patient=False):
             check_owner(folder, config, source)

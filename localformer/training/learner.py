@@ -72,7 +72,7 @@ class Learner:
             self.parallel.require_forward_param_sync = True
         return failure
 
-    def _backward(self, model: nn.Module, batch: Any, weight: float) -> Tensor:
+    def _backward(self, model: Any, batch: Any, weight: float) -> Tensor:
         with self.precision.autocast():
             loss = self.loss(model, batch) * weight
         self.scaler.scale(loss).backward()

@@ -6,7 +6,7 @@ import shlex
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -23,9 +23,11 @@ from localformer.data.images import Splits
 from localformer.data.sampling import BatchIndices
 from localformer.data.trained_on import Data, for_training
 from localformer.errors import NotFinite, RunFailure, UserError
+from localformer.files import replacing
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import may_choose_best
 from localformer.runs.metrics import EMA, SCORES, Line, format_result
+from localformer.runs.orders import Orders, recording_orders
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
 from localformer.runs.source import software
@@ -120,7 +122,9 @@ def make_trainer(
     saved = read_checkpoint(Path(start)) if start else None
     torch.manual_seed(config.seed)
     with_model = saved or (read_checkpoint(model_from) if model_from else None)
-    trainer = Trainer(task_type(config, data, ranks, with_model, folder.path), config, folder, ranks, saved)
+    with recording_orders() as orders:
+        task = task_type(config, data, ranks, with_model, folder.path)
+        trainer = Trainer(task, config, folder, ranks, saved, orders)
     ranks.barrier()  # no rank has refused the run
     if ranks.is_main_rank:
         folder.begin(config)
@@ -132,10 +136,19 @@ def make_trainer(
 
 
 class Trainer:
-    """Trains `task` in `folder`, from `saved` if that is the folder's checkpoint."""
+    """Trains `task` in `folder`, from `saved` if that is the folder's checkpoint.
+
+    `orders` is being recorded, and has what the model read while it was built.
+    """
 
     def __init__(
-        self, task: Task, config: RunConfig, folder: RunFolder, ranks: Ranks, saved: Checkpoint | None
+        self,
+        task: Task,
+        config: RunConfig,
+        folder: RunFolder,
+        ranks: Ranks,
+        saved: Checkpoint | None,
+        orders: Orders,
     ) -> None:
         self.task, self.config, self.folder, self.ranks = task, config, folder, ranks
         self.plan = make_plan(config.train, config.seed, task.summary["train"], task.repeats, ranks)
@@ -151,7 +164,10 @@ class Trainer:
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
         check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
-        facts = Facts.of(config, task.summary)
+        # One pass shows which orders the model reads. A fault of the model is reported at its first step.
+        with suppress(Exception), torch.no_grad():
+            task.model.eval()(torch.zeros(1, 3, *image_shape(config.dataset.image_size), device=ranks.device))
+        facts = replace(Facts.of(config, task.summary), orders=dict(orders))
         self.record = RunRecord(
             config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
         )
@@ -216,8 +232,9 @@ class Trainer:
             ):  # only the main rank has read the metrics
                 progress.evaluated(self.step, self.evaluate())
                 self.peak = highest(progress.lines, self.peak, self.record.score_key)
-            if train.keep_checkpoints and self.step < plan.total and not self.folder.earlier_checkpoints():
-                self._write(self.folder.earlier_checkpoint(self.step))
+            has_start = self.folder.checkpoint.exists() and self.folder.earlier_checkpoints()
+            if train.keep_checkpoints and self.step < plan.total and not has_start:
+                self._keep_checkpoint()
             set_training_mode(self.task.model)
             if self.step < plan.total:
                 batches = self._compile(batches, stop)
@@ -310,17 +327,20 @@ class Trainer:
         if not torch.stack([weight.isfinite().all() for weight in self.task.model.parameters()]).all():
             raise self._diverged(f"The weights are not finite after step {self.step}.")
         if self.step in self.plan.kept:
-            self._write(self.folder.earlier_checkpoint(self.step))
-        self._write(self.folder.checkpoint, self.folder.previous_checkpoint)
+            self._keep_checkpoint()
+        self._write(replacing(self.folder.checkpoint, keep_as=self.folder.previous_checkpoint))
         self.ranks.barrier()  # nobody leaves, and so gets the job requeued, before the file is whole
 
-    def _write(self, path: Path, previous: Path | None = None) -> None:
+    def _keep_checkpoint(self) -> None:
+        self._write(self.folder.removable.writing(self.folder.earlier_checkpoint(self.step)))
+
+    def _write(self, writing: AbstractContextManager[Path]) -> None:
         if not self.ranks.is_main_rank:
             return
         state = {"model": self.task.model.state_dict(), **self.task.metadata.description()}
         position = {"step": self.step, "losses": self.losses, "grad_norms": self.grad_norms}
         position |= {"peak": self.peak, "compiled": self.is_compiled, "wall_seconds": self._seconds()}
-        write_checkpoint(path, state | self.learner.state_dict() | position | self.record.content(), previous)
+        write_checkpoint(writing, state | self.learner.state_dict() | position | self.record.content())
 
     def _seconds(self) -> float:
         return round(time.monotonic() - self.began, 1)
@@ -355,8 +375,8 @@ class Trainer:
             return
         if result.is_near_chance:
             log.warning(f"Warning: {near_chance_advice(result)}")
-        for path in (self.folder.previous_checkpoint, *self.folder.earlier_checkpoints()):
-            path.unlink(missing_ok=True)
+        self.folder.previous_checkpoint.unlink(missing_ok=True)
+        self.folder.removable.remove(self.folder.earlier_checkpoints())
         log.info(f"Done: {self.folder.result}")
 
     def _prefers_best(self) -> bool:

@@ -21,15 +21,15 @@ class OtherWeights:
     def __init__(self, folder: RunFolder, metadata: SavedModel) -> None:
         self.folder, self.metadata = folder, metadata
         # The file has the last word, since a run can be killed after it wrote best.pt and go back to an earlier step.
-        is_resumed = folder.checkpoint.exists() and folder.best.exists()
+        is_resumed = folder.checkpoint.exists() and folder.has_written(folder.best)
         self.best: Line | None = read_checkpoint(folder.best)["scores"] if is_resumed else None
 
     def take_over_best(self, source: RunFolder, record: RunRecord) -> None:
         """A run with `continue_from` keeps the best weights of that run as a candidate, such as a fitted probe."""
-        if record.config.train.keep_best and source.best.exists():
+        if record.config.train.keep_best and source.has_written(source.best):
             content = read_checkpoint(source.best)
             self.best = content["scores"]
-            write_checkpoint(self.folder.best, {**content, **record.content()})
+            write_checkpoint(self.folder.removable.writing(self.folder.best), {**content, **record.content()})
 
     def keep(
         self, record: RunRecord, step: int, scores: Line, model: nn.Module, averaged: nn.Module | None
@@ -53,4 +53,4 @@ class OtherWeights:
             **self.metadata.description(),
             **record.content(),
         }
-        write_checkpoint(path, content)
+        write_checkpoint(self.folder.removable.writing(path), content)

@@ -30,7 +30,7 @@ from localformer.models.registry import classifier_names
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
 from localformer.text import markdown
-from localformer.weights.from_timm import PREPROCESSING_FILE
+from localformer.weights.from_timm import PREPROCESSING_FILE, TRAINING_FILE
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -57,7 +57,7 @@ def largest_difference(
 
 
 # In the order of writing. timm opens no folder without the last, so it never opens half an export.
-FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, "config.json")
+FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, TRAINING_FILE, "config.json")
 CARD = """---
 library_name: timm
 pipeline_tag: image-classification
@@ -106,6 +106,7 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
         "README.md": _card(saved),
         "config.json": json.dumps(_config(saved, model), indent=1),
         PREPROCESSING_FILE: json.dumps(asdict(saved.preprocessing), indent=1),
+        TRAINING_FILE: json.dumps({"orders": saved.orders, **saved.trained_on.to_export()}, indent=1),
     }
     try:
         with tempfile.TemporaryDirectory(dir=out.parent, prefix=".export-") as scratch:

@@ -18,6 +18,7 @@ from torch import Tensor
 
 from localformer.config.sizes import as_setting, image_shape
 from localformer.data.folders import imagenet_wnids
+from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
 from localformer.weights.architecture import fold_layer_scale, plain_vit
@@ -93,6 +94,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
         weights,
         wnids,
         problem_type=config.get("problem_type"),
+        trained_on=TrainedOn(is_unknown=True),
     )
 
 

@@ -26,12 +26,14 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
 from localformer.config.sizes import Size, as_setting
+from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
 from localformer.weights.architecture import Architecture, fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
 PREPROCESSING_FILE = "preprocessing.json"  # in our exports: it has what timm's config has no place for
+TRAINING_FILE = "training.json"  # in our exports: the digests of the training images, and of the orders
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,11 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
     problem_type = _stored(model, "config.json").get("problem_type")
     own = Architecture(config["architecture"], get_model_args(model)), model.state_dict()
     architecture, weights = (timm_image_size is None and _as_ours(model, keep_layer_scale)) or own
+    training = _stored(model, TRAINING_FILE)
+    try:
+        trained_on = TrainedOn.from_export(training)
+    except (ValueError, TypeError) as error:
+        raise UserError(f"The {TRAINING_FILE} of {source} is damaged ({error}). Restore it.") from error
     return SavedModel(
         source,
         "classification",
@@ -83,6 +90,8 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
         weights,
         wnids,
         problem_type=problem_type,
+        trained_on=trained_on,
+        orders=training.get("orders", {}),
     )
 
 

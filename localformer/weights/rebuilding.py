@@ -1,5 +1,7 @@
 """Reading the weights that a user names (a run, `hf:REPO` or `timm:NAME`), and rebuilding their classifier."""
 
+import logging
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,15 @@ from localformer.config.sizes import Size, as_setting, evaluation_crop, image_sh
 from localformer.curves.names import shortest
 from localformer.errors import UserError, check_choice
 from localformer.runs.folder import RunFolder
+from localformer.runs.source import IMPORTS, Snapshot, Source
+from localformer.runs.versions import Version, other_code
+from localformer.user_modules import imported_sources
 from localformer.weights.architecture import Architecture
 from localformer.weights.from_hub import read_hub
 from localformer.weights.from_timm import read_timm
 from localformer.weights.saved import SavedModel, fill, read_checkpoint
+
+log = logging.getLogger(__name__)
 
 
 def read_saved(
@@ -29,6 +36,38 @@ def read_saved(
     path = Path(source).expanduser()
     path = RunFolder(path).weights() if path.is_dir() else path
     return SavedModel.from_checkpoint(read_checkpoint(path), str(path))
+
+
+def open_weights(source: str | Path, other_order: bool = False) -> SavedModel:
+    """Weights to use as they are. They are refused if a curve no longer gives the order that they were trained on."""
+    saved = read_saved(source)
+    if saved.changed_orders and not other_order:
+        raise UserError(
+            f"{saved.source} was trained along another order than today's {', '.join(saved.changed_orders)}, so its "
+            "weights are meaningless on it. Restore the curve and any file that it reads: the run's folder has a copy "
+            "of your modules in imports/. Or fine-tune the weights with init=. To measure the harm, score them with "
+            "other_order=true."
+        )
+    log_differences(saved)
+    return saved
+
+
+def log_differences(saved: SavedModel) -> None:
+    """Say how today's code and today's orders differ from those that trained the weights."""
+    if saved.changed_orders:
+        log.warning(
+            f"Warning: {saved.source} was trained along another order than today's {', '.join(saved.changed_orders)}."
+        )
+    with suppress(UserError):  # a damaged file beside the weights must not keep them from being used
+        record = RunFolder(Path(saved.source).parent).read_record() if saved.dataset else None
+        if record and record.version:
+            files = Snapshot().source(replace(record.config, imports=[])).files
+            labels = [name.removeprefix(IMPORTS) for name in record.version.code if name.startswith(IMPORTS)]
+            files |= {IMPORTS + label: text for label, text in imported_sources(labels).items()}
+            if changed := other_code(record.version, Version.of(Source(files)), shared_only=True):
+                log.warning(
+                    f"{saved.source} was trained by earlier code, and runs under today's. What differs: {changed}."
+                )
 
 
 def check_curve(saved: SavedModel, flatten: str | None) -> None:

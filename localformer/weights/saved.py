@@ -3,7 +3,9 @@
 import hashlib
 import pickle
 import shlex
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypedDict, cast
 
@@ -15,10 +17,10 @@ from localformer.curves.orders import is_known
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, first_few
-from localformer.files import replacing
 from localformer.runs.checkpoints import damage
 from localformer.runs.formats import FORMAT_VERSION, upgraded
 from localformer.runs.metrics import Line
+from localformer.runs.orders import Orders, changed_orders
 from localformer.weights.architecture import Architecture
 
 
@@ -36,6 +38,9 @@ class Checkpoint(TypedDict, total=False):
     new_layers: list[str]
     trained_on: Tensor
     unrecorded_runs: list[dict[str, Any]]
+    trained_on_benchmarks: list[dict[str, Any]]
+    trained_on_unknown: bool
+    orders: Orders | None
     scores: Line  # only in best.pt and ema.pt
     # What a resume needs. Those two files lack it.
     optimizer: dict[str, Any]
@@ -66,6 +71,13 @@ class SavedModel:
     scores: dict[str, Any] = field(default_factory=dict)
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
+    orders: Orders = field(default_factory=dict)  # that its run read. Empty before format 5
+
+    @cached_property
+    def changed_orders(self) -> Orders:
+        """The orders that these weights depend on, and that their curves no longer give."""
+        changed = changed_orders(self.orders) if self.orders else {}
+        return changed if changed and self.architecture.abilities.depends_on_order else {}
 
     @property
     def is_converted(self) -> bool:
@@ -92,7 +104,10 @@ class SavedModel:
                 trained_on=TrainedOn(
                     content.get("trained_on", torch.zeros(0, dtype=torch.int64)).numpy(),
                     content.get("unrecorded_runs", []),
-                ),
+                    content.get("trained_on_benchmarks", []),
+                    content.get("trained_on_unknown", False),
+                ).with_benchmark(content["config"]),
+                orders=content.get("orders") or {},
             )
         except (KeyError, TypeError) as error:
             raise UserError(
@@ -119,8 +134,12 @@ class SavedModel:
         }
         if len(self.trained_on.digests):
             description["trained_on"] = torch.from_numpy(self.trained_on.digests)
-        if self.trained_on.unrecorded:
-            description["unrecorded_runs"] = self.trained_on.unrecorded
+        others = {
+            "unrecorded_runs": self.trained_on.unrecorded,
+            "trained_on_benchmarks": self.trained_on.benchmarks,
+            "trained_on_unknown": self.trained_on.is_unknown,
+        }
+        description |= {key: value for key, value in others.items() if value}
         return description | {"segmenter": self.segmenter} if self.segmenter else description
 
 
@@ -150,9 +169,9 @@ def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) ->
     model.load_state_dict(weights)
 
 
-def write_checkpoint(path: Path, content: dict[str, Any], previous: Path | None = None) -> None:
-    """The checkpoint that this one replaces is kept as `previous`."""
-    with replacing(path, previous) as partial, partial.open("wb") as file:
+def write_checkpoint(writing: AbstractContextManager[Path], content: dict[str, Any]) -> None:
+    """`writing` yields the place to write, as `files.replacing` does."""
+    with writing as partial, partial.open("wb") as file:
         try:
             torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
         except RuntimeError as error:  # how torch's zip writer reports a full disk

@@ -14,7 +14,7 @@ from localformer.errors import UserError, require
 from localformer.models.layers import resize_positions
 from localformer.models.registry import abilities, classifier_names
 from localformer.weights.architecture import Architecture
-from localformer.weights.rebuilding import read_saved
+from localformer.weights.rebuilding import log_differences, read_saved
 from localformer.weights.saved import SavedModel, fill
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,9 @@ def read_init(init: str | None, config: ModelConfig, image_size: Size) -> SavedM
     if init is None:
         return None
     is_vit = _usual(config).abilities.takes_vit_weights
-    return read_saved(init, config.layer_scale, timm_image_size=None if is_vit else image_size)
+    saved = read_saved(init, config.layer_scale, timm_image_size=None if is_vit else image_size)
+    log_differences(saved)
+    return saved
 
 
 def _usual(config: ModelConfig) -> Architecture:

@@ -40,7 +40,7 @@ def test_the_memory_of_a_scan_grows_in_proportion_to_the_tokens(monkeypatch):
 
 
 def test_the_page_of_orders_quotes_the_recorded_growth_of_a_scan():
-    forward = (REPO / "results/benchmark-scan.md").read_text().split("## ")[1]
+    forward = (REPO / "results/benchmarks/benchmark-scan.md").read_text().split("## ")[1]
     times = {tokens: int(time) for tokens, time in re.findall(r"^\| ([\d,]+) \| (\d+) ", forward, re.M)}
     least = min(times, key=times.get)
     quoted = f"least at {least}, and {times['16,384'] / times[least]:.1f} times that at 16,384"

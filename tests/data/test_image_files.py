@@ -136,19 +136,10 @@ def test_an_uncompressed_tiff_is_turned_upright_as_an_image_and_as_a_mask(orient
 
 
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257)])
-@pytest.mark.parametrize(
-    ("tags", "pixel", "shown"),
-    [
-        ({}, (20, 40, 60, 30), (20, 40, 60)),
-        ({338: 0}, (20, 40, 60, 30), (20, 40, 60)),
-        ({338: 2}, (20, 40, 60, 30), (227, 230, 232)),
-        ({338: 1}, (20, 40, 60, 128), (147, 167, 187)),
-    ],
-    ids=["no tag", "data", "alpha", "premultiplied"],
-)
-def test_a_tiffs_fourth_band_is_opacity_only_if_it_is_tagged_so(tags, pixel, shown, scale):
-    path = tiff("bands.tif", np.full((4, 6, 4), pixel, np.uint8) * scale, tags)
-    np.testing.assert_allclose(read_image(path), np.full((4, 6, 3), shown), atol=1)
+@pytest.mark.parametrize("tags", [{}, {338: 0}, {338: 2}], ids=["no tag", "data", "alpha"])
+def test_a_tiffs_fourth_band_is_dropped_however_it_is_tagged(tags, scale):
+    path = tiff("bands.tif", np.full((4, 6, 4), (20, 40, 60, 30), np.uint8) * scale, tags)
+    np.testing.assert_array_equal(read_image(path), np.full((4, 6, 3), (20, 40, 60)))
 
 
 @pytest.mark.parametrize("values", [np.ones((4, 6, 3), np.uint16), np.ones((4, 6, 4), np.uint8)])

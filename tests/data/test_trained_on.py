@@ -1,6 +1,7 @@
 """No score counts an image that the model, or a run that it started from, was trained on."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -145,6 +146,10 @@ def test_whatever_happens_to_the_files_no_scored_image_was_trained_on(seen, seed
         evaluate(run)
         root = root.rename(root.with_name(f"moved after {run}"))
         evaluate(run, root)
+        start = f"{run}/last.pt"
+        if entry == "train_cls":  # the next run then knows the earlier images only by way of the export
+            command("export", f"checkpoint={run}", f"out={run} export", "format=hub")
+            evaluate(start := f"timm:local-dir:{run} export", root)
         assert len(scores) >= 3
         assert all(scored and scored.isdisjoint(trained) for scored in scores)
         if len(folders[0].split("/")) == 1:  # and no other image is left out
@@ -152,7 +157,55 @@ def test_whatever_happens_to_the_files_no_scored_image_was_trained_on(seen, seed
                 scores[-1] == {p.read_bytes() for each in folders for p in (root / each).iterdir()} - trained
             )
         scores.clear()
-        start = f"{run}/last.pt"
+
+
+def test_the_score_says_so_where_the_training_images_are_not_known(capsys):
+    image_folder("pets", 20)
+    train(*PETS, "run_dir=run")
+    command("export", "checkpoint=run", "out=export", "format=hub")
+    assert "training_images_unknown" not in evaluate("timm:local-dir:export", "pets")["data"]
+    assert "images of 8x8 pixels" in capsys.readouterr().out
+    Path("export/training.json").unlink()  # as an earlier release wrote it
+    train(*PETS, "init=timm:local-dir:export", "run_dir=tuned")
+    for source in ("timm:local-dir:export", "tuned"):
+        capsys.readouterr()
+        assert evaluate(source, "pets")["data"]["training_images_unknown"]
+        assert "so the score may include some" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("hashed_whole", [200_000, 5])  # ImageNet is past that limit
+def test_a_benchmarks_training_images_are_not_scored(monkeypatch, hashed_whole):
+    monkeypatch.setattr("localformer.data.trained_on.SIZED_IN_FULL", hashed_whole)
+    for split in ("train", "val"):
+        image_folder(f"cifar/{split}")
+    train(*CLASSIFIER, "dataset=cifar10_folder", "dataset.root=cifar", "run_dir=run")
+    for named in ((), ("dataset=cifar10_folder",)):
+        message = refusal(command, "eval_extrapolation", "checkpoint=run", *named, "dataset.root=cifar/train")
+        assert "12 of the 12 images to score are training images" in message
+    shutil.copytree("cifar/val", "mixed")
+    shutil.copytree("cifar/train/red", "mixed/red/more")
+    assert evaluate("run", "mixed")["data"]["training_images_left_out"] == 4
+    assert evaluate("run")["cells"][0]["top1"] == result("run")["top1"]
+    shutil.rmtree("cifar")
+    assert evaluate("run", "mixed")["data"]["training_images_unknown"]
+
+
+def test_every_byte_of_a_large_folder_of_the_users_counts(monkeypatch):
+    for name, value in (("READ_IN_FULL", 4), ("SAMPLE", 1)):
+        monkeypatch.setattr(f"localformer.data.images.{name}", value)
+    for split in ("train", "val"):
+        image_folder(f"pets/{split}")
+    Image.new("RGB", (8, 8), "red").save("pets/train/red/z.bmp")
+    train(*PETS, "run_dir=run")
+    Image.new("RGB", (8, 8), "pink").save("pets/train/red/z.bmp")
+    assert "data.files" in refusal(train, *PETS, "run_dir=run")
+
+
+def test_identical_files_under_two_classes_are_named(capsys):
+    image_folder("pets", 10)
+    shutil.copy("pets/red/1.png", "pets/blue/mistake.png")
+    train(*PETS, "run_dir=run")
+    assert re.search(r"different classes.*\n.*blue/mistake.png and .*red/1.png", capsys.readouterr().out)
 
 
 def test_copies_fall_on_one_side_and_added_images_move_none():

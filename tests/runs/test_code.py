@@ -14,7 +14,7 @@ import torch
 import localformer
 from localformer.cli.settings import compose
 from localformer.runs import source
-from localformer.runs.source import Snapshot, Source, version
+from localformer.runs.source import Snapshot, Source, digest_of_code
 from tests.support import (
     DIGITS,
     REPO,
@@ -118,7 +118,7 @@ def test_comments_docstrings_and_formatting_do_not_count():
 
 def test_only_files_that_can_affect_the_run_count(edit):
     def today():
-        return version(Snapshot().source(compose("train_cls", RUN)).code)
+        return digest_of_code(Snapshot().source(compose("train_cls", RUN)).code)
 
     before = today()
     for name in ("runs/sheet.py", "training/progress.py", "models/mixer.py", "segmentation/task.py"):
@@ -142,22 +142,26 @@ def test_an_edit_to_a_module_that_the_model_imports_is_other_code(ideas, capsys)
 
     Path("parts/layers.py").write_text(LAYERS.replace("0.1", "0.9"))
     before = {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
-    for seed in ("seed=0", "seed=1"):
-        assert "These files differ: imports/parts/layers.py.\nEither train anew" in refusal(
-            train, *READER, seed
-        )
-    assert "other code" in refusal(train, "imports=[ideas]", f"continue_from={first}", "train.max_steps=9")
-    assert "other code" in refusal(train, "-m", *READER, "seed=0,5")
+    train(*READER)
+    assert "made by earlier code. What differs: parts/layers.py: dropout." in capsys.readouterr().out
+    message = refusal(train, *READER, "seed=1")
+    assert "(parts/layers.py: dropout)\nEither add again=true" in message
+    assert "would mix two" in refusal(train, "imports=[ideas]", f"continue_from={first}", "train.max_steps=9")
+    assert "would mix two" in refusal(train, "-m", *READER, "seed=1,5")
     assert before == {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
     assert localformer.load(first)(torch.zeros(1, 3, 8, 8)).shape == (1, 10)
 
     train(*READER, "seed=2")
     assert counts() == ["1", "1"]
     said = capsys.readouterr().out
-    assert "made with other code" in said
-    accept(said, "--reason=only a test")
+    assert "seeds of other code are not pooled" in said
+    accept(message, "--reason=only a test")
     train(*READER, "seed=1")
+    assert not (first / "harmless.json").exists()  # the printed command covered only the run that it named
+    assert len(result(stopped)["resumed_with"]) == 1
+    accept(said)
     assert counts() == ["3"]
+    assert ", accepted change" in capsys.readouterr().out
     [declared] = json.loads((stopped / "harmless.json").read_text())["declarations"]
     assert (declared["reason"], declared["changes"][0][0]) == ("only a test", "imports/parts/layers.py")
     assert (stopped / "imports/parts/layers.py").read_text() == LAYERS
@@ -169,48 +173,78 @@ def test_an_edit_to_a_module_that_the_model_imports_is_other_code(ideas, capsys)
         )
 
     Path("parts/layers.py").write_text(LAYERS.replace("0.1", "0.5"))
-    assert "other code" in refusal(train, *READER)  # a declaration covers one change
+    train(*READER)
+    assert "made by earlier code" in capsys.readouterr().out  # a declaration covers one change
 
 
-def test_a_table_of_one_version_prints_under_any_code_and_is_not_filled_up(edit, capsys):
-    def run(model, seed):
-        train(
-            f"model={model}", "dataset=digits", "train.epochs=3", "train.max_steps=1", *TINY, f"seed={seed}"
-        )
-
-    def cells():
-        tables("table4", *SMOKE)
+def test_a_table_takes_the_version_with_the_most_seeds_and_again_redoes_its_runs(edit, in_process, capsys):
+    def cells(seeds, *options, again=""):
+        """Of the ViT, of the Localformer and of their difference."""
+        tables("table4", SMOKE[0], f"{SMOKE[1]} {again}", f"--seeds={seeds}", *options)
         lines = table("results/smoke/table4.csv").items()
-        return [
-            line["n"] or line["value"]
-            for (block, _, key), line in lines
-            if "digits" in block and key == "Top-1"
-        ]
+        ours = [line for (block, _, key), line in lines if "digits" in block and key == "Top-1"]
+        return [(line["n"], "other code" in line["marks"]) for line in ours]
 
-    run("vit_nano", 0)
-    run("localformer_nano", 0)
+    def said():
+        return " ".join(capsys.readouterr().out.split())
+
+    cells("0 1", "--run=local")
+    edit("classification/task.py", "def fixed(): return 1")
+    assert cells("0 1 2", "--run=local") == [("2", False)] * 3  # the table goes on, with seed 2
+    assert re.search(
+        r"Left out: \S+seed2 has other code .* localformer/classification/task.py: fixed", said()
+    )
+    tables("status", *SMOKE, "--seeds=0 1 2")
+    assert "6 done" in said()
+
+    train(*DIGITS, "train.epochs=3", "train.max_steps=1", *TINY, "again=true")
+    assert cells("0 1 2") == [("2", False), ("2", False), ("1", True)]  # a tie, which the newest wins
+    assert cells("0 1") == [("2", False)] * 3  # the earlier run of seed 0 counts again
+    tables("table4", SMOKE[0], f"{SMOKE[1]} again=true", "--seeds=0 1 2", "--run=plan")
+    assert "In all: 3 job(s)" in said()
+    for _ in range(2):
+        assert cells("0 1 2", "--run=local", again="again=true") == [("3", False)] * 3
+        assert len(list(Path("runs/digits").iterdir())) == 6 + 4
+
+
+def test_again_also_redoes_the_runs_that_start_from_a_run_or_score_it(edit, in_process, capsys):
+    def fill(*more):
+        tables("table6", SMOKE[0], " ".join([SMOKE[1], *more]), "--seeds=0", "--run=local")
+        assert "not run" not in capsys.readouterr().out
+        return {
+            str(path.parent): result(path.parent)["code_digest"] for path in Path("runs").rglob("result.json")
+        }
+
+    before = fill()
+    edit("training/learner.py")  # no evaluation depends on it
+    after = fill("again=true")
+    assert len(after) == 2 * len(before) == 16
+    assert {run.replace("-earlier1", ""): code for run, code in after.items() if "-earlier1" in run} == before
+    assert fill("again=true") == after
+
+
+def test_a_declaration_names_only_the_files_that_changed(edit, capsys):
+    train(*RUN)
     edit("classification/task.py")
-    assert cells() == ["1", "1", "1"]
-    assert "differ: localformer/classification/task.py" in refusal(tables, "table4", *SMOKE, "--run=local")
-    tables("status", *SMOKE)
-    assert "2 outdated" in capsys.readouterr().out
-
-    run("vit_nano", 1)
-    shutil.rmtree(next(Path("runs/digits").glob("localformer*")))
-    run("localformer_nano", 0)
-    capsys.readouterr()
-    assert cells() == ["1", "1", "made with other code"]
-    accept(capsys.readouterr().out)
-    assert cells() == ["2", "1", "1"]
+    train(*RUN, "model=mixer_nano", "~model.extra.depth")
+    command("accept", "runs", *(result(run)["code_digest"] for run in Path("runs/digits").iterdir()))
+    assert capsys.readouterr().out.endswith("the changes to localformer/classification/task.py.\n")
 
 
-def test_an_evaluation_keeps_no_cell_of_other_code(trained, edit, capsys):
-    words = ("eval_extrapolation", f"checkpoint={trained}")
-    command(*words)
+def test_a_run_is_used_under_other_code_and_no_evaluation_mixes_two_versions(trained, edit, capsys):
+    words = ("eval_extrapolation", f"checkpoint={trained}", "resize=[grid]", "run_dir=scores")
+    command(*words, "sizes=[8]")
+    assert "earlier code" not in capsys.readouterr().out
     edit("classification/evaluation.py")
-    accept(refusal(command, *words))
-    command(*words)
-    assert "not the code of a run" in refusal(command, "accept", "runs", "0123", "4567")
+    command(*words, "sizes=[12]")
+    assert [[cell["size"] for cell in result(run)["cells"]] for run in ("scores-earlier1", "scores")] == [
+        [8],
+        [12],
+    ]
+    command("export", f"checkpoint={trained}", "out=export", "format=hub")
+    note = "runs under today's. What differs: localformer/classification/evaluation.py: EDITED."
+    assert capsys.readouterr().out.count(note) == 2
+    assert "not the code of a run" in refusal(command, "accept", "scores", "0123", "4567")
 
 
 def test_an_edit_while_a_command_starts_is_refused(edit, monkeypatch):
@@ -240,5 +274,7 @@ def test_status_shows_a_users_own_runs_and_runs_none_of_their_code(ideas, traine
     assert re.search(
         rf"done +\S+finished\n +epoch 6.0, step 132, top-1 {result(trained)['top1']:.2f}\n", said
     )
-    assert re.search(r"outdated +\S+reader\S+\n +stopped at epoch 0.1, step 2, 0:00:\d\d left", said)
+    assert re.search(
+        r"missing +\S+reader\S+\n +stopped at epoch 0.1, step 2, .*\n +It was begun by earlier code", said
+    )
     assert not Path("ran").exists()

@@ -26,10 +26,10 @@ def declare_todays_code():
     """From format 4 on, a run knows its code. The tests below then show that the changes since were harmless."""
     for folder in (RunFolder(path.parent) for path in Path().glob("*/code.json")):
         if changed := changed_code(folder, Snapshot().source(folder.read_record().config)):
-            command("accept", ".", changed.there, changed.here)
+            command("accept", ".", changed.there.digest, changed.here.digest)
 
 
-@pytest.fixture(autouse=True, params=["format1", "format2", "format3", "format4"])
+@pytest.fixture(autouse=True, params=["format1", "format2", "format3", "format4", "format5"])
 def stored(isolated, request):
     shutil.copytree(Path(__file__).parent / request.param, ".", dirs_exist_ok=True)
     declare_todays_code()

@@ -144,7 +144,7 @@ def test_the_readmes_other_figures_are_those_of_the_records():
     timed = re.findall(r"^(?:full attention|hilbert,).*", readme, re.M)
     assert len(timed) == 2
     for line in timed:
-        assert " | ".join(re.split(r"\s{2,}", line)) in page("results/benchmark-windows-cpu.md")
+        assert " | ".join(re.split(r"\s{2,}", line)) in page("results/benchmarks/benchmark-windows-cpu.md")
 
 
 def last_epochs_loss(run):

@@ -181,11 +181,36 @@ def test_a_folder_of_the_users_files_is_no_run_dir(whole, name, file):
         assert result("mine")["config"]["run_dir"].endswith("mine")
 
 
-def test_a_new_run_keeps_nothing_of_an_attempt_that_never_saved():
-    refusal(train, *RUN, "optimizer.lr=1e30", "train.checkpoint_every=99", "run_dir=run")
-    shutil.copy("run/step-0.pt", "run/best.pt")
+def never_saved(*words):
+    refusal(train, *RUN, "optimizer.lr=1e30", "train.checkpoint_every=99", "run_dir=run", *words)
+
+
+def test_a_new_run_keeps_nothing_of_an_attempt_that_never_saved(whole):
+    never_saved(f"init={whole}")
+    assert {path.name for path in Path("run").glob("*.pt")} == {"best.pt", "step-0.pt"}
     train(*RUN, "run_dir=run")
     assert [path.name for path in Path("run").glob("*.pt")] == ["last.pt"]
+
+
+def test_a_run_deletes_no_file_of_the_users(whole):
+    Path("run").mkdir()
+    theirs = [Path("run", name) for name in ("source-photos.zip", "step-100.pt", "ema.pt", "best.pt")]
+    for path in theirs:
+        shutil.copy(whole / "last.pt", path)
+    never_saved("overwrite=true")
+    stop_at(3, *RUN, "run_dir=run")
+    train(*RUN, "run_dir=run")
+    assert {path.read_bytes() for path in theirs} == {(whole / "last.pt").read_bytes()}
+
+
+def test_no_job_takes_the_folder_of_the_checkpoint_that_it_needs(whole):
+    never_saved(f"init={whole}")
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    for more in ((), ("overwrite=true",)):
+        words = ("eval_extrapolation", "checkpoint=run/best.pt", "run_dir=run", *more)
+        assert "is the folder of a training run" in refusal(command, *words)
+    assert "would delete it" in refusal(train, *RUN, "init=run/best.pt", "run_dir=run")
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
 def test_a_full_disk_under_the_metrics_is_no_traceback(monkeypatch):
