@@ -96,7 +96,7 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
         plan.compose_ahead(arms)
         plan.check_switches(arms)
         jobs = [job for job, _ in plan.jobs(arms).values()]
-    datasets = sorted({job.config.dataset.name for job in jobs})  # type: ignore[attr-defined]
+    datasets = sorted({str(job.config.dataset.name) for job in jobs})
     others = [word for word in options.overrides if key_of(word) != "dataset.root"]
     if len(datasets) > 1 and others != options.overrides:
         require(

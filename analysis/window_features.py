@@ -16,8 +16,8 @@ from localformer import fold, order
 from localformer.config.options import check_windows
 from localformer.data.decoding import read_image
 from localformer.errors import require
-from localformer.features import colours
 from localformer.plotting import figure
+from localformer.tools.features import colours
 from localformer.windows.spans import all_spans, choose_spans, key_count, window_edges
 
 AERIAL = Path(os.environ.get("LOCALFORMER_DATA") or "data") / "aerial/Tile 8/images/image_part_001.jpg"

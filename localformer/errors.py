@@ -1,16 +1,13 @@
 """The error that commands print as a message instead of a traceback."""
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
+
+from localformer.curves.errors import UserError, suggest
 
 # mmseg brings the build of OpenCV that needs libGL, and pip writes it over the headless one.
 HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
-
-
-class UserError(ValueError):
-    """Something that the user can fix. The message names the file or key, and the fix."""
 
 
 class RunFailure(UserError):
@@ -19,12 +16,6 @@ class RunFailure(UserError):
 
 class NotFinite(RunFailure):
     """A model's outputs are NaN or infinite."""
-
-
-def suggest(word: str, choices: Iterable[str]) -> str:
-    """' Did you mean X?' for the choice nearest to a misspelt word, or nothing."""
-    nearest = get_close_matches(word.lower(), list(choices), n=1)
-    return f" Did you mean {nearest[0]}?" if nearest else ""
 
 
 @contextmanager

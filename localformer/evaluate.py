@@ -6,7 +6,8 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from localformer.config.schema import ExtrapolationConfig
-from localformer.runs.again import make_way
+from localformer.files import Json
+from localformer.runs.decision import Action, StoredRun, decide, make_way
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to
 from localformer.runs.record import Facts, RunRecord
@@ -29,7 +30,8 @@ def evaluate(config: ExtrapolationConfig) -> None:
     """All that can be checked is checked before the first image is scored. Each node calls this once."""
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
-        make_way(config, folder, is_first_process())
+        if decide(stored := StoredRun(config, folder)).action is Action.REDO:
+            make_way(stored, is_first_process())
     with job_context(config, folder) as stop:
         from localformer.training.processes import launch
         from localformer.weights.rebuilding import open_weights
@@ -63,7 +65,7 @@ def _scoring(config: ExtrapolationConfig, saved: "SavedModel") -> "Scoring":
 def _evaluate_on_rank(
     scoring: "Scoring",
     images: Any,
-    data: dict[str, Any],
+    data: Json,
     config: ExtrapolationConfig,
     folder: RunFolder,
     ranks: "Ranks",

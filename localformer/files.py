@@ -1,7 +1,7 @@
 """Writing files safely: each is whole or as it was, and a command writes only over what it wrote.
 
-Each output, a file or a folder, has a hidden record with a line for every file that the command wrote there. A
-file is the command's own for as long as it is what a line says. Any other file is the user's.
+For each output, a file or a folder, a hidden record holds a digest of every file that the command wrote there. A
+file that is not in the record, or whose digest has changed, belongs to the user.
 """
 
 import errno
@@ -13,9 +13,11 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from localformer.errors import UserError, first_few, require
+
+Json = dict[str, Any]  # an object of JSON or YAML, as a file of ours or of a model hub holds it
 
 
 @contextmanager

@@ -10,22 +10,19 @@ from typing import TYPE_CHECKING
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ClassificationConfig, RunConfig, SegmentationConfig
-from localformer.errors import RunFailure, require
-from localformer.runs.again import differs_from_today, make_way
+from localformer.errors import RunFailure
+from localformer.runs.decision import Action, StoredRun, decide, make_way
 from localformer.runs.folder import RunFolder, recover_checkpoint
 from localformer.runs.formats import read_stored
 from localformer.runs.metrics import format_result, logging_to
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import (
     CHANGES_A_RESULT,
-    check_owner,
     refuse,
     resumed_folder,
     run_path,
-    with_stored_split,
 )
 from localformer.runs.sheet import training_images_note
-from localformer.runs.source import Snapshot
 from localformer.training.context import is_first_process, job_context
 
 if TYPE_CHECKING:
@@ -38,13 +35,14 @@ log = logging.getLogger(__name__)
 def train(config: RunConfig) -> None:
     """Train, resume, or say that the run is done. Each node calls this once."""
     folder = RunFolder(run_path(config))
-    if is_first_process():
-        folder.check_is_ours(config)
     with logging_to(is_main_rank=is_first_process()):
-        make_way(config, folder, is_first_process())
-        config = with_stored_split(config, folder)  # from here on, the settings are final
-        if result := finished_result(config, folder):
-            return _report_done(config, folder, result)
+        stored = StoredRun(config, folder)
+        action, result = decide(stored)
+        if result:
+            check_same_inputs(config, folder, result)
+            return _report_done(config, folder, result, stored.difference_from_today)
+        if action is Action.REDO:
+            make_way(stored, is_first_process())
     with job_context(config, folder) as stop:
         data = open_data(config, folder)
         if is_first_process():
@@ -78,27 +76,18 @@ def task_type(config: RunConfig) -> "TaskType":
     return Classification
 
 
-def finished_result(config: RunConfig, folder: RunFolder) -> RunRecord | None:
-    """The folder's result, if it has one. The same settings can stand for other images or weights."""
-    check_owner(folder, config, Snapshot().source(config))
-    if (result := folder.read_result(scored_as=config)) is None:
-        require(
-            folder.checkpoint.exists() or not folder.result.exists(),
-            f"{folder.path} has no last.pt to score with these settings. Choose another run_dir.",
-        )
-        return None
+def check_same_inputs(config: RunConfig, folder: RunFolder, result: RunRecord) -> None:
+    """Refuse to report a finished run if its settings now stand for other images or other weights."""
     root = config.dataset.root
     is_data_gone = config.dataset.name not in OWN_DATA and not (root and Path(root).is_dir())
     data = (
         None if is_data_gone and root == result.config.dataset.root else open_data(config, folder).summary()
     )
     refuse(result.differences(RunRecord(config, Facts.of(config, data)), *CHANGES_A_RESULT), folder.path)
-    return result
 
 
-def _report_done(config: RunConfig, folder: RunFolder, result: RunRecord) -> None:
-    how = differs_from_today(config, folder, Snapshot())
-    label = [f"{how} To train it anew, add again=true."] if how else []
+def _report_done(config: RunConfig, folder: RunFolder, result: RunRecord, difference: str | None) -> None:
+    label = [f"{difference} To train it anew, add again=true."] if difference else []
     if result.collapse and "chosen" not in result.details:
         raise RunFailure("\n".join([folder.read_failure() or result.collapse, *label]))
     log.info("\n".join([f"{folder.path} is already done: {format_result(result.details)}", *label]))

@@ -15,7 +15,6 @@ from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, resolve_name, spec_from_file_location
 from pathlib import Path
-from typing import Any
 
 from localformer.errors import UserError
 
@@ -185,7 +184,7 @@ class _Finder:
     def __init__(self, modules: list[Module]) -> None:
         self.modules = {module.name: module for module in modules}
 
-    def find_spec(self, name: str, *_: Any) -> ModuleSpec | None:
+    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
         if (module := self.modules.get(name)) is None or not Path(module.path).exists():
             return None
         is_package = Path(module.origin).stem == "__init__"

@@ -12,7 +12,7 @@ from PIL import Image
 from timm.models._hub import save_for_hf
 
 import localformer
-import localformer.weights.export
+import localformer.tools.export
 from tests.support import DIGITS, REPO, TINY, command, manuals_script, refusal, train
 
 MODELS = {
@@ -157,9 +157,9 @@ def test_an_export_that_differs_is_not_written_and_a_users_folder_is_not_replace
     assert "overwrite=true" in refusal(
         command, "export", f"checkpoint={trained}", "out=mine/model.onnx", "format=onnx"
     )
-    config = localformer.weights.export._config
+    config = localformer.tools.export._config
     monkeypatch.setattr(
-        "localformer.weights.export._config",
+        "localformer.tools.export._config",
         lambda saved, model: (
             config(saved, model) | {"model_args": saved.architecture.arguments | {"residual": True}}
         ),

@@ -102,8 +102,8 @@ class Estimator:
             alike = [each for each in alike if key(each.config) == key(config)] or alike
         return median(
             _seconds_per_image(each)
-            / passes(each.config.train.activation_checkpointing)
-            / self.count(each.config, each.config.dataset.image_size, classes(each.config))[0]
+            / passes(each.training.train.activation_checkpointing)
+            / self.count(each.training, each.training.dataset.image_size, classes(each.training))[0]
             for each in alike
         )
 
@@ -112,7 +112,7 @@ def _seconds_per_image(record: RunRecord) -> float:
     """The logged speed leaves out the pauses of a run. An earlier record has only its wall time."""
     if speed := record.details.get("images_per_second"):
         return 1 / float(speed)
-    return float(record.details["wall_seconds"] / (record.details["step"] * record.config.train.batch_size))
+    return float(record.details["wall_seconds"] / (record.details["step"] * record.training.train.batch_size))
 
 
 def _loading(measurements: Sequence[Measurement], near: Measurement) -> float:

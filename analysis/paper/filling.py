@@ -171,7 +171,7 @@ def _cautions(records: Sequence[RunRecord]) -> Iterator[str]:
     for record in records:
         if "train" in (data := record.facts.data or {}):
             dataset = record.config.dataset
-            name = dataset.name
+            name = str(dataset.name)
             if share := getattr(dataset, "holdout", 0):  # its counts differ on purpose
                 name += f" with {share:g} held out"
             versions.setdefault(name, set()).add((data["train"], data["val"], data["digest"]))

@@ -118,7 +118,7 @@ class Benchmark:
     def _scores(self, arm: Training) -> dict[int, Scored] | None:
         """By seed, once every seed is finished."""
         records = self.results(arm)
-        scores = {each.config.seed: Scored(each.score, each) for each in records if each}
+        scores = {each.training.seed: Scored(each.score, each) for each in records if each}
         return scores if len(scores) == len(records) else None
 
     def _is_finished(self, mixer: Mixer, *orders: str) -> bool:

@@ -14,17 +14,19 @@ import hydra
 
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
-from localformer.config.families import PRESETS, SWITCHES, has_use_for
+from localformer.cli.stored_settings import with_stored_split
+from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ExtrapolationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
+from localformer.config.switches import has_use_for
 from localformer.errors import UserError
 from localformer.launch.jobs import Job
-from localformer.runs.again import reason_to_redo
+from localformer.runs.decision import StoredRun, reason_to_redo
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.reuse import find_rescue, rescued, run_path
-from localformer.runs.source import Snapshot, cores
+from localformer.runs.source import cores
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
@@ -141,17 +143,17 @@ class Planner:
             setattr(getattr(config, group), name, value)
         config = normalized_and_checked(config)
         if (rescue := find_rescue(config)) and not reason_to_redo(
-            config, RunFolder(run_path(config)), Snapshot()
+            StoredRun(config, RunFolder(run_path(config)))
         ):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
-            config = rescued(config, rescue.config)
+            config = rescued(config, rescue.training)
             changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
             start = shown(Path(str(config.continue_from)))
             words += [f"continue_from={start}", *changes]
             self.rescues[run_path(config)] = (
                 f"It went on from {start} with {' '.join(changes) or 'no change'}."
             )
-        return Job(config, needs), words
+        return Job(with_stored_split(config), needs), words
 
     def _evaluation(self, arm: Evaluation, seed: int) -> tuple[Job, list[str]]:
         """It lies inside the run that it scores, so that it cannot outlive those weights."""

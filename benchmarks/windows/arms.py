@@ -8,7 +8,7 @@ import torch
 from PIL import Image, ImageOps
 
 from localformer.config.schema import WindowConfig
-from localformer.features import Extractor
+from localformer.tools.features import Extractor
 from localformer.weights.rebuilding import read_saved
 
 

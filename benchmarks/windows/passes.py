@@ -16,8 +16,8 @@ from benchmarks.windows.measures import cosine, operator_calls
 from benchmarks.windows.records import Records, Row
 from localformer.data.decoding import read_image
 from localformer.errors import UserError
-from localformer.features import Extractor
 from localformer.models import Localformer
+from localformer.tools.features import Extractor
 from localformer.windows.spans import CPU, Layout, key_count, plan
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from localformer.classification.evaluation import TOP, scores
+from localformer.files import Json
 from localformer.plotting import curve_colour, figure, wrapped
 from localformer.runs.sheet import paired_difference
 from localformer.text import write_csv
@@ -84,7 +85,7 @@ class Cell(NamedTuple):
 Places = Mapping[Cell, list[int]]  # in each cell, the place of each image's label among the guesses, from 0
 
 
-def score_rows(finished: Places) -> list[dict[str, Any]]:
+def score_rows(finished: Places) -> list[Json]:
     keys = Cell._fields if any(cell.trained_along for cell in finished) else ("size", "resize", "flatten")
     return [
         {key: getattr(cell, key) for key in keys} | scores(torch.tensor(finished[cell]))

@@ -30,7 +30,7 @@ from localformer.data.imagenet import IMAGENETS
 from localformer.data.images import Images, digests
 from localformer.data.loader import BatchLoader
 from localformer.errors import RunFailure, check_choice, require
-from localformer.files import write_text
+from localformer.files import Json, write_text
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import FORMAT_VERSION, read_stored
 from localformer.runs.metrics import format_scores
@@ -50,7 +50,7 @@ ROOTS = (
 )
 
 
-Entry = dict[str, Any]  # of cells.json: a cell, its crop, and each image's `Outcomes`
+Entry = Json  # of cells.json: a cell, its crop, and each image's `Outcomes`
 
 
 class ClassifierScoring:
@@ -68,7 +68,7 @@ class ClassifierScoring:
     def digests(self, images: Images) -> dict[str, str]:
         return digests(images)
 
-    def prepare(self, saved: SavedModel, folder: RunFolder, data: dict[str, Any]) -> None:
+    def prepare(self, saved: SavedModel, folder: RunFolder, data: Json) -> None:
         self.saved, self.folder, self.data = saved, folder, data
         self.finished, self.seconds = _read_cells(folder, data)
         for cell, entry in self.finished.items():
@@ -107,7 +107,7 @@ class ClassifierScoring:
             found += f" of {size_label(cell.size) if isinstance(cell.size, int) else cell.size} pixels"
             log.info(found if self.is_plain else f"{self._label(cell)}: {found}")
 
-    def report(self, images: Images) -> dict[str, Any]:
+    def report(self, images: Images) -> Json:
         """Write the tables, and return the details of the result."""
         saved, path, finished = self.saved, self.folder.path, self.finished
         if detailed := [cell for cell in self.wanted if "guesses" in finished[cell]]:  # format 1 kept none
@@ -204,7 +204,7 @@ def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
     return list(dict.fromkeys(cells))
 
 
-def _read_cells(folder: RunFolder, data: dict[str, Any]) -> tuple[dict[Cell, Entry], float]:
+def _read_cells(folder: RunFolder, data: Json) -> tuple[dict[Cell, Entry], float]:
     """The finished cells, and the seconds that they took."""
     fix = "Delete it and repeat the command, which scores every cell again."
     if (kept := read_stored(folder.cells, fix)) is None:
@@ -238,7 +238,7 @@ def _is_resized(cell: Cell, saved: SavedModel) -> bool:
 
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
-) -> dict[str, Any]:
+) -> Json:
     resizes = (
         _is_resized(cell, saved)
         and isinstance(cell.size, int)

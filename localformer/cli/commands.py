@@ -65,7 +65,7 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
             words = [*_shown_with_init(name, words), *words]
         sys.argv[1:] = ["--multirun", *words] if sweeping else words
 
-        def run_job(config: Any) -> None:
+        def run_job(config: object) -> None:
             require(
                 getattr(config, "launcher", None) != "slurm" or "SUBMITIT_EXECUTOR" in os.environ,
                 "launcher=slurm needs -m, even for one job. Without it, this would run on this node.",
@@ -153,7 +153,7 @@ def _predict(config: PredictConfig) -> None:
     paths = images_at(Path(config.images))
     import_modules(config.imports)
 
-    from localformer.predict import predict
+    from localformer.tools.predict import predict
 
     predict(config, paths)
 
@@ -170,7 +170,7 @@ def _features(config: FeaturesConfig) -> None:
     paths = images_at(Path(config.images))
     import_modules(config.imports)
 
-    from localformer.features import write_features
+    from localformer.tools.features import write_features
     from localformer.weights.rebuilding import open_weights
 
     write_features(open_weights(config.checkpoint), paths, config)
@@ -196,7 +196,7 @@ def _export(config: ExportConfig) -> None:
     import_modules(config.imports)
 
     from localformer.loading import rebuild
-    from localformer.weights.export import Graph, export_hub, export_onnx
+    from localformer.tools.export import Graph, export_hub, export_onnx
     from localformer.weights.rebuilding import open_weights
 
     saved = open_weights(config.checkpoint)
@@ -205,7 +205,7 @@ def _export(config: ExportConfig) -> None:
             kind == "onnx",
             f"{saved.source} is a segmentation model, which timm cannot open. Use format=onnx.",
         )
-        from localformer.segmentation.export import segmenter_graph  # only this task imports mmseg
+        from localformer.tools.segmenter_export import segmenter_graph  # only this task imports mmseg
 
         gap = export_onnx(saved, *segmenter_graph(saved, config.image_size), out, output)
     else:

@@ -78,7 +78,7 @@ def main() -> None:
                 compare(
                     given,
                     groups,
-                    [Group({run.record.config.seed: run}) for run in unfinished],
+                    [Group({run.record.training.seed: run}) for run in unfinished],
                     left_out,
                     stem,
                 )

@@ -22,6 +22,7 @@ from localformer.config.checks import choices, read_choice, serves
 from localformer.config.identity import leaves
 from localformer.curves.names import in_turn
 from localformer.errors import UserError, suggest
+from localformer.files import Json
 
 COMMANDS: dict[str, type] = {
     "train_cls": schema.ClassificationConfig,
@@ -57,7 +58,7 @@ def quote(text: str) -> str:
     return QuotedString(text, Quote.single).with_quotes()
 
 
-def literal(value: Any) -> Any:
+def literal(value: object) -> Any:
     """So that text stays text in a config: OmegaConf would evaluate a ${...} in it."""
     if isinstance(value, dict):
         return {key: literal(item) for key, item in value.items()}
@@ -118,7 +119,7 @@ def _as_texts(listed: str) -> str:
 
 
 @cache
-def _types(command: str) -> dict[str, Any]:
+def _types(command: str) -> Json:
     def walk(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         for field in fields(kind):
             if is_dataclass(field.type):

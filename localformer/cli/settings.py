@@ -17,21 +17,22 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, explained, key_of, literal, normalize
 from localformer.cli.stored_settings import (
     WHOLE_RECIPES,
+    completed_from_runs,
     continuations,
-    following_init,
     stored_config,
 )
 from localformer.config import schema, site
 from localformer.config.checks import check, check_image_size, choices, serves
-from localformer.config.families import PRESETS, aggregator_start
+from localformer.config.families import PRESETS
 from localformer.config.identity import RUN_SETTINGS, leaves
 from localformer.config.schema import SlurmConfig
 from localformer.config.sizes import as_setting, evaluation_crop
+from localformer.config.switches import aggregator_start
 from localformer.curves.names import shortest
 from localformer.errors import UserError, require
-from localformer.files import resolved
+from localformer.files import Json, resolved
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import begun_run, check_continuation, run_path
+from localformer.runs.reuse import run_path
 from localformer.text import canonical, read_class_lines
 from localformer.user_modules import check_modules
 
@@ -100,11 +101,12 @@ def checked_settings(
     elif composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
         config = _continued(command, composed, words)
     else:
-        config = following_init(normalized_and_checked(as_dataclass(command, composed)), words)
+        config = normalized_and_checked(as_dataclass(command, composed))
         if recipe := init_overrides(config, words):
             config = _recomposed(command, command, words, recipe)
-    if isinstance(config, schema.RunConfig) and config.continue_from and not begun_run(config):
-        check_continuation(config)
+    if isinstance(config, schema.RunConfig):
+        has_curve = run or config.experiment or {"flatten", "flatten.name"} & set(map(key_of, words))
+        config = completed_from_runs(config, bool(has_curve))
     if isinstance(config, schema.JobConfig):
         flags = ["--config-path", str(run), "--config-name", "config"] if run else []
         config.command = as_typed(command, [*flags, *words])
@@ -115,8 +117,7 @@ def _recomposed(
     command: str, base: str, words: Sequence[str], recipe: Sequence[str] = ()
 ) -> schema.RunConfig:
     with composing(command, words):
-        config = normalized_and_checked(as_dataclass(command, hydra.compose(base, [*words, *recipe])))
-    return following_init(config, words)
+        return normalized_and_checked(as_dataclass(command, hydra.compose(base, [*words, *recipe])))
 
 
 def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> schema.RunConfig:
@@ -233,7 +234,7 @@ def _launcher_words(overrides: Sequence[str]) -> list[str]:
     return normalize("train_cls", [word for word in overrides if key_of(word).startswith(LAUNCHER_KEYS)])
 
 
-def slurm_request(overrides: Sequence[str]) -> dict[str, Any]:
+def slurm_request(overrides: Sequence[str]) -> Json:
     own, slurm, of_site = _launcher_words(overrides), slurm_settings(overrides), site.read_site()
     with composing("train_cls"):
         launcher = hydra.compose(

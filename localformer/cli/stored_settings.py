@@ -6,18 +6,27 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from localformer.cli.overrides import COMMANDS, INSTALLED, key_of, literal
+from localformer.config.identity import OWN_DATA
 from localformer.config.schema import SCHEMAS, JobConfig, RunConfig
 from localformer.curves.names import SHUFFLE, renamed
-from localformer.errors import UserError, require
-from localformer.files import resolved
+from localformer.errors import UserError, first_few, require
+from localformer.files import Json, resolved
+from localformer.runs.decision import StoredRun, mixed_code_message
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import begun_run, begun_runs, trained_curve
+from localformer.runs.record import Kind, RunRecord
+from localformer.runs.reuse import (
+    CONTINUED_WITH,
+    begun_run,
+    begun_runs,
+    resumed_folder,
+    run_path,
+    trained_curve,
+)
 
 # These say where and how the run's owner worked. Whoever trains it again has their own.
 NOT_HANDED_OVER = (
@@ -88,9 +97,9 @@ def _copy_of(name: str, folder: RunFolder) -> str:
     return str(copy) if copy.exists() else name
 
 
-def _handed_over(config: JobConfig) -> dict[str, Any]:
+def _handed_over(config: JobConfig) -> Json:
     fresh, stored = asdict(type(config)()), asdict(config)
-    settings: dict[str, Any] = literal(stored | {key: fresh[key] for key in NOT_HANDED_OVER if key in fresh})
+    settings: Json = literal(stored | {key: fresh[key] for key in NOT_HANDED_OVER if key in fresh})
     if not Path(config.data_dir).is_dir():
         settings["data_dir"] = "${oc.env:LOCALFORMER_DATA,data}"
     if (root := stored["dataset"]["root"]) and Path(root).is_relative_to(config.data_dir):
@@ -100,11 +109,20 @@ def _handed_over(config: JobConfig) -> dict[str, Any]:
     return settings
 
 
-def following_init(config: Any, words: Sequence[str]) -> Any:
-    """A curve that `words` do not give is that of the weights."""
-    if not isinstance(config, RunConfig) or config.init is None or config.continue_from:
+def completed_from_runs(config: RunConfig, has_curve: bool) -> RunConfig:
+    """Fill in what the command leaves to stored runs. After this step, nothing changes the settings.
+
+    `has_curve` is whether the command chose a curve. If it did not, the curve is that of the weights of `init=`.
+    """
+    config = _following_init(config, has_curve)
+    if config.continue_from and not begun_run(config):
+        _check_continuation(config)
+    return with_stored_split(config)
+
+
+def _following_init(config: RunConfig, has_curve: bool) -> RunConfig:
+    if config.init is None or config.continue_from:
         return config
-    has_curve = bool(config.experiment or {"flatten", "flatten.name"} & set(map(key_of, words)))
     if not (config.init.startswith(("hf:", "timm:")) or Path(config.init).exists()):
         return config if begun_run(config) else _as_it_began(config, Path(config.init), has_curve)
     if not has_curve and (curve := trained_curve(config.init)):
@@ -120,11 +138,49 @@ def _as_it_began(config: RunConfig, init: Path, has_curve: bool) -> RunConfig:
         theirs = Path(getattr(stored.config, "init", None) or "")
         if theirs.parent.name != init.parent.name:
             continue
-        flatten = config.flatten if has_curve else stored.config.flatten
+        flatten = config.flatten if has_curve else stored.training.flatten
         candidate = replace(config, init=str(init.with_name(theirs.name)), flatten=flatten)
         if begun_run(candidate):
             return candidate
     return config
+
+
+def with_stored_split(config: RunConfig) -> RunConfig:
+    """A run on the user's own images goes on holding out the same ones."""
+    if config.dataset.name not in OWN_DATA or config.dataset.split:
+        return config
+    resumed = resumed_folder(config, RunFolder(run_path(config)))
+    stored = resumed.read_record() if resumed.has_work() else None
+    split = getattr(stored.config.dataset, "split", None) if stored else None  # an evaluation has none
+    return replace(config, dataset=replace(config.dataset, split=split))
+
+
+def _check_continuation(config: RunConfig) -> None:
+    start = Path(str(config.continue_from))
+    source = RunFolder(start.parent)
+    earlier = source.earlier_checkpoints()
+    found = [path for path in (source.checkpoint, source.previous_checkpoint, *earlier) if path.exists()]
+    if start not in found or (stored := source.read_record()) is None:
+        raise UserError(
+            f"continue_from={start} is not a checkpoint that a run can go on from. "
+            + (f"That run has {', '.join(path.name for path in found)}." if found else "Give a run's folder.")
+        )
+    if start not in earlier and source.is_claimed():
+        raise UserError(
+            f"{source.path} is being trained, so its {start.name} will change. Stop it, or give one of its step-N.pt."
+        )
+    differences = stored.differences(RunRecord(config), Kind.SETTING)
+    if changed := [each for each in differences if not each.key.startswith(CONTINUED_WITH)]:
+        raise UserError(
+            "continue_from changes the length, the rates, the clipping, the precision and the augmentation of "
+            f"{source.path}, but not:\n  "
+            + first_few(changed, 20, "\n  ")
+            + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
+        )
+    if code := StoredRun(config, source).other_code:
+        raise UserError(
+            mixed_code_message({source.path: code}, config, "Either fine-tune its weights with init=")
+        )
 
 
 def continuations(composed: DictConfig, source: Path, command: str) -> list[Path]:

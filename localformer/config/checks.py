@@ -6,11 +6,10 @@ from collections.abc import Collection
 from functools import cache
 from operator import attrgetter
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from localformer.config.families import PRESETS, SWITCHES, model_arguments
+from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.identity import OWN_DATA
 from localformer.config.options import WINDOW_KEYS, declared
 from localformer.config.options import check_windows as check_window_arguments
@@ -29,8 +28,10 @@ from localformer.config.schema import (
 )
 from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
+from localformer.config.switches import model_arguments
 from localformer.curves.names import BUILT_IN, in_turn, shuffle_seed, split_name
 from localformer.errors import check_choice, check_range, require, suggest
+from localformer.files import Json
 
 # The closed range of each number. Upper limits lie far above real use and only catch slips.
 RANGES: dict[str, tuple[float, float]] = {
@@ -354,7 +355,7 @@ def choices(group: str) -> list[str]:
 
 
 @cache
-def read_choice(group: str, name: str) -> dict[str, Any]:
+def read_choice(group: str, name: str) -> Json:
     """The content of `conf/GROUP/NAME.yaml`, or nothing if there is no such file."""
     if name not in choices(group):
         return {}

@@ -8,8 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from localformer.config.families import PRESETS, SWITCHES, effective_default
+from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.schema import SCHEMAS, GroupConfig, JobConfig, RunConfig
+from localformer.config.switches import effective_default
+from localformer.files import Json
 
 Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
@@ -41,11 +43,11 @@ def role(task: str, key: str) -> str | None:
 
 
 @cache
-def _fields(kind: type) -> dict[str, Any]:
+def _fields(kind: type) -> Json:
     return {field.name: field for field in fields(kind)}
 
 
-def identity(config: JobConfig) -> dict[str, Any]:
+def identity(config: JobConfig) -> Json:
     """The settings that affect the weights, by dotted key.
 
     Those at their default are left out, so a run that was stored before a setting existed keeps its identity
@@ -87,7 +89,7 @@ def implied(config: JobConfig, key: str) -> Any:
     return defaults(config).get(key)
 
 
-def scoring_settings(config: JobConfig) -> dict[str, Any]:
+def scoring_settings(config: JobConfig) -> Json:
     """The settings that affect only the score, without those that change nothing."""
     found = {
         key: value
@@ -107,13 +109,13 @@ def default_path(config: JobConfig, digest: str | None = None) -> Path:
     return Path(config.dataset.name, f"{config.model.name}-{config.flatten.name}-{digest}-seed{config.seed}")
 
 
-def defaults(config: JobConfig) -> dict[str, Any]:
+def defaults(config: JobConfig) -> Json:
     """The schema's defaults by dotted key, with those of the parameter groups that `config` has."""
     return _defaults(config.task, tuple(config.optimizer.groups if isinstance(config, RunConfig) else ()))
 
 
 @cache
-def _defaults(task: str, groups: tuple[str, ...]) -> dict[str, Any]:
+def _defaults(task: str, groups: tuple[str, ...]) -> Json:
     schema = SCHEMAS[task]()
     if isinstance(schema, RunConfig):
         schema.optimizer.groups = dict.fromkeys(groups, GroupConfig())

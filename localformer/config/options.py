@@ -10,7 +10,7 @@ Arguments = dict[str, Any]  # of `timm.create_model`
 
 
 def option(
-    default: Any,
+    default: object,
     *,
     weights_depend: bool,
     limits: tuple[float, float] | None = None,

@@ -5,57 +5,63 @@ default here never changes, and a new setting gets the default that keeps the ol
 part of that identity unless it is declared with `runtime`, `scoring` or `cells`.
 """
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields, is_dataclass, make_dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields, is_dataclass
 from typing import Any, get_args
 
 from omegaconf import MISSING
 
 from localformer.config.families import SWITCHES
-from localformer.config.options import Option, WindowOptions, declared
 
 
-def _with_role(role: str, default: Any) -> Any:
+def _with_role(role: str, default: object) -> Any:
     if callable(default):
         return field(default_factory=default, metadata={"role": role})
     return field(default=default, metadata={"role": role})
 
 
-def runtime(default: Any) -> Any:
+def runtime(default: object) -> Any:
     """A setting that says where or how fast a job runs. It may change when the job resumes."""
     return _with_role("runtime", default)
 
 
-def scoring(default: Any) -> Any:
+def scoring(default: object) -> Any:
     """A setting that changes the score but not the weights. A finished run is scored again, not retrained."""
     return _with_role("scoring", default)
 
 
-def cells(default: Any) -> Any:
+def cells(default: object) -> Any:
     """A list of what an evaluation covers. It can be given more, and keeps what it has."""
     return _with_role("cells", default)
 
 
-def _as_settings(options: Iterable[Option]) -> Any:
-    """A base class with a setting for each option. Null means that it was not given."""
-    return make_dataclass(
-        "Switches", [(each.name, (str if each.choices else each.annotation) | None, None) for each in options]
-    )
+@dataclass
+class WindowConfig:
+    """Attention in windows, as `WindowOptions` explains it. Null: as the weights were trained."""
 
-
-_WindowSwitches: Any = _as_settings(declared(WindowOptions).values())
-_AllSwitches: Any = _as_settings(SWITCHES.values())
+    window: int | None = None
+    pool: int | None = None
+    keys: int | None = None
 
 
 @dataclass
-class WindowConfig(_WindowSwitches):
-    """`window`, `pool` and `keys`, as in `options.py`. Null: as the weights were trained."""
+class ModelConfig(WindowConfig):
+    """The switches are explained in `options.py` and `families/`. A null one follows `init`, and then the model."""
 
-
-@dataclass
-class ModelConfig(_AllSwitches):
-    """Also has the switches that the families declare. One that is null follows `init`, and then the model."""
-
+    patch_size: int | None = None
+    drop_path: float | None = None
+    taps: str | None = None
+    kernel: int | None = None
+    tokens: str | None = None
+    resize: str | None = None
+    aggregator: bool | None = None
+    pointwise: bool | None = None
+    residual: bool | None = None
+    identity_start: bool | None = None
+    every_block: bool | None = None
+    pooling: str | None = None
+    merge: str | None = None
+    by_direction: bool | None = None
     name: str = MISSING  # any name that timm.create_model knows
     layer_scale: bool = False  # keeps the LayerScale of public weights as parameters, and does not fold it
     extra: dict[str, Any] = field(default_factory=dict)  # further arguments of timm.create_model
@@ -196,7 +202,7 @@ class SlurmConfig:
 
 
 @dataclass
-class JobConfig:
+class _Job:
     """What every job with a folder of its own has."""
 
     task: str = MISSING
@@ -215,7 +221,7 @@ class JobConfig:
 
 
 @dataclass
-class RunConfig(JobConfig):
+class RunConfig(_Job):
     """What every task's training has."""
 
     experiment: str | None = runtime(None)
@@ -302,7 +308,7 @@ class ValidationData:
 
 
 @dataclass
-class ExtrapolationConfig(JobConfig):
+class ExtrapolationConfig(_Job):
     checkpoint: str = MISSING  # a run, hf:REPO or timm:NAME
     sizes: list[int] = cells(list)  # image sides, in pixels; empty: the model's own size
     resize: list[str] = cells(lambda: ["grid", "sequence"])
@@ -362,6 +368,7 @@ class ExportConfig:
     overwrite: bool = False  # as in a prediction
 
 
+JobConfig = RunConfig | ExtrapolationConfig  # a training or an evaluation
 SCHEMAS: dict[str, type[JobConfig]] = {
     "classification": ClassificationConfig,
     "segmentation": SegmentationConfig,
@@ -369,7 +376,7 @@ SCHEMAS: dict[str, type[JobConfig]] = {
 }
 
 
-def from_settings(settings: Mapping[str, Any]) -> Any:
+def from_settings(settings: Mapping[str, Any]) -> JobConfig:
     return _build(SCHEMAS[settings["task"]], settings)
 
 

@@ -12,6 +12,7 @@ from omegaconf import OmegaConf, ValidationError
 
 from localformer.config.schema import SlurmConfig
 from localformer.errors import UserError, suggest
+from localformer.files import Json
 
 MAX_BYTES = 2**16
 
@@ -24,7 +25,7 @@ def setting(key: str) -> Any:
     return read_site().get(key, getattr(SlurmConfig(), key))
 
 
-def read_site() -> dict[str, Any]:
+def read_site() -> Json:
     path = site_path()
     if not path.exists() and not os.environ.get("LOCALFORMER_SITE"):
         if near := [
@@ -55,7 +56,7 @@ def read_site() -> dict[str, Any]:
     return _checked(given, path)
 
 
-def _checked(site: dict[str, Any], path: Path) -> dict[str, Any]:
+def _checked(site: Json, path: Path) -> Json:
     # The shell lines stay away from OmegaConf, which would take their ${VARIABLES} for its own.
     setup = site.pop("setup", [])
     setup = setup.splitlines() if isinstance(setup, str) else setup

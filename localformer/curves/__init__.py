@@ -1,5 +1,6 @@
 """Orders of images, volumes and points, and flattening and folding along them (Section 3.1). Needs only torch.
 
+This folder also installs alone, as `localformer_curves`, so its imports are relative and it supports Python 3.10.
 The functions load on first use, so that a command can check a name against `names.py` without waiting for torch.
 """
 
@@ -7,9 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from localformer.curves.flattening import flatten, fold, order
-    from localformer.curves.orders import curve
-    from localformer.curves.points import order_points
+    from .flattening import flatten, fold, order
+    from .orders import curve
+    from .points import order_points
 
 __all__ = ["curve", "flatten", "fold", "order", "order_points"]
 

@@ -11,8 +11,9 @@ from typing import Any, TypeAlias, TypeGuard, TypeVar
 import torch
 from torch import Tensor
 
-from localformer.curves.orders import Numbers, as_permutation, cached_order, inverted, is_array, size_text
-from localformer.errors import UserError
+from .errors import UserError
+from .operators import as_operator, needs_operator
+from .orders import Numbers, as_permutation, cached_order, inverted, is_array, size_text
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
 NameOrOrder: TypeAlias = "str | Numbers"
@@ -121,7 +122,7 @@ def _reordered(
     return rows.take(lookup(curve, size, inverse, torch.device("cpu")).numpy(), axis=1)
 
 
-def _checked(x: Any) -> Any:
+def _checked(x: object) -> Any:
     if not isinstance(x, Tensor) and not is_array(x):
         raise UserError(f"Give a tensor or a NumPy array, not a {type(x).__name__}.")
     return x
@@ -157,7 +158,7 @@ def _permuted(x: Any, axes: list[int]) -> Any:
 
 def lookup(curve: NameOrOrder, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
     """The order for a name or for a user's own indices. It may be shared, so it must not be changed."""
-    if torch.compiler.is_compiling():
+    if needs_operator():
         if isinstance(curve, str):
             return _indices(curve, size[-2], size[-1], inverse, device, size[0] if len(size) == 3 else None)
         return _own_indices(torch.as_tensor(curve), size, inverse).to(device)
@@ -179,27 +180,27 @@ def _whole(size: Sequence[Any]) -> tuple[int, ...]:
     raise UserError(f"A grid's sides are whole numbers, not {tuple(size)}.")
 
 
-@torch.library.custom_op("localformer::indices", mutates_args=())
-def _indices(
+def _named(
     curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None
 ) -> Tensor:
     size = (height, width) if depth is None else (depth, height, width)
     return cached_order(curve, size, inverse, device).clone()
 
 
-@_indices.register_fake
-def _(
+def _fake_named(
     curve: str, height: int, width: int, inverse: bool, device: torch.device, depth: int | None = None
 ) -> Tensor:
     return torch.empty(height * width * (1 if depth is None else depth), dtype=torch.int64, device=device)
 
 
-@torch.library.custom_op("localformer::own_indices", mutates_args=())
-def _own_indices(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
+def _own(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
     order = as_permutation(order, size)
     return inverted(order) if inverse else order.clone()
 
 
-@_own_indices.register_fake
-def _(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
+def _fake_own(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
     return order.new_empty(prod(size), dtype=torch.int64)
+
+
+_indices = as_operator("indices", _named, _fake_named)
+_own_indices = as_operator("own_indices", _own, _fake_own)

@@ -17,7 +17,7 @@ from functools import cache, lru_cache
 from itertools import accumulate, product
 from math import prod
 
-from localformer.curves.blocks import Block, Part
+from .blocks import Block, Part
 
 
 @lru_cache(maxsize=4096)

@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 import torch
 from torch import Tensor
 
-from localformer.curves.blocks import Rule, morton_parts, peano_parts, trace
-from localformer.curves.hilbert import hilbert3d_parts, hilbert_parts
-from localformer.curves.names import (
+from .blocks import Rule, morton_parts, peano_parts, trace
+from .errors import UserError, suggest
+from .hilbert import hilbert3d_parts, hilbert_parts
+from .names import (
     BUILT_IN,
     IDENTITY,
     SHUFFLE,
@@ -26,7 +27,6 @@ from localformer.curves.names import (
     shuffle_seed,
     split_name,
 )
-from localformer.errors import UserError, suggest
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
@@ -49,7 +49,7 @@ def curve(function: Curve) -> Curve:
     name = getattr(function, "__name__", "")
     if not callable(function) or not name.isidentifier():
         raise UserError("A curve takes its function's name. Write `@curve` above `def NAME(height, width)`.")
-    if name in BUILT_IN and function.__module__ != "localformer.curves.orders":
+    if name in BUILT_IN and function.__module__ != __name__:
         raise UserError(f"{name!r} is a built-in curve. Give your function another name.")
     if (base := split_name(name).base) != name:
         raise UserError(f"{name!r} already means a variant of {base!r}. Give your function another ending.")

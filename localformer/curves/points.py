@@ -13,10 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from localformer.curves.blocks import Block, Part, Rule, morton_parts
-from localformer.curves.names import split_name
-from localformer.curves.orders import as_tensor, hilbert_rule, is_array, is_integer
-from localformer.errors import UserError
+from .blocks import Block, Part, Rule, morton_parts
+from .errors import UserError
+from .names import split_name
+from .operators import as_operator, needs_operator
+from .orders import as_tensor, hilbert_rule, is_array, is_integer
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
 
@@ -26,7 +27,7 @@ CHUNK = 2**17  # points at a time on a CPU, so that the intermediate tensors sta
 FOLD = 64  # points in a row, when their bounds are taken
 
 
-def order_points(coordinates: Array, curve: str = "hilbert", batch: Any = None) -> Array:
+def order_points(coordinates: Array, curve: str = "hilbert", batch: object = None) -> Array:
     """The indices that sort points along `hilbert` or `morton`: int64 [N], on the device of `coordinates`.
 
     `coordinates` is [N, 2] of (row, column) or [N, 3] of (depth, row, column). Whole numbers are cells of
@@ -55,7 +56,7 @@ def order_points(coordinates: Array, curve: str = "hilbert", batch: Any = None) 
                 f"batch needs one integer for each of the {len(points)} points, not {batch.dtype} of shape "
                 f"{list(batch.shape)}."
             )
-    sort = _operator if torch.compiler.is_compiling() else _sorted
+    sort = _operator if needs_operator() else _sorted
     order: Any = sort(points, curve, batch)
     return order if isinstance(coordinates, Tensor) else order.numpy()
 
@@ -87,12 +88,11 @@ def _sorted(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
     return order[_argsort(cloud[order], clouds.bit_length())]
 
 
-_operator = torch.library.custom_op("localformer::order_points", _sorted, mutates_args=())
-
-
-@_operator.register_fake
-def _(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
+def _fake_sorted(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
     return points.new_empty(points.shape[0], dtype=torch.int64)
+
+
+_operator = as_operator("order_points", _sorted, _fake_sorted)
 
 
 def _converted(points: Tensor) -> Tensor:

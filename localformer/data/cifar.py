@@ -15,6 +15,7 @@ import numpy as np
 
 from localformer.data.images import ArrayImages, Splits, is_stray
 from localformer.errors import UserError
+from localformer.files import Json
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +65,7 @@ class _ArrayUnpickler(pickle.Unpickler):
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
 
 
-def _unpickle(path: Path) -> dict[str, Any]:
+def _unpickle(path: Path) -> Json:
     with path.open("rb") as file:
         content = _ArrayUnpickler(file, encoding="latin1").load()
     return {_text(key): value for key, value in content.items()}

@@ -14,13 +14,14 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from PIL import Image
 
 from localformer.data.decoding import ImageReader, UnreadableImage
 from localformer.errors import UserError, first_few
+from localformer.files import Json
 from localformer.runs.source import cores
 
 log = logging.getLogger(__name__)
@@ -231,7 +232,7 @@ class Splits:
     unskipped: "Splits | None" = None  # the same splits with those images
     digests_by_name: dict[str, int] = field(default_factory=dict)  # of a user's images that may be held out
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Json:
         """What a run records of its data, to notice later that it is given other data.
 
         The counts and `digest` include the skipped images, so that a run can resume without them. `scored`

@@ -29,6 +29,7 @@ from localformer.data.images import Images, images_at, repeats_images, short_dig
 from localformer.data.masks import IGNORED, Labelling, check_numbered, pair_with_masks
 from localformer.data.selection import content_digests, fifth_of_pairs, held_out_by_content
 from localformer.errors import UserError, first_few
+from localformer.files import Json
 from localformer.runs.source import cores
 from localformer.text import canonical
 
@@ -178,7 +179,7 @@ class PairSplits:
     classes: int
     digests: dict[str, str]
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Json:
         return {
             "train": len(self.train),
             "val": len(self.val),

@@ -36,21 +36,21 @@ def _filled(like: np.ndarray, fill: Colour) -> np.ndarray:
     return np.repeat(np.tile(np.array(fill, np.uint8), (1, like.shape[1], 1)), len(like), axis=0)
 
 
-def shear_x(pixels: np.ndarray, factor: float, fillcolor: Colour, **unused: Any) -> np.ndarray:
+def shear_x(pixels: np.ndarray, factor: float, fillcolor: Colour, **unused: object) -> np.ndarray:
     return _warp(pixels, 1, factor, 0, 0, 1, 0, fillcolor)
 
 
-def shear_y(pixels: np.ndarray, factor: float, fillcolor: Colour, **unused: Any) -> np.ndarray:
+def shear_y(pixels: np.ndarray, factor: float, fillcolor: Colour, **unused: object) -> np.ndarray:
     return _warp(pixels, 1, 0, 0, factor, 1, 0, fillcolor)
 
 
-def rotate(pixels: np.ndarray, degrees: float, fillcolor: Colour, **unused: Any) -> np.ndarray:
+def rotate(pixels: np.ndarray, degrees: float, fillcolor: Colour, **unused: object) -> np.ndarray:
     cos, sin = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
     x, y = pixels.shape[1] / 2, pixels.shape[0] / 2
     return _warp(pixels, cos, -sin, x - cos * x + sin * y, sin, cos, y - sin * x - cos * y, fillcolor)
 
 
-def translate(axis: int, pixels: np.ndarray, share: float, fillcolor: Colour, **unused: Any) -> np.ndarray:
+def translate(axis: int, pixels: np.ndarray, share: float, fillcolor: Colour, **unused: object) -> np.ndarray:
     """A whole shift, and for the fraction one filter with the four taps of Pillow's cubic."""
     length = pixels.shape[axis]
     whole, t = divmod(share * length, 1)
@@ -68,7 +68,7 @@ def translate(axis: int, pixels: np.ndarray, share: float, fillcolor: Colour, **
     return out
 
 
-def sharpness(pixels: np.ndarray, factor: float, **unused: Any) -> np.ndarray:
+def sharpness(pixels: np.ndarray, factor: float, **unused: object) -> np.ndarray:
     """Pillow's: a blend with a smoothed copy, whose border is left as it is."""
     smooth = cv2.filter2D(pixels, -1, np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13)
     smooth[[0, -1]], smooth[:, [0, -1]] = pixels[[0, -1]], pixels[:, [0, -1]]
@@ -76,7 +76,7 @@ def sharpness(pixels: np.ndarray, factor: float, **unused: Any) -> np.ndarray:
 
 
 def _through_pillow(
-    operation: Callable[..., Image.Image], pixels: np.ndarray, *level: Any, **more: Any
+    operation: Callable[..., Image.Image], pixels: np.ndarray, *level: object, **more: object
 ) -> np.ndarray:
     return np.asarray(operation(Image.fromarray(pixels), *level, **more))
 

@@ -1,7 +1,6 @@
 """The images that a model was trained on, and keeping them out of its scores."""
 
 import logging
-from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -16,6 +15,7 @@ from localformer.data.images import SIZED_IN_FULL, FileImages, Images, Splits, s
 from localformer.data.pairs import FilePairs, Pairs, PairSplits, open_pairs, read_pair_splits
 from localformer.data.selection import content_digests
 from localformer.errors import UserError
+from localformer.files import Json
 from localformer.runs.record import Facts, Kind
 from localformer.runs.sheet import training_images_note
 
@@ -32,12 +32,12 @@ class TrainedOn:
 
     digests: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))  # of the user's own images
     # Runs from before digests were kept. Each has the settings `dataset` and the summary `data`.
-    unrecorded: list[dict[str, Any]] = field(default_factory=list)
+    unrecorded: list[Json] = field(default_factory=list)
     # Published datasets, which are too large to hash at every start. Each has the settings `dataset` and `runs_dir`.
-    benchmarks: list[dict[str, Any]] = field(default_factory=list)
+    benchmarks: list[Json] = field(default_factory=list)
     is_unknown: bool = False  # there may be more, as behind public weights
 
-    def with_benchmark(self, config: Mapping[str, Any]) -> "TrainedOn":
+    def with_benchmark(self, config: Json) -> "TrainedOn":
         """`config` has the settings of a run."""
         own = {
             "dataset": config["dataset"] | {"skip": None}
@@ -48,19 +48,19 @@ class TrainedOn:
         is_new = config["dataset"]["name"] in FILE_BENCHMARKS and own not in self.benchmarks
         return replace(self, benchmarks=[*self.benchmarks, own]) if is_new else self
 
-    def to_export(self) -> dict[str, Any]:
+    def to_export(self) -> Json:
         """What `from_export` reads. It has no paths, so it cannot say where a benchmark lies."""
         found = self.recovered(None, on_purpose=True)
         is_unknown = found.is_unknown or bool(found.unrecorded or found.benchmarks)
         return {"trained_on": found.digests.astype("<i8").tobytes().hex(), "trained_on_unknown": is_unknown}
 
     @classmethod
-    def from_export(cls, content: Mapping[str, Any]) -> "TrainedOn":
+    def from_export(cls, content: Json) -> "TrainedOn":
         """`content` is empty for public weights, and for an export of an earlier release."""
         digests = np.frombuffer(bytes.fromhex(content.get("trained_on", "")), "<i8").astype(np.int64)
         return cls(digests, is_unknown=content.get("trained_on_unknown", True))
 
-    def with_images(self, data: Data, summary: dict[str, Any]) -> "TrainedOn":
+    def with_images(self, data: Data, summary: Json) -> "TrainedOn":
         """After training on `data`. A benchmark's images have no digests, and add nothing."""
         if (digests := getattr(data.train, "digests", None)) is None:
             return self
@@ -82,7 +82,7 @@ class TrainedOn:
             )
         return found
 
-    def _with_run(self, run: dict[str, Any], root: str) -> "TrainedOn":
+    def _with_run(self, run: Json, root: str) -> "TrainedOn":
         log.info(f"An earlier release recorded no training images, so they are looked for in {root}.")
         settings = run["dataset"] | {"root": root}
         with suppress(UserError):
@@ -95,7 +95,7 @@ class TrainedOn:
                 return self.with_images(data, summary)
         return self
 
-    def to_score(self, images: Images | Pairs, on_purpose: bool) -> tuple[np.ndarray, dict[str, Any]]:
+    def to_score(self, images: Images | Pairs, on_purpose: bool) -> tuple[np.ndarray, Json]:
         """Which of `images` are scored, as bool [N], and what the result records of that."""
         is_trained, is_unknown = np.zeros(len(images), bool), False
         if isinstance(images, FileImages | FilePairs):
@@ -126,7 +126,7 @@ class TrainedOn:
         return ~is_trained, ({"training_images_left_out": count} if count else {}) | unknown
 
 
-def _benchmark_digests(run: Mapping[str, Any], scored: FileImages | FilePairs) -> np.ndarray | None:
+def _benchmark_digests(run: Json, scored: FileImages | FilePairs) -> np.ndarray | None:
     """Of a benchmark's training images. None if they are no longer where the run read them."""
     train: Any
     try:
@@ -142,9 +142,7 @@ def _benchmark_digests(run: Mapping[str, Any], scored: FileImages | FilePairs) -
     return content_digests(train)
 
 
-def for_training(
-    data: Data, before: TrainedOn, on_purpose: bool
-) -> tuple[TrainedOn, np.ndarray, dict[str, Any]]:
+def for_training(data: Data, before: TrainedOn, on_purpose: bool) -> tuple[TrainedOn, np.ndarray, Json]:
     """What a run will have trained on, which validation images it scores, and the summary of its data.
 
     The summary's counts include the images that are left out, since those depend on more than the data.
@@ -158,10 +156,10 @@ def for_training(
     return trained_on, is_scored, summary | counts
 
 
-def log_note(data: Mapping[str, Any]) -> None:
+def log_note(data: Json) -> None:
     if note := training_images_note(data):
         log.info(note)
 
 
-def _is_same_data(stored: dict[str, Any], found: dict[str, Any]) -> bool:
+def _is_same_data(stored: Json, found: Json) -> bool:
     return not Facts(stored).differences(Facts(found), Kind.DATA)

@@ -6,11 +6,10 @@ import uuid
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
-from localformer.files import write_text
+from localformer.files import Json, write_text
 from localformer.launch.findings import (
     FAILURE,
     MEASUREMENT,
@@ -23,13 +22,12 @@ from localformer.launch.findings import (
     machine_findings,
     measurements_path,
 )
-from localformer.runs.again import reason_to_redo
 from localformer.runs.checkpoints import damage
+from localformer.runs.decision import Action, StoredRun, decide
 from localformer.runs.folder import RunFolder, explain, whole_checkpoint
 from localformer.runs.record import Facts, RunRecord
-from localformer.runs.reuse import check_resume, run_path, with_stored_split
-from localformer.runs.source import Snapshot
-from localformer.train import finished_result, open_data, task_type
+from localformer.runs.reuse import check_resume, run_path
+from localformer.train import check_same_inputs, open_data, task_type
 from localformer.training.context import is_first_process, job_context
 
 REPORT = "report.json"
@@ -59,7 +57,6 @@ def examine(config: RunConfig) -> None:
     try:
         with job_context(config, folder) as stop:
             run = RunFolder(Path(request["run"]))
-            config = with_stored_split(config, run)
             data = open_data(config, run)
             summary = data.summary()
             findings.append(data_finding(config, summary))
@@ -73,15 +70,18 @@ def examine(config: RunConfig) -> None:
         write_text(folder.path / REPORT, json.dumps([*findings, *_read(folder.path / FINDINGS), *failure]))
 
 
-def _own_folder(config: RunConfig, run: RunFolder, data: dict[str, Any]) -> tuple[Finding, Path | None]:
+def _own_folder(config: RunConfig, run: RunFolder, data: Json) -> tuple[Finding, Path | None]:
     """What the real command would make of its folder, and the checkpoint that it would resume from."""
     from localformer.weights.saved import read_checkpoint
 
     try:
-        run.check_is_ours(config)
-        if reason := reason_to_redo(config, run, Snapshot()):
-            return Finding(OK, "run", f"{run.path} would be trained anew. {reason}"), None
-        if finished_result(config, run):
+        action, result = decide(stored := StoredRun(config, run))
+        if action is Action.REDO:
+            return Finding(
+                OK, "run", f"{run.path} would be trained anew. {stored.difference_from_today}"
+            ), None
+        if result:
+            check_same_inputs(config, run, result)
             is_whole = run.checkpoint.exists() and not damage(run.checkpoint)
             return Finding(OK, "run", f"{run.path} is finished"), run.checkpoint if is_whole else None
         checkpoint = whole_checkpoint(run) or (Path(config.continue_from) if config.continue_from else None)

@@ -10,13 +10,13 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from localformer.config.schema import RunConfig
 from localformer.config.site import minutes, site_path
 from localformer.config.sizes import shortfall
 from localformer.errors import UserError
-from localformer.files import write_text
+from localformer.files import Json, write_text
 from localformer.runs.source import cores, cpu_name, software
 from localformer.training.context import given_rank, slurm_node
 
@@ -127,7 +127,7 @@ def _time_limit(config: RunConfig) -> Iterator[Finding]:
         yield judged(minutes(config.slurm.time) <= minutes(longest), "time limit", fact, fix)
 
 
-def data_finding(config: RunConfig, summary: dict[str, Any]) -> Finding:
+def data_finding(config: RunConfig, summary: Json) -> Finding:
     from localformer.data.imagenet import IMAGENETS, layout
 
     dataset = config.dataset

@@ -21,11 +21,11 @@ from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError
 from localformer.evaluate import evaluate
 from localformer.files import write_text
-from localformer.runs.again import reason_to_redo
+from localformer.runs.decision import StoredRun, reason_to_redo
 from localformer.runs.folder import RunFolder, explain
 from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import changed_code, matching_result, run_path
+from localformer.runs.reuse import matching_result, run_path
 from localformer.runs.source import Snapshot
 from localformer.runs.versions import OtherCode
 from localformer.train import train
@@ -202,7 +202,7 @@ def _reason_to_redo(job: Job, folder: RunFolder, snapshot: Snapshot, redone: Col
         return None
     if job.needs in redone and folder.has_work():
         return f"It needs {job.needs}, which is made again."
-    return reason_to_redo(job.config, folder, snapshot)
+    return reason_to_redo(StoredRun(job.config, folder, snapshot))
 
 
 def _result(run: Job | Path) -> RunRecord | None:
@@ -265,7 +265,7 @@ def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapsho
     try:
         record = None if isinstance(run, Job) else folder.read_record()
         config = run.config if isinstance(run, Job) else record and record.config
-        changed = changed_code(folder, snapshot.source(config)) if config else None
+        changed = StoredRun(config, folder, snapshot).other_code if config else None
     except UserError:  # its modules are not where it had them. The job itself will say so
         return state
     if not changed:

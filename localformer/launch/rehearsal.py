@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,7 +17,7 @@ from localformer.config.schema import RunConfig
 from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
 from localformer.data.trained_on import Data
-from localformer.files import write_text
+from localformer.files import Json, write_text
 from localformer.launch.findings import (
     FAILURE,
     GIB,
@@ -164,7 +163,7 @@ def _setup_findings(config: RunConfig, trainer: Trainer, folder: RunFolder) -> I
         yield disk_finding(folder.path, count * folder.checkpoint.stat().st_size)
 
 
-def _training_lines(folder: RunFolder) -> list[dict[str, Any]]:
+def _training_lines(folder: RunFolder) -> list[Json]:
     return [line for line in read_metrics(folder.metrics) if "loss" in line]
 
 

@@ -25,8 +25,9 @@ from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, QueueError, State, Submission, describe, execute, survey, tally
 from localformer.launch.slurm import Request, submit
 from localformer.runs.again import set_aside
+from localformer.runs.decision import mixed_code_message
 from localformer.runs.folder import RunFolder, explain_kill
-from localformer.runs.reuse import has_finished_well, mixed_code_message, run_path
+from localformer.runs.reuse import has_finished_well, run_path
 from localformer.runs.source import Snapshot
 from localformer.training.context import SIGNALS, end_with_parent, handling
 

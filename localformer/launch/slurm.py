@@ -23,9 +23,11 @@ from submitit.core.utils import FailedJobError, FailedSubmissionError
 from localformer.config.schema import from_settings
 from localformer.data.cifar import download_if_missing
 from localformer.errors import UserError, require
+from localformer.files import Json
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, Submission, Work, execute
-from localformer.runs.again import reason_to_redo, set_aside
+from localformer.runs.again import set_aside
+from localformer.runs.decision import StoredRun, check_files_are_safe, reason_to_redo
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
 from localformer.training.context import handling
@@ -53,7 +55,7 @@ class _Requeueable(submitit.helpers.Checkpointable):
 
     work: Work | None
 
-    def __call__(self, settings: list[dict[str, Any]]) -> None:
+    def __call__(self, settings: list[Json]) -> None:
         if execute([*map(from_settings, settings)], self.work):
             raise SystemExit(1)  # or SLURM would show COMPLETED, and start the jobs that depend on this one
 
@@ -72,10 +74,10 @@ def submit(
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
     configs = [config for job in jobs for config in job.configs]
     for job in jobs:
-        RunFolder(job.path).check_is_ours(job.config)
+        check_files_are_safe(stored := StoredRun(job.config, RunFolder(job.path), snapshot))
         # Here and not in the job, which would move the record of its own submission too.
-        if reason_to_redo(job.config, RunFolder(job.path), snapshot):
-            set_aside(RunFolder(job.path))
+        if reason_to_redo(stored):
+            set_aside(stored.folder)
     for config in configs:  # here, since compute nodes often have no network
         dataset = vars(config)["dataset"]
         download_if_missing(dataset.name, dataset.root)

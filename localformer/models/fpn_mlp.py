@@ -1,9 +1,8 @@
 """FPN-MLP (Section 3.3 and Table 8), as we read it: a 1-D backbone fed by an image pyramid."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Literal
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -12,34 +11,11 @@ from timm.models import checkpoint
 from torch import Tensor, nn
 
 from localformer import curves
-from localformer.config.options import Arguments, NeighbourOptions, Preset, nano_patch, option
+from localformer.config.families.fpn_mlp import PRESETS, FpnMlpOptions
 from localformer.curves.flattening import indices as curve_indices
 from localformer.errors import UserError
 from localformer.models.layers import Grid, chosen_layers, neighbour_conv, only_pools
 from localformer.models.registry import register
-
-
-@dataclass(frozen=True, kw_only=True)
-class FpnMlpOptions(NeighbourOptions):
-    # Four tokens are joined as the curve passes them, which under Hilbert differs from place to place, or row by row.
-    merge: Literal["curve", "raster"] = option("curve", weights_depend=True)
-
-    @classmethod
-    def side_multiple(cls, arguments: Arguments) -> int:
-        """Each stage after the first halves the grid."""
-        return 2 ** (len(arguments["widths"]) - 1)
-
-
-PRESETS = [
-    Preset("fpn_mlp", FpnMlpOptions, 32, {"patch_size": 1, "widths": (64, 128, 256, 512)}),
-    Preset(
-        "fpn_mlp_nano",
-        FpnMlpOptions,
-        32,
-        {"widths": (32, 64, 128), "depth": 1, "mlp_ratio": 2},
-        choose_patch=lambda side: nano_patch(side) // 2,
-    ),
-]
 
 
 class Block(nn.Module):
@@ -83,7 +59,7 @@ class FpnMlp(nn.Module):
         depth: int = 2,
         mlp_ratio: float = 4,
         drop_path_rate: float = 0.0,
-        **switches: Any,
+        **switches: object,
     ) -> None:
         super().__init__()
         options, unknown = FpnMlpOptions.take(switches)
@@ -150,7 +126,7 @@ class FpnMlp(nn.Module):
         x: Tensor,
         indices: int | Sequence[int] | None = None,
         intermediates_only: bool = False,
-        **unused: Any,
+        **unused: object,
     ) -> Any:
         """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]. A number takes the last few."""
         outputs = list(self._stage_outputs(x))
@@ -165,7 +141,7 @@ class FpnMlp(nn.Module):
         grid = [side // self.reduction for side in x.shape[-2:]]
         return curves.fold(self.norm(outputs[-1]), grid, self.curve, dim=1).flatten(1, 2), maps
 
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> dict[str, object]:
         """The layers for `optimizer.layer_decay`, as timm's models name theirs."""
         return {
             "stem": r"^pyramid\.0",

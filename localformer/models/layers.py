@@ -48,7 +48,7 @@ def embedding_layer(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
 def along_curve(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
     """As `embedding_layer`, for models with no position table: the layer itself emits tokens in curve order."""
 
-    def make(**arguments: Any) -> PatchEmbed:
+    def make(**arguments: object) -> PatchEmbed:
         layer = embedding_layer(tokens, curve)(**arguments)
         curves.order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
         layer.register_forward_hook(partial(_reorder, curve))

@@ -1,8 +1,7 @@
 """The Localformer (Section 3.3): a ViT that reads its tokens along a curve and aggregates neighbours."""
 
-from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar, Literal, cast
+from typing import Any, cast
 
 import torch
 from timm.layers import LayerNorm
@@ -10,19 +9,13 @@ from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
 
 from localformer import curves
+from localformer.config.families.localformer import PRESETS, VitOptions
 from localformer.config.options import (
-    NeighbourOptions,
-    PositionOptions,
-    Preset,
-    TokenOptions,
-    WindowOptions,
-    check_windows,
     declared,
-    option,
 )
 from localformer.curves.flattening import indices
 from localformer.curves.names import in_turn
-from localformer.errors import UserError, require
+from localformer.errors import UserError
 from localformer.models.layers import (
     Grid,
     embedding_layer,
@@ -34,62 +27,8 @@ from localformer.models.layers import (
 )
 from localformer.models.registry import register
 from localformer.windows.attention import Windows
+from localformer.windows.in_timm import on_grid
 from localformer.windows.switch import build_in
-
-
-@dataclass(frozen=True, kw_only=True)
-class VitOptions(PositionOptions, TokenOptions, NeighbourOptions, WindowOptions):
-    is_backbone: ClassVar[bool] = True
-
-    # Whether the token aggregator follows the position table. It is on for localformer_* and off for vit_*.
-    aggregator: bool = option(True, weights_depend=True)
-    # The aggregator has the second half of a depthwise separable convolution.
-    pointwise: bool = option(False, weights_depend=True, needs="aggregator")
-    # Its output is added to its input. One that `init=` adds to a ViT's weights is residual unless this is given.
-    residual: bool = option(False, weights_depend=True, needs="aggregator")
-    # Its convolution starts as the identity, and not at random.
-    identity_start: bool = option(True, weights_depend=False, needs="aggregator")
-    # There is one before every block, and not only before the first.
-    every_block: bool = option(False, weights_depend=True, needs="aggregator")
-    # What the head reads: the mean of the tokens, or the class token.
-    pooling: Literal["avg", "token"] = option("token", weights_depend=True, timm="global_pool")
-
-    # These two are for public weights. Resizing by "grid" is timm's with `antialias`, else that of transformers.
-    antialias: bool = option(True, weights_depend=True, is_switch=False)
-    norm_eps: float = option(1e-6, weights_depend=True, is_switch=False)
-
-    def check(self) -> None:
-        super().check()
-        check_windows(self.window, self.pool, self.keys)
-        require(
-            not self.every_block or (self.aggregator and self.taps == "sequence"),
-            "every_block needs the aggregator, with taps=sequence.",
-        )
-
-    @classmethod
-    def takes_several_curves(cls, arguments: dict[str, Any]) -> bool:
-        return bool(arguments.get("window"))
-
-
-VIT_SIZES: dict[str, dict[str, Any]] = {
-    "t16": {"patch_size": 16, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
-    "s14": {"patch_size": 14, "embed_dim": 384, "depth": 12, "num_heads": 6, "global_pool": "avg"},
-    "b16": {"patch_size": 16, "embed_dim": 768, "depth": 12, "num_heads": 12, "global_pool": "avg"},
-    "l14": {"patch_size": 14, "embed_dim": 1024, "depth": 24, "num_heads": 16, "global_pool": "avg"},
-    "t2": {"patch_size": 2, "embed_dim": 192, "depth": 12, "num_heads": 3, "global_pool": "token"},
-    "nano": {"embed_dim": 64, "depth": 4, "num_heads": 2, "mlp_ratio": 2, "global_pool": "avg"},
-}
-_KINDS = {
-    "vit": {"flatten": "zigzag", "aggregator": False},
-    "localformer": {"flatten": "hilbert", "aggregator": True},
-}
-PRESETS = [
-    Preset(
-        f"{kind}_{size}", VitOptions, 32 if size in ("t2", "nano") else 224, _KINDS[kind] | VIT_SIZES[size]
-    )
-    for size in VIT_SIZES
-    for kind in _KINDS
-]
 
 
 class TokenAggregator(nn.Module):
@@ -138,7 +77,7 @@ class Localformer(VisionTransformer):
 
     takes_vit_weights = True  # this and the properties below answer `abilities`
 
-    def __init__(self, flatten: str = "hilbert", **arguments: Any) -> None:
+    def __init__(self, flatten: str = "hilbert", **arguments: object) -> None:
         options, vit = VitOptions.take(arguments)
         for name in ("patch_drop_rate", "block_fn", "attn_layer"):
             if options.window and vit.get(name):
@@ -183,9 +122,9 @@ class Localformer(VisionTransformer):
     def gives_feature_maps(self) -> bool:
         return self.tokens == "patches"
 
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> dict[str, object]:
         """The layers for `optimizer.layer_decay`. The aggregator lies between the stem and the first block."""
-        layers: dict[str, Any] = super().group_matcher(coarse)
+        layers: dict[str, object] = super().group_matcher(coarse)
         return layers | {"stem": f"{layers['stem']}|^aggregator"}
 
     def activations_per_image(self) -> int:
@@ -213,17 +152,23 @@ class Localformer(VisionTransformer):
 
     def forward(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
         if only_pools(self, Localformer):
-            return self.forward_head(super().forward_features(x, attn_mask, is_causal))
+            return self.forward_head(super().forward_features(x, self._mask(x, attn_mask), is_causal))
         return super().forward(x, attn_mask, is_causal)
 
     def forward_features(self, x: Tensor, attn_mask: Tensor | None = None, is_causal: bool = False) -> Tensor:
         """[B, 3, H, W] -> [B, prefix + N, C], with the patches in raster order, as in timm."""
-        tokens = super().forward_features(x, attn_mask, is_causal)
+        tokens = super().forward_features(x, self._mask(x, attn_mask), is_causal)
         return in_raster_order(tokens, self._inverse_order(x), self.num_prefix_tokens)
 
-    def forward_intermediates(self, x: Tensor, *args: Any, **kwargs: Any) -> Any:
-        output = super().forward_intermediates(x, *args, **kwargs)
+    def forward_intermediates(
+        self, x: Tensor, *args: Any, attn_mask: Tensor | None = None, **kwargs: Any
+    ) -> Any:
+        output = super().forward_intermediates(x, *args, **kwargs | {"attn_mask": self._mask(x, attn_mask)})
         return intermediates_in_raster_order(output, self._inverse_order(x), self.num_prefix_tokens)
+
+    def _mask(self, images: Tensor, attn_mask: Tensor | None) -> Any:
+        """Blocks with windows need the grid of the images, and get it in place of a mask."""
+        return on_grid(self, images, attn_mask) if self.window else attn_mask
 
     def _inverse_order(self, images: Tensor) -> Tensor:
         """Each patch's index along the curve."""

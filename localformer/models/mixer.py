@@ -1,33 +1,20 @@
 """timm's MLP-Mixer, reading its tokens along a curve (Table 8)."""
 
-from dataclasses import dataclass
 from typing import Any
 
 from timm.models.mlp_mixer import MlpMixer
 from torch import Tensor
 
-from localformer.config.options import Preset, TokenOptions
+from localformer.config.families.mixer import PRESETS, MixerOptions
 from localformer.curves.flattening import indices
 from localformer.models.layers import along_curve, in_raster_order, intermediates_in_raster_order, only_pools
 from localformer.models.registry import register
 
 
-@dataclass(frozen=True, kw_only=True)
-class MixerOptions(TokenOptions):
-    pass
-
-
-PRESETS = [
-    Preset("mixer_b4", MixerOptions, 32, {"patch_size": 4, "embed_dim": 768, "num_blocks": 12}),
-    Preset("mixer_b8", MixerOptions, 32, {"patch_size": 8, "embed_dim": 768, "num_blocks": 12}),
-    Preset("mixer_nano", MixerOptions, 32, {"embed_dim": 64, "num_blocks": 4, "mlp_ratio": (0.5, 2)}),
-]
-
-
 class Mixer(MlpMixer):
     """The token MLP is dense, so on patches another order only relabels its weights. Runs do differ."""
 
-    def __init__(self, flatten: str = "zigzag", **arguments: Any) -> None:
+    def __init__(self, flatten: str = "zigzag", **arguments: object) -> None:
         options, mixer = MixerOptions.take(arguments)
         super().__init__(**mixer)
         stem = self.stem

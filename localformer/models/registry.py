@@ -11,7 +11,7 @@ from timm.layers import to_2tuple
 from timm.models import build_model_with_cfg, generate_default_cfgs, register_model
 from torch import Tensor, nn
 
-from localformer.config.options import Preset
+from localformer.config.options import Arguments, Preset
 from localformer.errors import UserError
 from localformer.models.layers import resize_positions
 
@@ -41,7 +41,7 @@ def classifier_names(model: nn.Module) -> list[str]:
     return [name for name, module in model.named_modules() if any(module is layer for layer in layers)]
 
 
-default_cfgs: dict[str, Any] = {}  # timm looks for this name in the module that registers a model
+default_cfgs: dict[str, object] = {}  # timm looks for this name in the module that registers a model
 
 
 def register(family: type[nn.Module], presets: Iterable[Preset]) -> None:
@@ -52,7 +52,7 @@ def register(family: type[nn.Module], presets: Iterable[Preset]) -> None:
 def _register(family: type[nn.Module], preset: Preset) -> None:
     name, side = preset.name, preset.side
 
-    def create(pretrained: bool = False, **given: Any) -> nn.Module:
+    def create(pretrained: bool = False, **given: object) -> nn.Module:
         if pretrained and not isinstance(given.get("pretrained_cfg"), dict):  # an export brings its own
             raise UserError(f"{name} has no published weights. localformer.load(PATH) opens trained ones.")
         arguments = preset.complete(given)
@@ -82,7 +82,7 @@ def _register(family: type[nn.Module], preset: Preset) -> None:
 
 
 def _at_own_size(
-    preset: Preset, arguments: dict[str, Any], weights: dict[str, Tensor], model: Any
+    preset: Preset, arguments: Arguments, weights: dict[str, Tensor], model: Any
 ) -> dict[str, Tensor]:
     """An export's weights, for a model that timm has built with another `img_size`."""
     old, new = _grid(preset.complete(model.pretrained_model_args or arguments)), _grid(arguments)
@@ -100,6 +100,6 @@ def _at_own_size(
     return weights
 
 
-def _grid(arguments: dict[str, Any]) -> tuple[int, int]:
+def _grid(arguments: Arguments) -> tuple[int, int]:
     (height, width), patch = to_2tuple(arguments["img_size"]), to_2tuple(arguments["patch_size"])
     return height // patch[0], width // patch[1]

@@ -2,8 +2,7 @@
 
 import inspect
 import sys
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from timm.layers import DropPath, Mlp, PatchEmbed, trunc_normal_
@@ -11,33 +10,12 @@ from timm.models import checkpoint
 from torch import Tensor, nn
 
 from localformer import curves
-from localformer.config.options import PositionOptions, Preset, declared, option
+from localformer.config.families.scan import PRESETS, ScanOptions
+from localformer.config.options import Arguments, declared
 from localformer.curves.names import in_turn
 from localformer.errors import UserError
 from localformer.models.layers import DirectionConv, chosen_layers, resize_positions
 from localformer.models.registry import register
-
-
-@dataclass(frozen=True, kw_only=True)
-class ScanOptions(PositionOptions):
-    is_backbone: ClassVar[bool] = True
-
-    # Before each scan, a token gets its two neighbours on the curve, weighted by the direction in which they lie.
-    by_direction: bool = option(False, weights_depend=True)
-
-    @classmethod
-    def takes_several_curves(cls, arguments: dict[str, Any]) -> bool:
-        return True
-
-
-# The widths and depths are those of the ViTs. Mamba's fused convolution wants a multiple of 8 heads.
-PRESETS = [
-    Preset("scan_t16", ScanOptions, 224, {"patch_size": 16, "embed_dim": 192, "depth": 12}),
-    Preset(
-        "scan_s14", ScanOptions, 224, {"patch_size": 14, "embed_dim": 384, "depth": 12, "state_size": 128}
-    ),
-    Preset("scan_nano", ScanOptions, 32, {"embed_dim": 64, "depth": 4, "state_size": 16, "mlp_ratio": 2}),
-]
 
 
 def _mamba(width: int, num_heads: int, state_size: int) -> Any:
@@ -49,7 +27,7 @@ def _mamba(width: int, num_heads: int, state_size: int) -> Any:
         ) from error
     if width % num_heads:
         raise UserError(f"A scan's width must be a multiple of its {num_heads} heads, not {width}.")
-    sizes: dict[str, Any] = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
+    sizes: Arguments = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
     config = Mamba2Config(
         hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, chunk_size=16, **sizes
     )
@@ -169,7 +147,7 @@ class Scan(nn.Module):
         drop_path_rate: float = 0.0,
         final_norm: bool = True,
         dynamic_img_size: bool = False,
-        **arguments: Any,
+        **arguments: object,
     ) -> None:
         super().__init__()
         options, block = ScanOptions.take(arguments)
@@ -206,7 +184,7 @@ class Scan(nn.Module):
     def no_weight_decay(self) -> set[str]:
         return {"pos_embed"}
 
-    def group_matcher(self, coarse: bool = False) -> dict[str, Any]:
+    def group_matcher(self, coarse: bool = False) -> dict[str, object]:
         return {
             "stem": r"^pos_embed|^patch_embed",
             "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))],

@@ -7,6 +7,8 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from localformer.files import Json
+
 
 class _WithoutTensors(pickle.Unpickler):
     """It imports nothing. Each tensor becomes None."""
@@ -18,7 +20,7 @@ class _WithoutTensors(pickle.Unpickler):
         return None
 
 
-def read_description(checkpoint: Path) -> dict[str, Any]:
+def read_description(checkpoint: Path) -> Json:
     """A checkpoint's plain values. Empty if it is damaged, which is reported when its weights are read."""
     try:
         with zipfile.ZipFile(checkpoint) as archive:

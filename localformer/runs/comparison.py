@@ -14,6 +14,7 @@ from typing import Any
 from localformer.config.identity import defaults, implied, role
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError, suggest
+from localformer.files import Json
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, SCORES, format_progress, read_metrics
 from localformer.runs.record import Kind, RunRecord, distinct
@@ -54,14 +55,14 @@ class Group:
 
     runs: dict[int, Run]
     # What tells it from groups of the same settings, such as other images or other code.
-    evidence: dict[str, Any] = field(default_factory=dict)
+    evidence: Json = field(default_factory=dict)
 
     @property
     def record(self) -> RunRecord:
         return next(iter(self.runs.values())).experiment
 
     @property
-    def settings(self) -> dict[str, Any]:
+    def settings(self) -> Json:
         """Without those at their default."""
         return self.record.identity | self.record.scoring | self.evidence
 
@@ -143,7 +144,10 @@ def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]
     for alike in by_settings.values():
         found: list[Group] = []
         for run in alike:
-            seed, group = run.record.config.seed, next((each for each in found if _belongs(run, each)), None)
+            seed, group = (
+                run.record.training.seed,
+                next((each for each in found if _belongs(run, each)), None),
+            )
             if group is None:
                 found.append(Group({seed: run}))
             elif (first := group.runs.setdefault(seed, run)) is not run:
@@ -187,7 +191,7 @@ def versions_by_arm(groups: Sequence[Group]) -> list[list[Group]]:
 def code_notes(groups: Sequence[Group]) -> Iterator[str]:
     """For each arm whose seeds stand in several rows because of their code."""
     for versions in versions_by_arm(groups):
-        config = versions[0].record.config
+        config = versions[0].record.training
         if note := unpooled_note(
             f"{config.model.name} along {config.flatten.name}", [each.records for each in versions]
         ):
@@ -290,9 +294,9 @@ def _sort_key(value: object) -> tuple[float, str]:
     return 0, "" if value in (None, "zigzag") else shown(value)
 
 
-def read_baseline(text: str | None, panels: Sequence[Panel]) -> dict[str, Any]:
+def read_baseline(text: str | None, panels: Sequence[Panel]) -> Json:
     """The settings that mark a baseline, from VALUE or KEY=VALUE, or several of them with commas."""
-    marks: dict[str, Any] = {}
+    marks: Json = {}
     if text is None:
         return marks
     cells = [(key, group.value(key)) for panel in panels for key in panel.keys for group in panel.groups]
@@ -315,7 +319,7 @@ def _matches(value: object, text: str) -> bool:
     return shown(value).casefold() == text.casefold()
 
 
-def _baseline_of(group: Group, panel: Panel, marks: dict[str, Any]) -> Group | None:
+def _baseline_of(group: Group, panel: Panel, marks: Json) -> Group | None:
     """The marked arm that is otherwise like `group`, or else the only marked arm. Without marks, the first.
 
     Of that arm's versions it takes the one with the code of `group`, or else the newest.
@@ -358,7 +362,7 @@ def with_costs(scores: Block, panel: Panel) -> Block:
     return replace(scores, columns=[*scores.columns, *(name for name, _, _ in COSTS.values())], rows=rows)
 
 
-def block(panel: Panel, marks: dict[str, Any]) -> Block:
+def block(panel: Panel, marks: Json) -> Block:
     score = SCORES[panel.groups[0].record.score_key]
     has_ema = any(group.scores(EMA) for group in panel.groups)
     rows: list[list[str | Cell]] = []

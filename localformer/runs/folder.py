@@ -12,14 +12,13 @@ from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from localformer.config.identity import scoring_settings, source_weights
-from localformer.config.schema import JobConfig, RunConfig
-from localformer.errors import RunFailure, UserError, require
-from localformer.files import Output, write_text
+from localformer.config.identity import scoring_settings
+from localformer.config.schema import JobConfig
+from localformer.errors import RunFailure, UserError
+from localformer.files import Json, Output, write_text
 from localformer.runs.checkpoints import damage, read_description
 from localformer.runs.formats import FORMAT_VERSION, is_stored, lists_its_files, read_stored
 from localformer.runs.record import RunRecord
@@ -91,16 +90,16 @@ class RunFolder:
         code = self.read_code()
         return Version(code, self.path, self.read_harmless()) if code else None
 
-    def _about_code(self) -> dict[str, Any]:
+    def _about_code(self) -> Json:
         return read_stored(self.code, "Restore it. Without it, the run's code is not checked.") or {}
 
     def read_harmless(self) -> list[Change]:
         return [Change(*each) for declaration in self._declarations() for each in declaration["changes"]]
 
-    def declare_harmless(self, changes: list[Change], about: dict[str, Any]) -> None:
+    def declare_harmless(self, changes: list[Change], about: Json) -> None:
         _write_json(self.harmless, {"declarations": [*self._declarations(), about | {"changes": changes}]})
 
-    def _declarations(self) -> list[dict[str, Any]]:
+    def _declarations(self) -> list[Json]:
         stored = read_stored(self.harmless, "Delete it, and declare the changes again.")
         return stored.get("declarations", []) if stored else []
 
@@ -131,30 +130,15 @@ class RunFolder:
     def _set_aside(self, config: JobConfig) -> Path:
         return self.path / f"result-{'-'.join(map(str, scoring_settings(config).values())) or 'whole'}.json"
 
-    def check_is_ours(self, config: JobConfig) -> None:
-        """Refuse a folder that holds files but no run, or whose files this job would destroy."""
-        if not isinstance(config, RunConfig) and is_stored(self.config):
-            stored = self.read_record()
-            require(
-                not (stored and isinstance(stored.config, RunConfig)),
-                f"{self.path} is the folder of a training run. Give the evaluation a run_dir of its own, or none.",
-            )
-        for path in source_weights(config):
-            require(
-                self.has_work() or not self.removable.owns(path),
-                f"This job needs {path}, and starting in {self.path} would delete it. Choose another run_dir.",
-            )
-        # A command that has worked in the folder left its lock and its log.
-        if config.overwrite or (self._lock.exists() and self.log.exists()):
-            return
-        if (held := next(self.path.glob("[!.]*"), None)) is None:
-            return
+    def foreign_file(self) -> Path | None:
+        """One of the folder's files, if the folder is not that of a run."""
+        file = next(self.path.glob("[!.]*"), None)
+        if file is None or (
+            self._lock.exists() and self.log.exists()
+        ):  # any of our commands leaves those two
+            return None
         has_record = is_stored(self.config) or is_stored(self.result) or self.submission.exists()
-        if not (has_record or "format_version" in read_description(self.checkpoint)):
-            raise UserError(
-                f"{self.path} is no run, and holds other files, such as {held.name}. "
-                "Choose a new or empty folder as run_dir, or add overwrite=true."
-            )
+        return None if has_record or "format_version" in read_description(self.checkpoint) else file
 
     def has_work(self) -> bool:
         return any(
@@ -279,7 +263,7 @@ class RunFolder:
             return not _lockf(lock.fileno(), os.F_TEST)
 
 
-def _write_json(path: Path, content: dict[str, Any]) -> None:
+def _write_json(path: Path, content: Json) -> None:
     write_text(path, json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1) + "\n")
 
 

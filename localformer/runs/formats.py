@@ -4,13 +4,13 @@ import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from localformer.config.families import aggregator_start
 from localformer.config.identity import OWN_DATA
+from localformer.config.switches import aggregator_start
 from localformer.errors import RunFailure, UserError
+from localformer.files import Json
 
 FORMAT_VERSION = 5  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
@@ -28,7 +28,7 @@ OLD_SWITCH_DEFAULTS = {
 GUESSES_AT_THE_CODE = ("structure", "fingerprint", "import_digests")
 
 
-def read_stored(path: Path, fix: str) -> dict[str, Any] | None:
+def read_stored(path: Path, fix: str) -> Json | None:
     """A run's YAML or JSON file, in today's format. `fix` is the advice if it is damaged."""
     if not os.path.lexists(path):
         return None
@@ -54,7 +54,7 @@ def is_stored(path: Path) -> bool:
         return False
 
 
-def upgraded(content: Any, path: Path) -> dict[str, Any]:
+def upgraded(content: object, path: Path) -> Json:
     """The content of a stored file in today's format. The file itself is left as it is.
 
     `first_format` keeps the format in which the run began. A fact that a format did not record stays missing.
@@ -77,7 +77,7 @@ def upgraded(content: Any, path: Path) -> dict[str, Any]:
     return _from_format_4(found) if version <= 4 else found
 
 
-def _own_dataset(content: dict[str, Any]) -> dict[str, Any] | None:
+def _own_dataset(content: Json) -> Json | None:
     """The settings of the data, if this is a training run on a user's own."""
     config = content.get("config")
     if not isinstance(config, dict) or config.get("task") == "extrapolation":
@@ -86,13 +86,13 @@ def _own_dataset(content: dict[str, Any]) -> dict[str, Any] | None:
     return dataset if isinstance(dataset, dict) and dataset.get("name") in OWN_DATA else None
 
 
-def _split_by_name(content: dict[str, Any]) -> dict[str, Any]:
+def _split_by_name(content: Json) -> Json:
     if dataset := _own_dataset(content):
         content["config"] = content["config"] | {"dataset": dataset | {"split": "name"}}
     return content
 
 
-def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
+def _from_format_2(content: Json) -> Json:
     config = content.get("config")
     if isinstance(config, dict) and isinstance(model := config.get("model"), dict):
         given = {
@@ -105,7 +105,7 @@ def _from_format_2(content: dict[str, Any]) -> dict[str, Any]:
     return content
 
 
-def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
+def _from_format_3(content: Json) -> Json:
     """An aggregator started at random unless the run said otherwise, and a guess stood in for the code.
 
     A checkpoint had no digests of its training images, so only its unchanged data can tell them.
@@ -119,7 +119,7 @@ def _from_format_3(content: dict[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in content.items() if key not in GUESSES_AT_THE_CODE}
 
 
-def _from_format_4(content: dict[str, Any]) -> dict[str, Any]:
+def _from_format_4(content: Json) -> Json:
     """A checkpoint did not say that its run began from public weights or an export, whose images are not known."""
     config = content.get("config")
     if (

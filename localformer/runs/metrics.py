@@ -7,19 +7,18 @@ import json
 import logging
 import statistics
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
-from localformer.files import write_text
+from localformer.files import Json, write_text
 
 log = logging.getLogger(__name__)
-Line = dict[str, Any]
+Line = Json
 SCORES = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
 EMA = "ema_"  # before the key of a score of the averaged weights
 
@@ -52,7 +51,7 @@ def rewind_metrics(path: Path, step: int, rescoring: bool = False) -> list[Line]
     return kept
 
 
-def format_scores(scores: Mapping[str, Any]) -> str:
+def format_scores(scores: Json) -> str:
     shown = ", ".join(f"{label} {scores[key]:.2f}" for key, label in SCORES.items() if key in scores)
     averaged = ", ".join(
         f"{label} {scores[EMA + key]:.2f}" for key, label in SCORES.items() if EMA + key in scores
@@ -60,7 +59,7 @@ def format_scores(scores: Mapping[str, Any]) -> str:
     return f"{shown} on {scores['num_images']:,} images" + (f"; with EMA {averaged}" if averaged else "")
 
 
-def format_result(details: Mapping[str, Any]) -> str:
+def format_result(details: Json) -> str:
     """The last epoch's scores and, if the run kept best.pt, that file's. It says which the folder stands for."""
     if "best" not in details:
         return format_scores(details)

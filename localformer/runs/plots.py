@@ -6,12 +6,13 @@ import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 
 from localformer.errors import UserError
+from localformer.files import Json
 from localformer.plotting import PALETTE, figure, wrapped
 from localformer.runs.comparison import Panel, shown
 from localformer.runs.metrics import SCORES, Line, read_metrics, series
@@ -51,7 +52,7 @@ def read_reference(path: Path) -> Reference:
     )
 
 
-def _rows(lines: list[str]) -> list[dict[str, Any]]:
+def _rows(lines: list[str]) -> list[Json]:
     if objects := [json.loads(line) for line in lines if line.startswith("{")]:
         return objects
     # A spreadsheet saves with the separator of its region.
@@ -59,7 +60,7 @@ def _rows(lines: list[str]) -> list[dict[str, Any]]:
     return list(csv.DictReader((line.lower().replace(" ", "") for line in lines), delimiter=separator))
 
 
-def _number(row: dict[str, Any], key: str) -> float:
+def _number(row: Json, key: str) -> float:
     if row.get(key) in (None, ""):
         raise ValueError(f"a line has no {key}")
     return float(str(row[key]).replace(",", "."))  # some regions write a decimal comma

@@ -23,6 +23,7 @@ from localformer.config.schema import (
 )
 from localformer.config.sizes import shortfall
 from localformer.errors import RunFailure
+from localformer.files import Json
 from localformer.runs.chance import Chance
 from localformer.runs.checkpoints import weights_digest
 from localformer.runs.formats import FORMAT_VERSION
@@ -65,7 +66,7 @@ def _fact(kind: Kind) -> Any:
 class Facts:
     """Each is stored under its name. None is a fact that is not known, and it differs from nothing."""
 
-    data: dict[str, Any] | None = None  # the counts and digests of the images, which are compared one by one
+    data: Json | None = None  # the counts and digests of the images, which are compared one by one
     skip_list: list[str] | None = _fact(Kind.SKIPPED)  # known without opening the data, unlike data.skipped
     init_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `init`, or of those that are scored
     continued_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `continue_from`
@@ -80,11 +81,11 @@ class Facts:
     def of(
         cls,
         config: JobConfig | None = None,
-        data: dict[str, Any] | None = None,
+        data: Json | None = None,
         hash_public_weights: bool = True,
     ) -> Self:
         """What can be known from the arguments that are given."""
-        found: dict[str, Any] = {"data": data}
+        found: Json = {"data": data}
         if isinstance(config, RunConfig):
             if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
                 found["init_digest"] = weights_digest(config.init)
@@ -122,7 +123,7 @@ class Facts:
         return [each for each in found if not kinds or each.kind in kinds]
 
 
-def _data_differences(there: dict[str, Any], here: dict[str, Any]) -> Iterator[Difference]:
+def _data_differences(there: Json, here: Json) -> Iterator[Difference]:
     there, here = ({"skipped": [], **data} for data in (there, here))
     of_scoring = ("scored", "training_images_left_out", "training_images_scored", "training_images_unknown")
     kinds = {"skipped": Kind.SKIPPED, "weights": Kind.WEIGHTS} | dict.fromkeys(of_scoring, Kind.SCORED_IMAGES)
@@ -141,12 +142,12 @@ def _data_differences(there: dict[str, Any], here: dict[str, Any]) -> Iterator[D
 class RunRecord:
     """Of a training run or an evaluation: one that is stored, or one that a command asks for."""
 
-    config: Any  # a `JobConfig` of its task
+    config: JobConfig
     facts: Facts = field(default_factory=Facts)
     first_format: int = FORMAT_VERSION  # the format in which the run began
     is_finished: bool = False
     # The rest of a result: scores, hardware and versions.
-    details: Mapping[str, Any] = field(default_factory=dict)
+    details: Json = field(default_factory=dict)
     harmless: Sequence[Change] = ()  # the changes of the code that were declared so in the run's folder
     folder: Path | None = None  # where a stored run lies
 
@@ -173,10 +174,16 @@ class RunRecord:
             if not (math.isfinite(scores[key]) and scores["num_images"] > 0):
                 raise ValueError(f"its {key} is {scores[key]}")
 
-    def content(self) -> dict[str, Any]:
+    def content(self) -> Json:
         """What `read` takes."""
         formats = {"format_version": FORMAT_VERSION, "first_format": self.first_format}
         return {**formats, **self.details, "config": asdict(self.config), **asdict(self.facts)}
+
+    @property
+    def training(self) -> RunConfig:
+        """`config`, where the record is known to be that of a training run."""
+        assert isinstance(self.config, RunConfig)
+        return self.config
 
     @property
     def score_key(self) -> str:
@@ -216,11 +223,11 @@ class RunRecord:
         return self.details.get("incomplete")
 
     @cached_property
-    def identity(self) -> dict[str, Any]:
+    def identity(self) -> Json:
         return identity(self.config)
 
     @cached_property
-    def scoring(self) -> dict[str, Any]:
+    def scoring(self) -> Json:
         return scoring_settings(self.config)
 
     def differences(self, other: "RunRecord", *kinds: Kind) -> list[Difference]:
@@ -275,7 +282,9 @@ class RunRecord:
 
     def _micro_batch_sizes(self, other: "RunRecord") -> tuple[int, int] | None:
         """The images in one micro-batch of each, where that matters: mixup pairs them, and batch norm pools them."""
-        if not all(isinstance(record.config, ClassificationConfig) for record in (self, other)):
+        if not (
+            isinstance(self.config, ClassificationConfig) and isinstance(other.config, ClassificationConfig)
+        ):
             return None
         if not (self.config.augment.mixup or self.config.augment.cutmix or self.facts.norm_batches):
             return None
@@ -297,16 +306,16 @@ class RunRecord:
         kinds = set(Kind) - {Kind.SETTING, Kind.SCORING}
         if not isinstance(self.config, RunConfig):  # each seed's evaluation has that seed's weights
             return self.differences(other, *kinds - {Kind.WEIGHTS})
-        if self.config.train.precision != other.config.train.precision:
+        if self.config.train.precision != other.training.train.precision:
             kinds.remove(Kind.PRECISION)
         return self.without_seed().differences(other.without_seed(), *kinds)
 
     def without_seed(self) -> "RunRecord":
         """The same for all seeds of an experiment, also where each goes on from its own seed of another."""
-        config, facts, own = replace(self.config, seed=0), self.facts, f"-seed{self.config.seed}/"
+        config, facts, own = replace(self.training, seed=0), self.facts, f"-seed{self.training.seed}/"
         for key, digest in (("init", "init_digest"), ("continue_from", "continued_digest")):
             if own in (source := getattr(config, key) or ""):
-                config = replace(config, **{key: source.replace(own, "-seedN/")})
+                setattr(config, key, source.replace(own, "-seedN/"))
                 facts = replace(facts, **{digest: None})
         return replace(self, config=config, facts=facts)
 

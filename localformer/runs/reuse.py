@@ -7,17 +7,15 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 from localformer.config.families import PRESETS
-from localformer.config.identity import OWN_DATA, RUN_SETTINGS, default_path, role
+from localformer.config.identity import RUN_SETTINGS, default_path, role
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few, require
+from localformer.files import Json
 from localformer.runs.checkpoints import read_description, weights_digest
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Difference, Facts, Kind, RunRecord
-from localformer.runs.source import Snapshot, Source
-from localformer.runs.versions import OtherCode, Version, accept_command, other_code
 
 MAX_FOLDERS = 20_000
 
@@ -47,17 +45,6 @@ def resumed_folder(config: RunConfig, folder: RunFolder) -> RunFolder:
     if config.continue_from and not folder.has_work():
         return RunFolder(Path(config.continue_from).parent)
     return folder
-
-
-def with_stored_split(config: RunConfig, folder: RunFolder) -> RunConfig:
-    """A run on the user's own images goes on holding out the same ones."""
-    if config.dataset.name not in OWN_DATA or config.dataset.split:
-        return config
-    resumed = resumed_folder(config, folder)
-    stored = resumed.read_record() if resumed.has_work() else None
-    return replace(
-        config, dataset=replace(config.dataset, split=stored.config.dataset.split if stored else None)
-    )
 
 
 def begun_run(config: JobConfig) -> RunRecord | None:
@@ -103,12 +90,15 @@ def find_rescue(config: RunConfig) -> RunRecord | None:
     found: list[tuple[bool, float, int, RunRecord]] = []
     for path in sorted(Path(config.runs_dir).glob(str(default_path(config, digest="*")))):
         stored = _stored_record(RunFolder(path))
-        if stored is None or Path(stored.config.continue_from or "").parent.name != folder.path.name:
+        if (
+            stored is None
+            or Path(getattr(stored.config, "continue_from", None) or "").parent.name != folder.path.name
+        ):
             continue
         if all(each.key in RESCUED_WITH for each in stored.differences(wanted, Kind.SETTING)):
-            last = find_rescue(rescued(config, stored.config)) or stored
-            has_failed = RunFolder(run_path(rescued(config, last.config))).failure.exists()
-            found.append((has_failed, -last.config.optimizer.lr, len(found), last))
+            last = find_rescue(rescued(config, stored.training)) or stored
+            has_failed = RunFolder(run_path(rescued(config, last.training))).failure.exists()
+            found.append((has_failed, -last.training.optimizer.lr, len(found), last))
     return min(found)[-1] if found else None
 
 
@@ -184,75 +174,15 @@ def refuse(differences: list[Difference], run: Path | str) -> None:
             )
 
 
-def check_owner(folder: RunFolder, config: JobConfig, source: Source) -> None:
-    """Refuse the folder of another experiment, or unfinished work of other code. One without any work is reused."""
-    if not folder.has_work():
-        return
-    if stored := folder.read_record():
-        refuse(stored.differences(RunRecord(config), Kind.SETTING), folder.path)
-    if not (isinstance(config, RunConfig) and folder.result.exists()) and (
-        code := changed_code(folder, source)
-    ):
-        raise UserError(mixed_code_message({folder.path: code}, config))
-
-
-def changed_code(folder: RunFolder, source: Source) -> OtherCode | None:
-    return other_code(folder.read_version(), Version.of(source))
-
-
-def mixed_code_message(
-    runs: Mapping[Path, OtherCode],
-    config: JobConfig,
-    first_way: str = "Either add again=true, which trains this command's runs of other code anew and keeps them too",
-) -> str:
-    """For runs that cannot go on, since they began under other code."""
-    listed = first_few([f"{path} ({code})" for path, code in runs.items()], 5, "\n  ")
-    command = accept_command(
-        (each for code in runs.values() for each in (code.there, code.here)), config.imports
-    )
-    return (
-        f"Going on would mix two versions of the code in one run:\n  {listed}\n{first_way}. Or, if the change cannot "
-        f"affect a result, declare it harmless and repeat the command:\n  {command}"
-    )
-
-
-def check_resume(folder: RunFolder, checkpoint: Mapping[str, Any], wanted: RunRecord) -> RunRecord:
+def check_resume(folder: RunFolder, checkpoint: Mapping[str, object], wanted: RunRecord) -> RunRecord:
     """Returns the record in `checkpoint`: the content of the folder's last.pt, or else that of `continue_from`."""
     is_own = folder.checkpoint.exists() or folder.previous_checkpoint.exists()
-    path = folder.checkpoint if is_own else Path(wanted.config.continue_from)
+    path = folder.checkpoint if is_own else Path(str(wanted.training.continue_from))
     stored = RunRecord.read(checkpoint, path, f"Restore it, or delete {path.parent}.")
-    # `check_owner` has compared the settings, unless config.yaml is gone.
+    # `decide` has compared the settings, unless config.yaml is gone.
     kinds = STOPS_A_RESUME if folder.config.exists() else (Kind.SETTING, *STOPS_A_RESUME)
     refuse(stored.differences(wanted, *(kinds if is_own else (Kind.DATA, Kind.ORDER))), path.parent)
     return stored if is_own else replace(stored, first_format=wanted.first_format)
-
-
-def check_continuation(config: RunConfig) -> None:
-    start = Path(str(config.continue_from))
-    source = RunFolder(start.parent)
-    earlier = source.earlier_checkpoints()
-    found = [path for path in (source.checkpoint, source.previous_checkpoint, *earlier) if path.exists()]
-    if start not in found or (stored := source.read_record()) is None:
-        raise UserError(
-            f"continue_from={start} is not a checkpoint that a run can go on from. "
-            + (f"That run has {', '.join(path.name for path in found)}." if found else "Give a run's folder.")
-        )
-    if start not in earlier and source.is_claimed():
-        raise UserError(
-            f"{source.path} is being trained, so its {start.name} will change. Stop it, or give one of its step-N.pt."
-        )
-    differences = stored.differences(RunRecord(config), Kind.SETTING)
-    if changed := [each for each in differences if not each.key.startswith(CONTINUED_WITH)]:
-        raise UserError(
-            "continue_from changes the length, the rates, the clipping, the precision and the augmentation of "
-            f"{source.path}, but not:\n  "
-            + first_few(changed, 20, "\n  ")
-            + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
-        )
-    if code := changed_code(source, Snapshot().source(config)):
-        raise UserError(
-            mixed_code_message({source.path: code}, config, "Either fine-tune its weights with init=")
-        )
 
 
 def matching_result(config: JobConfig, folder: RunFolder, parent: Path | None = None) -> RunRecord | None:
@@ -299,7 +229,7 @@ def trained_curve(source: str) -> str | None:
     return None if is_plain_vit else arguments.get("flatten")
 
 
-def _exported(source: str) -> dict[str, Any] | None:
+def _exported(source: str) -> Json | None:
     """Of public weights, only our own exports have a curve."""
     kind, _, place = source.removeprefix("timm:").partition(":")
     try:
@@ -318,7 +248,7 @@ def _exported(source: str) -> dict[str, Any] | None:
         return None
 
 
-def refuse_other_scores(folder: RunFolder, stored: Facts, data: dict[str, Any]) -> None:
+def refuse_other_scores(folder: RunFolder, stored: Facts, data: Json) -> None:
     """An evaluation's folder is for one set of weights, on one set of images."""
     changed = {each.kind for each in stored.differences(Facts(data))}
     other = "weights" if Kind.WEIGHTS in changed else "images"

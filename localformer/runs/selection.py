@@ -151,7 +151,7 @@ def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], 
         firsts, (), [key for key in differing_keys(firsts) if key not in keys] or ["model.name"]
     )
     used = {seed for group in held_out for seed in group.runs}
-    used |= {run.record.config.seed for run in failed if run.record.is_held_out}
+    used |= {run.record.training.seed for run in failed if run.record.is_held_out}
     candidates = []
     for arm in sorted(arms, key=lambda arm: labels.groups.index(arm[0])):
         tried = {tuple(_hashable(group.value(key)) for key in keys): group for group in arm}
@@ -182,7 +182,7 @@ def _without_version(group: Group) -> Group:
 
 def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
     alike = (run for run in failed if not run.experiment.differences(group.record, Kind.SETTING, Kind.CODE))
-    return {run.record.config.seed for run in alike} - group.runs.keys()
+    return {run.record.training.seed for run in alike} - group.runs.keys()
 
 
 def _hashable(value: object) -> object:

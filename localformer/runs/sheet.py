@@ -9,14 +9,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations, product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from tabulate import tabulate
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import RunConfig
 from localformer.errors import first_few
-from localformer.files import write_text
+from localformer.files import Json, write_text
 from localformer.runs.record import Kind, RunRecord, distinct
 from localformer.runs.versions import accept_command, changes, other_code
 from localformer.text import latex, markdown, write_csv
@@ -410,7 +410,7 @@ def _scored_images(result: RunRecord) -> str:
     return f"{scores['num_images']:,} {split} images of {name}"
 
 
-def training_images_note(data: Mapping[str, Any]) -> str | None:
+def training_images_note(data: Json) -> str | None:
     """What a score did about the model's training images. `data` is the summary in its result."""
     notes = []
     if count := data.get("training_images_left_out"):
@@ -441,12 +441,12 @@ def shortfalls(results: Iterable[RunRecord]) -> list[str]:
 
 def seeds_and_hardware(results: Sequence[RunRecord]) -> Iterator[str]:
     if trained := [result for result in results if isinstance(result.config, RunConfig)]:
-        seeds = sorted({result.config.seed for result in trained})
+        seeds = sorted({result.training.seed for result in trained})
         machines = {_machine(result.details["hardware"]) for result in trained}
         yield f"{len(trained)} run(s) with seeds {', '.join(map(str, seeds))}, on {'; '.join(sorted(machines))}."
 
 
-def _machine(used: Mapping[str, Any]) -> str:
+def _machine(used: Json) -> str:
     if used["gpu"]:
         return f"{used['ranks']} x {used['gpu']}"
     return f"{used['cores']} {'core' if used['cores'] == 1 else 'cores'} of {used['cpu']}"

@@ -14,10 +14,10 @@ from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import JobConfig, RunConfig
+from localformer.files import Json
 from localformer.user_modules import SNAPSHOT_INDEX, UserCode, find_user_code, parse
 
 PACKAGE = Path(__file__).parents[1]
@@ -29,12 +29,12 @@ NO_EFFECT = (
     # Commands and their settings. A run stores the settings themselves.
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
     # Where and when a job runs, and what it writes.
-    *("launch/*", "runs/*", "__init__.py", "errors.py", "files.py", "user_modules.py"),
+    *("launch/*", "runs/*", "__init__.py", "errors.py", "curves/errors.py", "files.py", "user_modules.py"),
     *("training/context.py", "training/divergence.py", "training/processes.py"),
     # Reports.
     *("plotting.py", "measures.py", "training/progress.py", "classification/reports.py"),
     # Other commands.
-    *("features.py", "loading.py", "predict.py", "*/prediction.py", "*/export.py"),
+    *("loading.py", "tools/*"),
 )
 EVALUATION = ("evaluate.py", "classification/scoring.py")
 NO_EFFECT_ON_TASK = {
@@ -82,7 +82,7 @@ class Snapshot:
     def write(self, folder: Path, configs: list[JobConfig]) -> None:
         """A copy for these jobs to run from."""
         files = {f"localformer/{name}": text for name, text in self._package.items()}
-        index: dict[str, Any] = {}
+        index: Json = {}
         for config in configs:
             if (key := json.dumps(config.imports)) in index:
                 continue
@@ -137,7 +137,7 @@ def _other_families(config: JobConfig) -> list[str]:
         return []
     families = {name: preset.options.__module__.rpartition(".")[2] for name, preset in PRESETS.items()}
     others = sorted(set(families.values()) - {families[config.model.name]})
-    return [f"models/{family}.py" for family in others]
+    return [f"{folder}/{family}.py" for family in others for folder in ("models", "config/families")]
 
 
 @lru_cache(maxsize=4096)
@@ -179,7 +179,7 @@ def cpu_name() -> str:
     return name[1] if name else platform.processor() or platform.machine()
 
 
-def software() -> dict[str, Any]:
+def software() -> Json:
     versions = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
     return {"commit": commit(), "versions": {"python": platform.python_version(), **versions}}
 

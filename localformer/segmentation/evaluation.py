@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -22,6 +21,7 @@ from localformer.data.masks import IGNORED
 from localformer.data.pairs import Pairs, check_pairs, open_validation_pairs
 from localformer.data.sampling import BatchIndices, evaluation_batches
 from localformer.errors import UserError, require
+from localformer.files import Json
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
 from localformer.segmentation.model import Segmenter, WholeView, rebuild_segmenter
@@ -68,9 +68,7 @@ def count_areas(
     return ranks.sum(total)
 
 
-def report(
-    total: Tensor, classes: Sequence[str], images: int, table: Path | None
-) -> tuple[dict[str, Any], str]:
+def report(total: Tensor, classes: Sequence[str], images: int, table: Path | None) -> tuple[Json, str]:
     """The scores, and the per-class table as text. `table` is where it goes as CSV.
 
     As in mmseg, a class that is neither true nor guessed anywhere is left out of the mean.
@@ -132,7 +130,7 @@ class SegmenterScoring:
     def digests(self, pairs: Pairs) -> dict[str, str]:
         return check_pairs(pairs)[0]
 
-    def prepare(self, saved: SavedModel, folder: RunFolder, data: dict[str, Any]) -> None:
+    def prepare(self, saved: SavedModel, folder: RunFolder, data: Json) -> None:
         self.model = rebuild_segmenter(saved, test=self.config.test, windows=self.config.model)
         self.main_file, self.began = folder.result, time.monotonic()
 
@@ -144,7 +142,7 @@ class SegmenterScoring:
         with precision.autocast():
             self.total = count_areas(model, model.preprocess, pairs, ranks, workers, stop)
 
-    def report(self, pairs: Pairs) -> dict[str, Any]:
+    def report(self, pairs: Pairs) -> Json:
         """Write the table of classes, and return the details of the result."""
         scores, text = report(
             self.total, self.model.classes, len(pairs), self.main_file.with_name("per_class.csv")

@@ -73,7 +73,7 @@ class LocalformerBackbone(nn.Module):
         img_size: Size = 512,
         out_indices: Sequence[int] = (),
         init: str | None = None,
-        **arguments: Any,
+        **arguments: object,
     ) -> None:
         super().__init__()
         own_curve = check_backbone(model_name)

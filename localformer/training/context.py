@@ -16,9 +16,9 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from localformer.config.schema import JobConfig
+from localformer.runs.decision import StoredRun, check_is_same_job
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to
-from localformer.runs.reuse import check_owner
 from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules
 
@@ -149,12 +149,15 @@ def end_with_parent(number: int) -> None:
 @contextmanager
 def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
     """Be the only job in `folder`. A stop signal ends the process: at once, until the ranks are launched."""
-    is_first, stop, source = is_first_process(), StopFlag(), Snapshot().source(config)
-    if is_first:
-        folder.check_is_ours(config)
+    is_first, stop, snapshot = is_first_process(), StopFlag(), Snapshot()
     try:
-        with folder.claim(source.code) if is_first else nullcontext(), stop.listening(patient=False):
-            check_owner(folder, config, source)
+        with (
+            folder.claim(snapshot.source(config).code) if is_first else nullcontext(),
+            stop.listening(patient=False),
+        ):
+            check_is_same_job(
+                StoredRun(config, folder, snapshot)
+            )  # another job may have come before the lock
             with logging_to(folder.log, is_first):
                 import_modules(config.imports)
                 yield stop

@@ -1,10 +1,10 @@
 """The weights that a run keeps beside last.pt."""
 
 from pathlib import Path
-from typing import Any
 
 from torch import nn
 
+from localformer.files import Json
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, Line
 from localformer.runs.record import RunRecord
@@ -26,7 +26,7 @@ class OtherWeights:
 
     def take_over_best(self, source: RunFolder, record: RunRecord) -> None:
         """A run with `continue_from` keeps the best weights of that run as a candidate, such as a fitted probe."""
-        if record.config.train.keep_best and source.has_written(source.best):
+        if record.training.train.keep_best and source.has_written(source.best):
             content = read_checkpoint(source.best)
             self.best = content["scores"]
             write_checkpoint(self.folder.removable.writing(self.folder.best), {**content, **record.content()})
@@ -42,11 +42,11 @@ class OtherWeights:
             own = {key.removeprefix(EMA): value for key, value in scores.items() if key.startswith(EMA)}
             self._write(self.folder.ema, record, averaged, shared | own)
         key = record.score_key
-        if record.config.train.keep_best and (self.best is None or scores[key] > self.best[key]):
+        if record.training.train.keep_best and (self.best is None or scores[key] > self.best[key]):
             self.best = shared | {key: scores[key], "chosen_on": "validation"}
             self._write(self.folder.best, record, model, self.best)
 
-    def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: dict[str, Any]) -> None:
+    def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: Json) -> None:
         content = {
             "model": model.state_dict(),
             "scores": scores,

@@ -10,6 +10,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 from localformer.errors import UserError
+from localformer.files import Json
 from localformer.runs.source import cores, cpu_name
 
 Item = TypeVar("Item")
@@ -70,7 +71,7 @@ class Ranks:
         if self.world > 1:
             dist.broadcast(values, src=0)
 
-    def hardware(self) -> dict[str, Any]:
+    def hardware(self) -> Json:
         gpu = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else None
         return {"cpu": cpu_name(), "cores": cores(), "gpu": gpu, "ranks": self.world}
 

@@ -13,11 +13,12 @@ from timm.models import model_entrypoint, split_model_name_tag
 from torch import Tensor, nn
 
 import localformer.models  # noqa: F401  (registers our models)
-from localformer.config.families import NEUTRAL, PRESETS, SWITCHES
-from localformer.config.options import with_windows
+from localformer.config.families import PRESETS, SWITCHES
+from localformer.config.families.localformer import VIT_SIZES
+from localformer.config.options import Arguments, with_windows
 from localformer.config.schema import WindowConfig
+from localformer.config.switches import NEUTRAL
 from localformer.errors import UserError, suggest
-from localformer.models.localformer import VIT_SIZES
 from localformer.models.registry import Abilities, abilities
 
 DEFAULT_CURVE = "zigzag"
@@ -30,7 +31,7 @@ REFUSED = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint
 @dataclass(frozen=True)
 class Architecture:
     name: str
-    arguments: dict[str, Any]
+    arguments: Arguments
 
     def build(self) -> nn.Module:
         try:
@@ -45,7 +46,7 @@ class Architecture:
         return model
 
     @cached_property
-    def accepted_arguments(self) -> dict[str, Any]:
+    def accepted_arguments(self) -> Arguments:
         """`arguments`, without the optional ones that this model does not take.
 
         timm's functions take `**kwargs`, so only a trial shows that. An argument that the model names in a
@@ -94,14 +95,14 @@ class Architecture:
     def curve(self) -> str:
         return str(self.arguments.get("flatten", DEFAULT_CURVE))
 
-    def takes(self, **arguments: Any) -> bool:
+    def takes(self, **arguments: object) -> bool:
         try:
             _without_storage(self.name, self.accepted_arguments | arguments)
         except TypeError:
             return False
         return True
 
-    def changed(self, **arguments: Any) -> "Architecture":
+    def changed(self, **arguments: object) -> "Architecture":
         return Architecture(self.name, self.arguments | arguments)
 
     def with_windows(self, windows: WindowConfig) -> "Architecture":
@@ -109,7 +110,7 @@ class Architecture:
         return Architecture(self.name, with_windows(self.arguments, asdict(windows)))
 
 
-def _without_storage(name: str, arguments: dict[str, Any]) -> nn.Module:
+def _without_storage(name: str, arguments: Arguments) -> nn.Module:
     with torch.random.fork_rng(devices=[]):
         try:
             with torch.device("meta"):
@@ -124,7 +125,7 @@ def _named_arguments(name: str, model: nn.Module) -> set[str]:
     return {argument for function in functions for argument in inspect.signature(function).parameters}
 
 
-def plain_vit(**arguments: Any) -> Architecture:
+def plain_vit(**arguments: object) -> Architecture:
     """Under the name of our nearest model, which is the one that `init=` then needs."""
     size = min(VIT_SIZES, key=lambda size: abs(VIT_SIZES[size]["embed_dim"] - arguments["embed_dim"]))
     return Architecture(f"vit_{size}", {"flatten": "zigzag", **arguments})

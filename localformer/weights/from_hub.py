@@ -21,6 +21,7 @@ from localformer.data.folders import imagenet_wnids
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
+from localformer.files import Json
 from localformer.weights.architecture import fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
@@ -98,7 +99,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
     )
 
 
-def _classes(config: dict[str, Any], count: int, source: str) -> list[str]:
+def _classes(config: Json, count: int, source: str) -> list[str]:
     names = config.get("id2label") or {str(i): f"LABEL_{i}" for i in range(count)}
     if names.keys() != set(map(str, range(count))):
         raise UserError(
@@ -108,7 +109,7 @@ def _classes(config: dict[str, Any], count: int, source: str) -> list[str]:
     return [str(names[str(i)]) for i in range(count)]
 
 
-def _stored_processor(repo: str) -> dict[str, Any]:
+def _stored_processor(repo: str) -> Json:
     """As in `transformers`, one that is saved as part of a whole processor comes first."""
     with suppress(UserError, KeyError):
         return json.loads(_fetch(repo, "processor_config.json").read_bytes())["image_processor"]
@@ -157,7 +158,7 @@ def _fetch(repo: str, name: str) -> Path:
         ) from error
 
 
-def _check_supported(config: dict[str, Any], source: str) -> None:
+def _check_supported(config: Json, source: str) -> None:
     if (kind := config.get("model_type")) not in KINDS:
         raise UserError(
             f"{source} is a model of type {kind}. hf: takes {', '.join(KINDS)}. For timm's, write timm:NAME. "
@@ -200,7 +201,7 @@ def _place_registers(weights: dict[str, Tensor]) -> int:
 
 
 # What each class of processor takes for a key that is missing.
-_VIT: dict[str, Any] = {
+_VIT: Json = {
     **dict.fromkeys(("do_resize", "default_to_square", "do_rescale", "do_normalize"), True),
     **{"size": {"height": 224, "width": 224}, "resample": Image.Resampling.BILINEAR},
     **{"do_center_crop": False, "crop_size": 224},
@@ -221,7 +222,7 @@ WITHOUT_EFFECT = (
 )
 
 
-def read_processor(stored: dict[str, Any], model_type: str, source: str) -> Preprocessing:
+def read_processor(stored: Json, model_type: str, source: str) -> Preprocessing:
     """`stored` is the content of preprocessor_config.json."""
 
     def refusal(fact: str) -> UserError:

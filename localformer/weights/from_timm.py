@@ -29,6 +29,7 @@ from localformer.config.sizes import Size, as_setting
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError
+from localformer.files import Json
 from localformer.weights.architecture import Architecture, fold_layer_scale, plain_vit
 from localformer.weights.saved import SavedModel
 
@@ -105,7 +106,7 @@ def _create(name: str, **arguments: Any) -> Any:
         ) from error
 
 
-def _stored(model: Any, name: str) -> dict[str, Any]:
+def _stored(model: Any, name: str) -> Json:
     """A JSON file beside the weights of local-dir:FOLDER or hf-hub:REPO. Empty if there is none."""
     config = model.pretrained_cfg
     try:
@@ -142,7 +143,7 @@ def _classes(model: Any, source: str) -> tuple[list[str], list[str]]:
     return described, named if named != described else []
 
 
-def _preprocessing(model: Any, source: str) -> Preprocessing:
+def _preprocessing(model: object, source: str) -> Preprocessing:
     if exported := _stored(model, PREPROCESSING_FILE):
         return TimmPreprocessing(**exported) if "border" in exported else Preprocessing(**exported)
     data = resolve_model_data_config(model)
@@ -172,7 +173,7 @@ def _preprocessing(model: Any, source: str) -> Preprocessing:
 
 
 @torch.no_grad()
-def _as_ours(model: Any, keep_layer_scale: bool) -> tuple[Architecture, dict[str, Tensor]] | None:
+def _as_ours(model: object, keep_layer_scale: bool) -> tuple[Architecture, dict[str, Tensor]] | None:
     """timm's ViT has dozens of variants. One counts as plain if our model, with its weights, gives its output."""
     if type(model) is not VisionTransformer or model.pos_embed is None:
         return None

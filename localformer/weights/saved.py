@@ -17,6 +17,7 @@ from localformer.curves.orders import is_known
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, first_few
+from localformer.files import Json
 from localformer.runs.checkpoints import damage
 from localformer.runs.formats import FORMAT_VERSION, upgraded
 from localformer.runs.metrics import Line
@@ -28,23 +29,23 @@ class Checkpoint(TypedDict, total=False):
     """The content of a .pt file, in today's format. It also has the facts of its `RunRecord`."""
 
     model: dict[str, Tensor]
-    config: dict[str, Any]
+    config: Json
     # What `SavedModel` describes.
     task: str
-    architecture: dict[str, Any]
-    preprocessing: dict[str, Any]
+    architecture: Json
+    preprocessing: Json
     classes: list[str]
-    segmenter: dict[str, Any]
+    segmenter: Json
     new_layers: list[str]
     trained_on: Tensor
-    unrecorded_runs: list[dict[str, Any]]
-    trained_on_benchmarks: list[dict[str, Any]]
+    unrecorded_runs: list[Json]
+    trained_on_benchmarks: list[Json]
     trained_on_unknown: bool
     orders: Orders | None
     scores: Line  # only in best.pt and ema.pt
     # What a resume needs. Those two files lack it.
-    optimizer: dict[str, Any]
-    scaler: dict[str, Any]
+    optimizer: Json
+    scaler: Json
     ema: dict[str, Tensor]
     step: int
     losses: list[float]
@@ -63,12 +64,12 @@ class SavedModel:
     classes: list[str]
     weights: dict[str, Tensor]
     wnids: list[str] = field(default_factory=list)  # of public ImageNet classes, whose own names are in words
-    dataset: dict[str, Any] = field(default_factory=dict)  # the settings of a run's data
-    segmenter: dict[str, Any] = field(default_factory=dict)  # what surrounds `architecture`, its backbone
+    dataset: Json = field(default_factory=dict)  # the settings of a run's data
+    segmenter: Json = field(default_factory=dict)  # what surrounds `architecture`, its backbone
     imports: list[str] = field(default_factory=list)  # the user's modules that the run had
     new_layers: list[str] = field(default_factory=list)  # those that `init=` added. Layer decay spares them
     # The scores of best.pt or ema.pt, which are not the run's result.
-    scores: dict[str, Any] = field(default_factory=dict)
+    scores: Json = field(default_factory=dict)
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     orders: Orders = field(default_factory=dict)  # that its run read. Empty before format 5
@@ -123,10 +124,10 @@ class SavedModel:
             total.update(self.weights[key].flatten().view(torch.uint8).numpy().data)
         return total.hexdigest()[:16]
 
-    def description(self) -> dict[str, Any]:
+    def description(self) -> Json:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
         parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
-        description: dict[str, Any] = {
+        description: Json = {
             "task": self.task,
             **parts,
             "new_layers": self.new_layers,
@@ -169,7 +170,7 @@ def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) ->
     model.load_state_dict(weights)
 
 
-def write_checkpoint(writing: AbstractContextManager[Path], content: dict[str, Any]) -> None:
+def write_checkpoint(writing: AbstractContextManager[Path], content: Json) -> None:
     """`writing` yields the place to write, as `files.replacing` does."""
     with writing as partial, partial.open("wb") as file:
         try:
@@ -189,7 +190,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
             f"{path} is damaged, or is no checkpoint ({fault}). Give a whole last.pt from a Localformer run."
         )
     try:
-        content: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        content: Json = torch.load(path, map_location="cpu", weights_only=True)
     except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, ValueError) as error:
         raise UserError(
             f"Cannot read {path}: it is damaged, or holds more than tensors and plain values. "
@@ -198,7 +199,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
     return cast(Checkpoint, upgraded(content, path))
 
 
-def _on_cpu(value: Any) -> Any:
+def _on_cpu(value: object) -> Any:
     """So that a plain `torch.load` opens the file on a machine with no GPU."""
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}

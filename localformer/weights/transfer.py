@@ -7,9 +7,11 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from localformer.config.families import PRESETS, SWITCHES, inherited_arguments, model_arguments
+from localformer.config.families import PRESETS, SWITCHES
+from localformer.config.options import Arguments
 from localformer.config.schema import DatasetConfig, ModelConfig
 from localformer.config.sizes import Size, size_label
+from localformer.config.switches import inherited_arguments, model_arguments
 from localformer.errors import UserError, require
 from localformer.models.layers import resize_positions
 from localformer.models.registry import abilities, classifier_names
@@ -61,7 +63,7 @@ def choose_architecture(
     return architecture
 
 
-def _inherited(config: ModelConfig, source: SavedModel) -> dict[str, Any]:
+def _inherited(config: ModelConfig, source: SavedModel) -> Arguments:
     target, arguments = _usual(config).abilities, source.architecture.arguments
     if target.takes_vit_weights != source.architecture.abilities.takes_vit_weights:
         kind = "not a plain ViT" if target.takes_vit_weights else "a ViT"
@@ -189,7 +191,7 @@ def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any) 
         )
 
 
-def normalization(dataset: DatasetConfig, source: SavedModel | None) -> dict[str, Any]:
+def normalization(dataset: DatasetConfig, source: SavedModel | None) -> Arguments:
     """The mean and std to train with: those of `source`, unless the user gave their own."""
     own = {"mean": tuple(dataset.mean), "std": tuple(dataset.std)}
     if source is None or dataset.own_normalization:

@@ -206,7 +206,9 @@ def plan(layout: Layout, curve: str, window: int, keys: int, shift: bool, device
     return Plan(*_operator(*arguments)) if torch.compiler.is_compiling() else _find(*arguments)
 
 
-def _find(height: int, width: int, lying: str, before: int, after: int, curve: str, *settings: Any) -> Plan:
+def _find(
+    height: int, width: int, lying: str, before: int, after: int, curve: str, *settings: object
+) -> Plan:
     # A tensor is hashed by its identity, so a curve that was defined anew gets a new plan.
     order = cached_order(curve, (height, width), False, CPU)
     places = cached_order(lying, (height, width), True, CPU)

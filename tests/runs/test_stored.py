@@ -8,9 +8,8 @@ import pytest
 import torch
 
 import localformer
+from localformer.runs.decision import StoredRun
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import changed_code
-from localformer.runs.source import Snapshot
 from tests.support import DIGITS, command, metrics, result, rows, train
 
 TINY = ("+model.extra.embed_dim=8", "+model.extra.depth=2")
@@ -25,7 +24,7 @@ SEGMENTER = (
 def declare_todays_code():
     """From format 4 on, a run knows its code. The tests below then show that the changes since were harmless."""
     for folder in (RunFolder(path.parent) for path in Path().glob("*/code.json")):
-        if changed := changed_code(folder, Snapshot().source(folder.read_record().config)):
+        if changed := StoredRun(folder.read_record().config, folder).other_code:
             command("accept", ".", changed.there.digest, changed.here.digest)
 
 

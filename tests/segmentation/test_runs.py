@@ -16,8 +16,8 @@ from localformer.cli.settings import compose
 from localformer.data.loader import in_workers
 from localformer.data.sampling import evaluation_batches
 from localformer.runs.reuse import run_path
-from localformer.segmentation.export import segmenter_graph
 from localformer.segmentation.task import Segmentation
+from localformer.tools.segmenter_export import segmenter_graph
 from localformer.weights.rebuilding import read_saved
 from tests.segmentation.data import COLOURED, SETTINGS, colour_tiles, pair_folder, train_seg
 from tests.support import (

@@ -326,8 +326,8 @@ def test_bad_calls_are_refused():
     model = tiny(window=16)
     with pytest.raises(UserError, match="masks its attention"):
         model(images(), attn_mask=torch.zeros(100, 100))
-    with pytest.raises(UserError, match="needs the image's grid"):
-        tiny(window=16).blocks(torch.zeros(1, 100, 16))
+    with pytest.raises(UserError, match="without the grid of its image"):
+        tiny(window=16, dynamic_img_size=True).blocks(torch.zeros(1, 100, 16))
     with pytest.raises(UserError, match="at least 100"):
         windowed_attention(*drawn(99), (10, 10))
     with pytest.raises(UserError, match="no curve 'hilbret'"):

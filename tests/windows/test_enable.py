@@ -3,7 +3,6 @@
 import copy
 import pickle
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import nullcontext
 from functools import partial
 from itertools import cycle, product
 
@@ -117,7 +116,11 @@ def test_only_the_attention_over_the_patches_changes(name, monkeypatch):
     run = partial(outputs, model, images(), **arguments)
     full = run()
     weights = copy.deepcopy(model.state_dict())
-    attributes = [set(vars(m)) for m in model.modules()]
+
+    def attributes():
+        return [(set(vars(m)), len(m._forward_pre_hooks)) for m in model.modules()]
+
+    untouched = attributes()
     enable(model, window=117)
     assert_close(run(), full, atol=1e-4, rtol=0)
     enable(model, **SETTINGS)
@@ -126,8 +129,8 @@ def test_only_the_attention_over_the_patches_changes(name, monkeypatch):
     assert_close(model.state_dict(), weights, atol=0, rtol=0)
     disable(model)
     assert_close(run(), full, atol=0, rtol=0)
-    assert [set(vars(m)) for m in model.modules()] == attributes
-    assert not any("GridCarrier" in repr((m._forward_hooks, m._forward_pre_hooks)) for m in model.modules())
+    assert attributes() == untouched
+    assert not any("GridWatch" in repr(m._forward_hooks) for m in model.modules())
 
     places, fused = torch.arange(before + 117 + after), F.scaled_dot_product_attention
     shifts = cycle([0, 0, 1, 1] if "differential" in name else [0, 1])  # whose layers attend twice
@@ -176,7 +179,7 @@ def gradients_across_threads(model, grids):
     ("name", "reentrant"),
     [
         *product(["timm ViT", "DINOv2"], [False, True]),
-        *product(["timm DINOv3", "SigLIP", "YOLOS", "ours", "ours, built with windows"], [False]),
+        *product(["timm DINOv3", "ours", "ours, built with windows"], [False]),
     ],
 )
 def test_checkpointing_repeats_each_block_on_its_own_grid(name, reentrant, monkeypatch):
@@ -211,19 +214,74 @@ def test_a_users_own_checkpoint_keeps_its_grid(part):
     assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.parametrize("offloaded", [True, False])
-def test_tokens_that_lost_their_grid_get_the_only_one_that_fits_or_are_refused(offloaded):
-    enable(model := made(MODELS["timm ViT"][0]), **SETTINGS)
+@pytest.mark.parametrize("name", ["timm ViT", "ours"])
+def test_checkpointing_keeps_less_and_offloaded_inputs_keep_their_grid(name):
+    model = of_any_size(name)
+    batches, kept = (images((5, 8)), images((8, 5))), []
+    with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x.clone(), torch.clone):
+        plain, without = gradients(model, *batches), sum(kept)
+        model.set_grad_checkpointing()
+        assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
+    assert sum(kept) - without < without / 2
+
+
+def of_any_size(name):
+    if name == "ours":
+        return made(partial(of_timm, "localformer_nano", dynamic_img_size=True, **SETTINGS))
+    enable(model := made(MODELS[name][0]), **SETTINGS)
+    return model
+
+
+def first_block(model):
+    return model.blocks[0] if hasattr(model, "blocks") else getattr(model, "vit", model).encoder.layer[0]
+
+
+@pytest.mark.parametrize("name", ["timm ViT", "ours", "DINOv2", "YOLOS"])
+@torch.no_grad()
+def test_after_a_graph_break_an_image_is_read_on_its_own_grid(name):
+    torch.compiler.reset()
+    model = of_any_size(name)
+    first_block(model).register_forward_pre_hook(lambda *_: torch._dynamo.graph_break())
+    compiled = torch.compile(model, backend="eager")
+    for x in (images((5, 8)), images((8, 5))):
+        assert_close(tree_leaves(compiled(x)), tree_leaves(model(x)))
+
+
+@pytest.mark.parametrize("name", ["timm ViT", "ours", "DINOv2"])
+def test_a_block_that_is_compiled_alone_inside_a_checkpoint_gives_the_right_gradients(name):
+    torch.compiler.reset()
+    model, batches = of_any_size(name), (images((5, 8)), images((8, 5)))
+    plain, block = gradients(model, *batches), first_block(model)
+    block.forward = partial(checkpoint, torch.compile(block.forward, backend="eager"), use_reentrant=False)
+    assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["timm ViT", "ours", "DINOv2", "YOLOS"])
+def test_a_block_alone_never_takes_the_last_grid_that_was_seen(name):
+    model = of_any_size(name)
+    for grid in ((8, 5), (5, 8)):
+        outputs(model, images(grid))
+    with pytest.raises(UserError, match=r"the grid of its image.* Call the"):
+        first_block(model)(torch.zeros(1, 41 + 3 * (name == "YOLOS"), 16))
+
+
+@pytest.mark.filterwarnings("ignore:`gradient_checkpointing_enable`")
+@pytest.mark.parametrize("name", ["SigLIP", "YOLOS"])
+def test_a_model_that_drops_keywords_is_checkpointed_only_on_grids_that_are_certain(name):
+    model = of_any_size(name).train()
+    model.forward = partial(model.forward, **MODELS[name][1])
     batches = images((5, 8)), images((6, 6))
     plain = gradients(model, *batches)
-    model.set_grad_checkpointing(offloaded)
-    if not offloaded:  # this checkpoint repeats the layer without its hooks
-        layer = model.blocks[0].attn
-        layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
-    with torch.autograd.graph.saved_tensors_hooks(torch.clone, torch.clone) if offloaded else nullcontext():
-        assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
-        with pytest.raises(UserError, match="5x8 or 8x5"):
-            gradients(model, images((5, 8)), images((8, 5)))
+    model.gradient_checkpointing_enable()
+    assert_close(gradients(model, *batches), plain, atol=1e-4, rtol=1e-4)
+    with pytest.raises(UserError, match="images of one shape"):
+        gradients(model, images((5, 8)), images((8, 5)))
+
+
+def test_a_block_alone_has_the_grid_of_a_model_of_one_size():
+    enable(model := made(MODELS["timm SigLIP"][0]), **SETTINGS)
+    by_hand = model.norm(model.blocks(model._pos_embed(model.patch_embed(images()))))
+    assert_close(by_hand, model.forward_features(images()))
 
 
 @pytest.mark.parametrize("name", ["vit_tiny_patch16_224", "localformer_nano"])
@@ -256,7 +314,7 @@ def test_a_thread_keeps_its_own_grid():
     assert_close(outputs(model, images()), alone)
 
 
-@BOTH
+@pytest.mark.parametrize("name", ["timm DINOv3", "timm ViT", "DINOv2", "YOLOS"])
 @pytest.mark.parametrize("copied", [copy.deepcopy, lambda model: pickle.loads(pickle.dumps(model))])
 def test_a_copy_has_windows_of_its_own(name, copied, monkeypatch):
     model = made(MODELS[name][0])

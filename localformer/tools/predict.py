@@ -9,12 +9,12 @@ from typing import Protocol
 import numpy as np
 from tqdm import tqdm
 
-from localformer.classification.prediction import Labeller
 from localformer.config.schema import PredictConfig
 from localformer.data.images import report_left_out
 from localformer.data.loader import in_workers
 from localformer.data.sampling import BatchIndices, evaluation_batches
 from localformer.errors import UserError
+from localformer.tools.labels import Labeller
 from localformer.training.ranks import Ranks
 from localformer.weights.rebuilding import open_weights
 
@@ -38,7 +38,7 @@ def predict(config: PredictConfig, paths: Sequence[Path]) -> None:
     saved, ranks = open_weights(config.checkpoint), Ranks.alone()
     predictor: Predictor
     if saved.task == "segmentation":
-        from localformer.segmentation.prediction import MaskWriter  # only this task imports mmseg
+        from localformer.tools.masks import MaskWriter  # only this task imports mmseg
 
         predictor = MaskWriter(config, saved, paths, ranks.device)
     else:

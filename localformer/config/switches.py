@@ -1,47 +1,12 @@
-"""The families of models, read without torch, and the way from a user's switches to a constructor's arguments.
+"""The way from a user's switches to a constructor's arguments.
 
 `given` holds only the switches that were given, by name. Any other follows the weights, and then the model.
 """
 
-import ast
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
-
+from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.options import WINDOW_KEYS, Arguments, Option, Preset, declared, with_windows
 from localformer.errors import UserError, require
 
-MODELS = Path(__file__).parents[1] / "models"
-# The modules that the declarations of a family may use.
-WITHOUT_TORCH = ("dataclasses", "typing", "localformer.errors", "localformer.config.options")
-
-
-def _read_presets(file: Path) -> list[Preset]:
-    """A family's file declares its options and `PRESETS` first. Only that part is run, so torch is not imported."""
-    statements = []
-    for statement in ast.parse(file.read_bytes()).body:
-        is_import = isinstance(statement, ast.Import | ast.ImportFrom)
-        if not is_import or getattr(statement, "module", None) in WITHOUT_TORCH:
-            statements.append(statement)
-        if isinstance(statement, ast.Assign) and ast.unparse(statement.targets[0]) == "PRESETS":
-            namespace: dict[str, Any] = {"__name__": f"localformer.models.{file.stem}"}
-            exec(compile(ast.Module(statements, []), file, "exec"), namespace)
-            return namespace["PRESETS"]
-    return []
-
-
-# The Localformer comes first, and so do its switches and its sizes in every list.
-_FILES = sorted(MODELS.glob("*.py"), key=lambda file: (file.stem != "localformer", file.stem))
-PRESETS: dict[str, Preset] = {
-    preset.name: preset for file in _FILES if file.stem.isidentifier() for preset in _read_presets(file)
-}
-# Families that share a switch inherit it from one declaration.
-SWITCHES: dict[str, Option] = {
-    name: each
-    for preset in PRESETS.values()
-    for name, each in declared(preset.options).items()
-    if each.is_switch
-}
 # The switches whose default means the same for every model, so that a model without the switch has that value.
 NEUTRAL: dict[str, object] = {
     name: each.default
@@ -56,9 +21,7 @@ NOT_INHERITED = ("flatten", "img_size", "dynamic_img_size", "num_classes", "fina
 UNSEEN_IN_SHAPES = ("global_pool", "num_heads")
 
 
-def model_arguments(
-    name: str, given: Mapping[str, Any], others: Mapping[str, Any], inherited: Mapping[str, Any]
-) -> Arguments:
+def model_arguments(name: str, given: Arguments, others: Arguments, inherited: Arguments) -> Arguments:
     """The checked arguments of the model `name`. `others` are those that are no switches, and they win."""
     preset = PRESETS.get(name)
     for key, value in given.items():
@@ -82,7 +45,7 @@ def model_arguments(
     return arguments
 
 
-def inherited_arguments(preset: Preset, source: Mapping[str, Any], is_same_model: bool) -> Arguments:
+def inherited_arguments(preset: Preset, source: Arguments, is_same_model: bool) -> Arguments:
     """The arguments of `source` that its weights depend on. Both models are of one family.
 
     Weights of another preset leave alone what this one's name stands for, so that they fit it or are refused.
@@ -105,7 +68,7 @@ def effective_default(name: str, switch: str, has_init: bool) -> object:
     return preset.default(option)
 
 
-def aggregator_start(model: Mapping[str, Any], has_init: bool, default: bool = True) -> bool | None:
+def aggregator_start(model: Arguments, has_init: bool, default: bool = True) -> bool | None:
     """`identity_start` as a run records it, from the settings `model`. It is None where nothing depends on it.
 
     Under `init=`, an aggregator is either trained already or residual, unless `residual` is switched off.
@@ -137,7 +100,7 @@ def _belongs_to(preset: Preset, option: Option, value: object) -> bool:
     return False
 
 
-def _is_switched_off(preset: Preset, option: Option, arguments: Mapping[str, Any]) -> bool:
+def _is_switched_off(preset: Preset, option: Option, arguments: Arguments) -> bool:
     needed = declared(preset.options).get(option.needs or "")
     return needed is not None and not arguments.get(needed.argument, preset.default(needed))
 

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from localformer.config.sizes import Size, image_shape
 from localformer.errors import require
 from localformer.segmentation.model import Segmenter, rebuild_segmenter
-from localformer.weights.export import Graph
+from localformer.tools.export import Graph
 from localformer.weights.saved import SavedModel
 
 

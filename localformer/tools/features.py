@@ -24,7 +24,7 @@ from localformer.config.schema import FeaturesConfig, WindowConfig
 from localformer.data.decoding import UnreadableImage, stored_size
 from localformer.data.images import report_left_out
 from localformer.errors import UserError, not_finite, require
-from localformer.files import Output, claim_folder
+from localformer.files import Json, Output, claim_folder
 from localformer.training.ranks import Ranks
 from localformer.weights.rebuilding import rebuild_classifier
 from localformer.weights.saved import SavedModel
@@ -52,7 +52,7 @@ class Extractor:
             f"{saved.source} is not a ViT that can take any size. Give one, such as hf:facebook/dinov2-small.",
         )
         saved = replace(saved, architecture=saved.architecture.changed(dynamic_img_size=True))
-        self.settings: dict[str, Any] = {"method": method}
+        self.settings: Json = {"method": method}
         model: Any
         if method == "windows":
             trained = saved.architecture.arguments
@@ -206,7 +206,7 @@ class _Files:
             Image.fromarray(colours(features, features).repeat(4, 0).repeat(4, 1)).save(partial)
 
 
-def _keep_to_settings(output: Output, file: Path, settings: dict[str, Any], source: str) -> None:
+def _keep_to_settings(output: Output, file: Path, settings: Json, source: str) -> None:
     """A folder holds the features of one set of settings. With `overwrite`, those of another set are removed."""
     if output.owns(file):
         stored = json.loads(file.read_bytes())

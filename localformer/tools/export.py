@@ -25,7 +25,7 @@ from torch import Tensor, nn
 
 from localformer.config.sizes import size_label
 from localformer.errors import UserError
-from localformer.files import Output
+from localformer.files import Json, Output
 from localformer.models.registry import classifier_names
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
@@ -125,7 +125,7 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
     return gap
 
 
-def _config(saved: SavedModel, model: nn.Module) -> dict[str, Any]:
+def _config(saved: SavedModel, model: nn.Module) -> Json:
     arguments = saved.architecture.accepted_arguments
     heads = classifier_names(model)
     about = {
@@ -161,7 +161,7 @@ def _card(saved: SavedModel) -> str:
         scores, data = saved.scores or result.details, result.facts.data or {}
         facts.append(f"Trained for {scores['step']:,} steps on {data['train']:,} images")
         facts.append(
-            f"Seed {result.config.seed}, at commit {result.details.get('commit') or 'unknown'} of Localformer"
+            f"Seed {result.training.seed}, at commit {result.details.get('commit') or 'unknown'} of Localformer"
         )
         if result.config.command:
             facts.append(f"Command: {result.config.command}")
@@ -186,7 +186,7 @@ class Graph:
     """What to export for a model."""
 
     module: nn.Module  # gives the model's outputs
-    preprocessing: dict[str, Any]
+    preprocessing: Json
     traced: Shape  # of the images that it is traced on
     checked: Sequence[Shape]
     grids: Sequence[Shape] = ()  # every grid of patches that it may meet, if its image size is free
@@ -274,7 +274,7 @@ def _from_table(operator: Any, grids: Sequence[Shape]) -> Callable[..., Any]:
         orders = torch.cat([operator(curve, *grid, *others) for grid in grids])
         return op.Constant(value=ir.tensor(orders.int().numpy()))
 
-    def translated(curve: str, height: Any, width: Any, *others: Any) -> Any:
+    def translated(curve: str, height: object, width: object, *others: object) -> Any:
         start = op.Gather(op.Gather(op.Constant(value=ir.tensor(starts)), height), width)
         places = op.Range(start, op.Add(start, op.Mul(height, width)), op.Constant(value_int=1))
         return op.Cast(op.Gather(table(curve, *others), places), to=ir.DataType.INT64)

@@ -1,0 +1,33 @@
+"""The options and the presets of the scans, whose model is in `models/scan.py`."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+from localformer.config.options import (
+    Arguments,
+    PositionOptions,
+    Preset,
+    option,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ScanOptions(PositionOptions):
+    is_backbone: ClassVar[bool] = True
+
+    # Before each scan, a token gets its two neighbours on the curve, weighted by the direction in which they lie.
+    by_direction: bool = option(False, weights_depend=True)
+
+    @classmethod
+    def takes_several_curves(cls, arguments: Arguments) -> bool:
+        return True
+
+
+# The widths and depths are those of the ViTs. Mamba's fused convolution wants a multiple of 8 heads.
+PRESETS = [
+    Preset("scan_t16", ScanOptions, 224, {"patch_size": 16, "embed_dim": 192, "depth": 12}),
+    Preset(
+        "scan_s14", ScanOptions, 224, {"patch_size": 14, "embed_dim": 384, "depth": 12, "state_size": 128}
+    ),
+    Preset("scan_nano", ScanOptions, 32, {"embed_dim": 64, "depth": 4, "state_size": 16, "mlp_ratio": 2}),
+]

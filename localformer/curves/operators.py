@@ -1,0 +1,27 @@
+"""Custom operators, which hide a curve's Python from `torch.compile`.
+
+torch has them from release 2.4. Under an earlier torch the results are the same, but `torch.compile` breaks its graph.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+Function = Callable[..., Tensor]
+HAS_OPERATORS = hasattr(torch.library, "custom_op")
+# `localformer` or `localformer_curves`, so that one process can import both distributions.
+NAMESPACE = __name__.partition(".")[0]
+
+
+def as_operator(name: str, function: Function, fake: Function) -> Function:
+    """`fake` gives an empty tensor of the result's shape."""
+    if not HAS_OPERATORS:
+        return function
+    operator = torch.library.custom_op(f"{NAMESPACE}::{name}", function, mutates_args=())
+    operator.register_fake(fake)
+    return operator
+
+
+def needs_operator() -> bool:
+    return HAS_OPERATORS and torch.compiler.is_compiling()

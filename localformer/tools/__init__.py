@@ -1,0 +1,1 @@
+"""Tools for a finished model: predictions, features and exports. Only the commands import this package."""
