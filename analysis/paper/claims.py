@@ -84,6 +84,11 @@ CLAIMS = (
         Evidence("CIFAR-10", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
     ),
     Claim(
+        "The same, if our tokens are runs of pixels",
+        _over_zigzag("vit_t2"),
+        Evidence("CIFAR-10, tokens are runs", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
+    ),
+    Claim(
         "The aggregator alone helps",
         [("localformer_t2_zigzag", "vit_t2")],
         ALONG_ZIGZAG,

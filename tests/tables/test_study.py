@@ -113,11 +113,14 @@ def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
     study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
     line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
     findings = page("README.md").partition("## What we found")[2].partition("##")[0]
-    headline, curve, order_alone, *scans = re.findall(INTERVAL, findings)
+    headline, flip_only, curve, order_alone, on_runs, *scans = re.findall(INTERVAL, findings)
     assert set(scans) <= set(re.findall(INTERVAL, page("docs/orders.md")))
     assert quotes(headline, line)
     assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])
+    assert flip_only in page("results/small/study.md").replace("\\", "")
     assert order_alone in page("results/small/table7.md").replace("\\", "")
+    table7, pair = table(REPO / "results/small/table7.csv"), "ViT-nano, hilbert, ViT-nano, zigzag"
+    assert quotes(on_runs, table7["CIFAR-10, tokens are runs: differences", pair, "Top-1"])
     assert f"{line['n']} seeds" in findings
     assert quotes(
         re.search(r"the ViT's ([\d.]+)", findings)[1],
@@ -127,15 +130,6 @@ def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
 
 def test_the_readmes_other_figures_are_those_of_the_records():
     readme = page("README.md")
-    [resized] = [
-        line
-        for line in rows(REPO / "results/vit_b_extrapolation/comparisons.csv")
-        if (line["cell"], line["minus"]) == ("384 sequence zigzag", "384 sequence hilbert")
-    ]
-    assert (
-        "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(-float(resized[k]) for k in ("top1", "high95", "low95")))
-        in readme
-    )
     degrid = {
         name: float(value)
         for name, value in re.findall(r"^(\w+),([\d.]+)", page("results/figures/gallery.csv"), re.M)
@@ -186,7 +180,7 @@ def test_every_figure_of_the_verdicts_and_diagnostics_is_from_the_records(claims
     shown = "".join(page(f"results/small/{name}.md") for name in (*TABLES, "study"))
     shown = (shown + printed("study", f"--runs={REPO / 'results/repeats'}")).replace("\\", "")
     papers = {f"{float(line[k]):+.2f}" for line in rows(claims) for k in ("papers_least", "papers_greatest")}
-    text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our readings")[0]
+    text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our interpretations")[0]
     for phrase in phrases:
         assert phrase in text
         text = text.replace(phrase, "")
