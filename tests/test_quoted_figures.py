@@ -28,9 +28,9 @@ def test_speed():
         r"files: (\d+) MB, at its peak (\d+) MB", (RESULTS / "benchmarks/benchmark-cpu.md").read_text()
     )
     phrases = [
-        f"takes {median(averaging)} ms of {median(with_ema)}",
+        f"takes {median(averaging)} ms of a step of {median(with_ema)} ms",
         "takes {} MB, and {} MB at its peak".format(*index.groups()),
-        "shards takes {} and {} MB".format(*cells("shards", "1,281,167")[1:]),
+        "shards takes {} MB, and {} MB at its peak".format(*cells("shards", "1,281,167")[1:]),
     ]
     assert missing("speed.md", phrases) == []
 
@@ -51,10 +51,10 @@ def test_the_speed_of_curves():
     one, _, ratio = (float(median(cell)) for cell in cells("curves", "[1, 14, 14, 192], dims=(1, 2)"))
     phrases = [
         f"| {ms('hilbert', 'A 2048')} ms.",
-        f"needs {order} |",
+        f"needs {order} ms |",
         f"| {ms('hilbert, integers of 10 bits')} to {ms('hilbert, real and uniform')} ms",
-        f"`argsort` takes {ms('argsort of as many random int64 keys')}.",
-        f"`hilbertsfc` takes {points} |",
+        f"`argsort` takes {ms('argsort of as many random int64 keys')} ms.",
+        f"`hilbertsfc` takes {points} ms |",
         f"| {ms('hilbert, real and clustered')} and {ms('hilbert, real, in 8 clouds')} ms",
         f"| {min(batches)} to {max(batches)} times",
         f"takes {1000 * one:.0f} µs, which is {ratio:.0f} times",
@@ -78,6 +78,7 @@ def test_the_costs_of_windows():
 def test_resizing():
     gap = resizing_gaps()["384 sequence hilbert", "384 sequence zigzag"]
     assert "by {:.1f} points [{:.1f}, {:.1f}]".format(*gap) in page("pretrained.md")
+    assert "{:+.1f} [{:+.1f}, {:+.1f}]".format(*gap) in page("verdicts.md")
 
 
 def test_segmentation():
