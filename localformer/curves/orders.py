@@ -229,7 +229,8 @@ def as_tensor(values: Any, subject: str) -> Tensor:
         return values
     # torch takes no negative strides or foreign byte order, and warns of read-only arrays.
     if is_array(values):
-        values = values.astype(values.dtype.newbyteorder("="), order="C")
+        is_unsigned = values.dtype.kind == "u"  # which torch before 2.3 does not take either
+        values = values.astype("int64" if is_unsigned else values.dtype.newbyteorder("="), order="C")
     try:
         return torch.as_tensor(values, device="cpu")
     except (TypeError, ValueError, RuntimeError) as error:

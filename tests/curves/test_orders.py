@@ -146,7 +146,7 @@ def test_names_are_split_and_listed_without_torch():
     assert split_name("my_idea_reversed") == ("my_idea", IDENTITY, True)
     assert split_name("hilbert_transposed_reversed") == ("hilbert", SYMMETRIES["transposed"], True)
     assert split_name("rot90") == ("rot90", IDENTITY, False)
-    ours = tuple(name for name, function in CURVES.items() if function.__module__.startswith("localformer."))
+    ours = tuple(name for name, function in CURVES.items() if function.__module__ == curve.__module__)
     assert ours == BUILT_IN
     program = "import sys, localformer.curves.names; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program], cwd=REPO).returncode == 0

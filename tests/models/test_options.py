@@ -2,7 +2,7 @@
 
 import subprocess
 import sys
-from importlib import import_module
+from dataclasses import fields
 from itertools import combinations
 from pathlib import Path
 
@@ -151,9 +151,8 @@ def test_only_a_new_aggregator_is_spared_by_layer_decay():
     assert (rates("localformer"), rates("vit")) == ((0.75**2, 0.75**2), (1, 0.75**2))
 
 
-def test_the_declarations_are_those_of_the_models_files_and_need_no_torch():
-    for name, preset in PRESETS.items():
-        [own] = [each for each in import_module(preset.options.__module__).PRESETS if each.name == name]
-        assert (own.arguments, declared(own.options)) == (preset.arguments, declared(preset.options))
+def test_each_declared_switch_is_a_typed_setting_and_the_commands_start_without_torch():
+    settings = {each.name for each in fields(ModelConfig)}
+    assert settings - {"name", "timm_name", "extra"} == SWITCHES.keys()
     program = "import sys, localformer.cli.commands, localformer.cli.doctor; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
