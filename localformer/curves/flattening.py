@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 
 from .errors import UserError
-from .operators import as_operator, needs_operator
+from .operators import as_operator, eager_without_operators, needs_operator
 from .orders import Numbers, as_permutation, cached_order, inverted, is_array, size_text
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
 NameOrOrder: TypeAlias = "str | Numbers"
 
 
+@eager_without_operators
 def order(curve: str, *size: int, inverse: bool = False) -> Tensor:
     """The raster indices of a grid's cells along `curve`, as int64 [N]. With `inverse`, each cell's index on it.
 
@@ -32,6 +33,7 @@ def indices(curve: str, height: int, width: int, inverse: bool, device: torch.de
     return lookup(curve, (height, width), inverse, device).clone()
 
 
+@eager_without_operators
 def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Array:
     """Replace two or three axes by one, along the curve: [..., H, W] -> [..., H * W] by default.
 
@@ -61,6 +63,7 @@ def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Arr
     )
 
 
+@eager_without_operators
 def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Sequence[int] = -1) -> Array:
     """The inverse of `flatten`: the axis `dim` becomes the axes of `size`, (H, W) or (D, H, W).
 

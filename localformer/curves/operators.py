@@ -4,11 +4,13 @@ torch has them from release 2.4. Under an earlier torch the results are the same
 """
 
 from collections.abc import Callable
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 
 Function = Callable[..., Tensor]
+Public = TypeVar("Public", bound=Callable[..., object])
 HAS_OPERATORS = hasattr(torch.library, "custom_op")
 # `localformer` or `localformer_curves`, so that one process can import both distributions.
 NAMESPACE = __name__.partition(".")[0]
@@ -21,6 +23,11 @@ def as_operator(name: str, function: Function, fake: Function) -> Function:
     operator = torch.library.custom_op(f"{NAMESPACE}::{name}", function, mutates_args=())
     operator.register_fake(fake)
     return operator
+
+
+def eager_without_operators(function: Public) -> Public:
+    """The compiler of an earlier torch fails on dynamic shapes in these functions, so it is told to skip them."""
+    return function if HAS_OPERATORS else torch.compiler.disable(function)
 
 
 def needs_operator() -> bool:

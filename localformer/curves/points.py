@@ -16,7 +16,7 @@ from torch import Tensor
 from .blocks import Block, Part, Rule, morton_parts
 from .errors import UserError
 from .names import split_name
-from .operators import as_operator, needs_operator
+from .operators import as_operator, eager_without_operators, needs_operator
 from .orders import as_tensor, hilbert_rule, is_array, is_integer
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
@@ -27,6 +27,7 @@ CHUNK = 2**17  # points at a time on a CPU, so that the intermediate tensors sta
 FOLD = 64  # points in a row, when their bounds are taken
 
 
+@eager_without_operators
 def order_points(coordinates: Array, curve: str = "hilbert", batch: object = None) -> Array:
     """The indices that sort points along `hilbert` or `morton`: int64 [N], on the device of `coordinates`.
 
