@@ -6,12 +6,12 @@ from contextlib import contextmanager
 
 from localformer.curves.errors import UserError, suggest
 
-# mmseg brings the build of OpenCV that needs libGL, and pip writes it over the headless one.
+# mmseg installs the OpenCV build that needs libGL, which overwrites the headless build.
 HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
 
 
 class RunFailure(UserError):
-    """A run broke, where a plain `UserError` refuses a command. It is always noted in the run's folder."""
+    """A run failed, and its folder records why. A plain `UserError` only refuses a command."""
 
 
 class NotFinite(RunFailure):
@@ -20,7 +20,7 @@ class NotFinite(RunFailure):
 
 @contextmanager
 def reporting_errors() -> Iterator[None]:
-    """A `UserError` ends the program with its message alone."""
+    """On a `UserError`, exit with its message and no traceback."""
     try:
         yield
     except UserError as error:
@@ -56,7 +56,7 @@ def check_range(key: str, value: float | None, low: float, high: float) -> None:
 
 
 def not_finite(source: object) -> NotFinite:
-    """A model whose outputs are NaN would otherwise seem to guess the first class."""
+    """The error for NaN or infinite outputs, which would otherwise look like predictions of the first class."""
     return NotFinite(
         f"The model of {source} gives outputs that are not finite, so it has no score and no predictions. "
         "Check its code and its weights. Under fp16, try bf16 or fp32."

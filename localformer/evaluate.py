@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 
 
 def evaluate(config: ExtrapolationConfig) -> None:
-    """All that can be checked is checked before the first image is scored. Each node calls this once."""
+    """Run an evaluation, with every check before the first image is scored. Each node calls this once."""
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
         if decide(stored := StoredRun(config, folder)).action is Action.REDO:
@@ -48,7 +48,7 @@ def evaluate(config: ExtrapolationConfig) -> None:
         scored: Any = images.select(is_scored)  # of the kind that `scoring` opened
         weights = saved.digest() + "".join(saved.changed_orders.values())  # another order makes another model
         data = {"val": len(scored), **scoring.digests(scored), "weights": weights, **counts}
-        del saved  # each rank reads its own
+        del saved  # each rank loads its own copy
         launch(partial(_evaluate_on_rank, scoring, scored, data), config, folder, config.devices, stop)
 
 
@@ -71,7 +71,7 @@ def _evaluate_on_rank(
     ranks: "Ranks",
     stop: StopFlag,
 ) -> None:
-    """`data` tells these images and weights from any others."""
+    """`data` holds the counts and digests that identify the images and the weights."""
     from localformer.data.trained_on import log_note
     from localformer.training.ranks import Precision
     from localformer.weights.rebuilding import read_saved

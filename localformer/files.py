@@ -1,4 +1,4 @@
-"""Writing files safely: each is whole or as it was, and a command writes only over what it wrote.
+"""Safe output: every write is atomic, and a command overwrites only the files that it wrote itself.
 
 For each output, a file or a folder, a hidden record holds a digest of every file that the command wrote there. A
 file that is not in the record, or whose digest has changed, belongs to the user.
@@ -17,12 +17,12 @@ from typing import Any, NamedTuple
 
 from localformer.errors import UserError, first_few, require
 
-Json = dict[str, Any]  # an object of JSON or YAML, as a file of ours or of a model hub holds it
+Json = dict[str, Any]  # a JSON or YAML mapping, from one of our files or from a model hub
 
 
 @contextmanager
 def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
-    """Yield a place to write, and move it to `path` once all of it is on the disk.
+    """Yield a temporary path, and move that file to `path` once it is completely on disk.
 
     The file that it replaces is moved to `keep_as`, if that is given.
     """
@@ -41,17 +41,17 @@ def replacing(path: Path, keep_as: Path | None = None) -> Iterator[Path]:
     except OSError as error:
         raise UserError(
             f"Cannot write {path}: {error.strerror or error}. Any earlier version of it is intact. "
-            "Free some space or choose another place, then repeat the command."
+            "Free some space or choose another path, then repeat the command."
         ) from error
 
 
 def check_writable(path: Path) -> None:
-    """So that a place that cannot be written is refused before the work, not after it."""
+    """Refuse an unwritable path before the work starts."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=path.parent).close()
     except OSError as error:
-        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from error
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another path.") from error
 
 
 def write_text(path: Path, text: str) -> None:
@@ -78,14 +78,14 @@ REPORT_ENDINGS = (".md", ".tex", ".csv", ".png", ".pdf", ".npz")  # of tables an
 class Written(NamedTuple):
     """A line of the record."""
 
-    name: str  # from the record's folder, so that the output can be moved
+    name: str  # relative to the record's folder, so that the output can be moved
     size: int
     modified: int
     sha256: str
 
 
 class Output:
-    """What `claim_file` and `claim_folder` return. All its paths begin as the claimed path does."""
+    """Tracks the files that a command wrote. Paths must have the same prefix as the claimed path."""
 
     def __init__(self, record: Path, command: str, overwrite: bool, option: str = "overwrite=true") -> None:
         self.record, self.command, self.overwrite, self.option = record, command, overwrite, option
@@ -94,12 +94,12 @@ class Output:
             self.written[record.parent / line.name].append(line)
 
     def owns(self, path: Path) -> bool:
-        """Whether the file is there, and is as the command wrote it."""
+        """Whether the file exists and is unchanged since the command wrote it."""
         if path not in self.written or not path.is_file():
             return False
         status = path.stat()
         lines = [line for line in self.written[path] if line.size == status.st_size]
-        # The time spares reading a large folder again. A copy has another time, so then the content decides.
+        # A matching mtime saves hashing a large folder again. A copy has a new mtime, so its digest is compared.
         if any(line.modified == status.st_mtime_ns for line in lines):
             return True
         digest = _sha256(path) if lines else None
@@ -119,21 +119,21 @@ class Output:
         if not self.overwrite and (users := [path for path in paths if self.is_users(path)]):
             raise UserError(
                 f"{first_few(users, 3, ', ')} is not from {self.command}, or was changed since. "
-                f"Move it away, choose another place, or add {self.option}."
+                f"Move it away, choose another output path, or add {self.option}."
             )
 
     @contextmanager
     def writing(self, path: Path) -> Iterator[Path]:
-        """As `files.replacing`. The line is recorded before the file appears, so a kill never disowns it."""
+        """Like `replacing`. The file is recorded before it appears, so a kill never leaves it unrecorded."""
         self.check([path])
         with replacing(path) as partial:
             if path.parent != self.record.parent:
-                self.record.touch()  # or a kill would leave a subfolder that nothing vouches for
+                self.record.touch()  # else a kill would leave a subfolder with no record
             yield partial
             self.note(path, partial)
 
     def note(self, path: Path, content: Path) -> None:
-        """Record that `path` is the command's own while it equals the file `content`."""
+        """Record the digest of the file `content` under the name `path`."""
         status, name = content.stat(), path.relative_to(self.record.parent).as_posix()
         line = Written(name, status.st_size, status.st_mtime_ns, _sha256(content))
         with self.record.open("a", encoding="utf-8") as record:
@@ -151,11 +151,11 @@ class Output:
         for path in filter(self.owns, paths):
             path.unlink()
             for folder in path.relative_to(self.record.parent).parents[:-1]:
-                with suppress(OSError):  # unless it holds more
+                with suppress(OSError):  # the folder is not empty
                     (self.record.parent / folder).rmdir()
 
     def clear(self) -> None:
-        """Remove the earlier output, so that none of it passes for part of the new one."""
+        """Remove the earlier output, so that none of it is mistaken for new output."""
         self.remove(self.written)
 
 
@@ -169,11 +169,11 @@ def claim_file(path: Path, command: str, overwrite: bool = False) -> Output:
 
 
 def claim_folder(path: Path, command: str, overwrite: bool = False) -> Output:
-    """Refuse a folder that is neither empty nor the command's own. What a user adds to the latter may stay."""
+    """Refuse a non-empty folder that the command did not write. Users may add files to one that it did write."""
     require(not path.is_file(), f"{path} is a file, and {command} writes a folder there. Name a folder.")
     record = path / f".{command}"
     check_writable(record if path.is_dir() else path)
-    held = next(path.glob("[!.]*"), None)  # hidden files, such as .DS_Store, are never written over
+    held = next(path.glob("[!.]*"), None)  # hidden files, such as .DS_Store, are never overwritten
     if held and not (overwrite or record.exists()):
         raise UserError(
             f"{path} holds files that are not from {command}, such as {held}. "
@@ -190,7 +190,7 @@ def claim_report(
     endings: Iterable[str] = REPORT_ENDINGS,
     option: str = "--overwrite",
 ) -> Iterator[None]:
-    """For a block that writes `stem` with some of these endings."""
+    """Refuse to overwrite the user's files at `stem` + each ending, then record those that the block writes."""
     check_writable(stem)
     output = Output(stem.with_name(f".{stem.name}.{command}"), command, overwrite, option)
     output.check(paths := [stem.with_name(stem.name + ending) for ending in endings])
@@ -205,11 +205,11 @@ def claim_report(
 
 
 def _read(record: Path) -> Iterator[Written]:
-    """A damaged line vouches for nothing, and neither does one that leads out of the folder."""
+    """The record's lines, except damaged ones and those whose path leads out of the folder."""
     try:
         lines = record.read_bytes().splitlines() if record.exists() else []
     except OSError as error:
-        raise UserError(f"Cannot read {record}: {error.strerror}. Choose another place.") from error
+        raise UserError(f"Cannot read {record}: {error.strerror}. Choose another output path.") from error
     for text in lines:
         with suppress(ValueError, TypeError):
             line = Written(**json.loads(text))

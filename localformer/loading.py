@@ -30,8 +30,8 @@ def load(
             loading them with another curve is an error.
         window, pool, keys: attention in windows along the curve, as in docs/large-images.md. A plain ViT
             then goes on the Hilbert curve, unless `flatten` names another.
-        image_size: a side, or (height, width), for a ViT classifier and its `preprocess` to change to. One
-            that takes any size, as DINOv2 does, still takes any.
+        image_size: a side, or (height, width), to resize a ViT classifier and its `preprocess` to. A model
+            that accepts any size, such as DINOv2, still does.
     """
     check_windows(windows := WindowConfig(window, pool, keys))
     if image_size is not None:

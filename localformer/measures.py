@@ -102,7 +102,7 @@ MAX_PAIRS = 2**34  # two images of 362x362; the time grows with the product of t
 
 def dtw_distance(first: Numbers, second: Numbers) -> float:
     """The root of the summed squares along the best alignment of two sequences, with no window."""
-    from dtaidistance import dtw  # training counts its multiply-adds here, and need not wait for this
+    from dtaidistance import dtw  # imported late: training needs this module only for `multiply_adds`
 
     series = [torch.as_tensor(each, dtype=torch.float64).detach().cpu() for each in (first, second)]
     if any(each.ndim != 1 or not len(each) or not each.isfinite().all() for each in series):
@@ -159,11 +159,11 @@ class Cka:
 
 @torch.no_grad()
 def multiply_adds(model: nn.Module, shape: tuple[int, int]) -> int:
-    """For one image, on the model's own device. On "meta", nothing is computed. It leaves the model in eval mode."""
+    """The multiply-adds for one image. On the "meta" device nothing is computed. The model is left in eval mode."""
     image = torch.zeros(1, 3, *shape, device=next(model.parameters()).device)
     # The counter knows every fused attention but the CPU's.
     unfused = sdpa_kernel(SDPBackend.MATH) if image.is_cpu else nullcontext()
-    # It fails on a layer that is given a view of a weight, unless that weight is detached.
+    # The counter fails on a layer that is given a view of a weight, unless that weight is detached.
     weights = {name: weight.detach() for name, weight in model.named_parameters()}
     with unfused, FlopCounterMode(display=False) as counter:
         torch.func.functional_call(model.eval(), weights, image)

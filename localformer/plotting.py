@@ -45,7 +45,7 @@ def wrapped(label: str, width: int, lines: int = 3) -> str:
 def figure(path: Path, size: tuple[float, float], square_panels: bool = False) -> Iterator[Figure]:
     """Yield a page of `size` inches, then save it: as `path`, or as PDF and PNG if that has no suffix.
 
-    Say `square_panels` where panels of a fixed shape stand beside others, or their titles are cut off.
+    Set `square_panels` if fixed-aspect panels are beside other panels. Otherwise their titles are cut off.
     """
     with rc_context(STYLE):
         page = Figure(figsize=size, layout="compressed" if square_panels else "constrained")

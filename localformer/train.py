@@ -77,7 +77,7 @@ def task_type(config: RunConfig) -> "TaskType":
 
 
 def check_same_inputs(config: RunConfig, folder: RunFolder, result: RunRecord) -> None:
-    """Refuse to report a finished run if its settings now stand for other images or other weights."""
+    """Refuse to report a finished run if its settings now point to different images or weights."""
     root = config.dataset.root
     is_data_gone = config.dataset.name not in OWN_DATA and not (root and Path(root).is_dir())
     data = (

@@ -18,7 +18,7 @@ from pathlib import Path
 
 from localformer.errors import UserError
 
-# It exists only where this package is the copy in a snapshot, and says where the user's modules were copied to.
+# This file exists only in a snapshot of the package. It says where the user's modules were copied to.
 SNAPSHOT_INDEX = Path(__file__).parents[1] / "snapshot.json"
 
 
@@ -50,7 +50,7 @@ def check_modules(names: Sequence[str]) -> None:
 
 
 def import_modules(names: Sequence[str]) -> None:
-    """Only names that the user gave to this command come here, never those that a checkpoint holds."""
+    """Import the user's modules. `names` must come from the user's command, never from a checkpoint."""
     code = find_user_code(names)
     sys.path += [folder for folder in code.folders if folder not in sys.path]
     sys.meta_path[:0] = [_Finder(code.modules)] if code.modules else []
@@ -121,7 +121,7 @@ def _find(name: str, folders: list[str]) -> ModuleSpec | None:
 
 
 def _import_name(file: Path, folders: list[str]) -> str:
-    """Its own name if that leads to it, so that it runs once even if another of the user's files imports it."""
+    """The file's stem if that imports the file, so that it never runs twice under two names. Else a unique name."""
     spec = _find(file.stem, folders)
     if spec and spec.origin and Path(spec.origin).resolve() == file:
         return file.stem

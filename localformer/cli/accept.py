@@ -19,14 +19,14 @@ from localformer.runs.versions import Change, changes, equivalents
 
 class Known(NamedTuple):
     code: Code
-    left_out: tuple[str, ...]  # the files that do not count for its run, such as the other families of models
+    left_out: tuple[str, ...]  # the files that cannot affect the run, such as other model families
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         usage="%(prog)s RUN [RUN ...] DIGEST DIGEST [DIGEST ...] [options]",
-        description="Declare a change of the code harmless for some runs. They record that, and tables mark it.",
-        epilog="A command that meets a run of other code prints this one, with its runs and its versions.",
+        description="Declare a change of the code harmless for some runs. Tables mark the scores it affects.",
+        epilog="When a run's code differs from today's, the error prints this command with its arguments.",
     )
     parser.add_argument(
         "words",
@@ -35,7 +35,7 @@ def main() -> None:
         help="runs, or folders of runs; then the digests of two or more versions: theirs, or today's",
     )
     parser.add_argument("--imports", nargs="+", default=[], help="today's modules, if the runs name others")
-    parser.add_argument("--reason", default="", help="it is recorded with the declaration")
+    parser.add_argument("--reason", default="", help="why the change is harmless; stored with the runs")
     given = parser.parse_args()
     versions = [word for word in given.words if re.fullmatch("[0-9a-f]+", word) and not Path(word).is_dir()]
     with reporting_errors():
@@ -85,12 +85,12 @@ def _changes_between(versions: list[str], known: dict[str, Known]) -> list[Chang
         require(
             each in known,
             f"{each} is not the code of a run that you named, and not today's. If the code has changed again, "
-            "repeat the command that printed this one.",
+            "repeat the command that suggested localformer-accept, to get the new digests.",
         )
     found = [
         change
         for first, second in combinations(map(known.__getitem__, versions), 2)
-        # A file that counts for only one of two models has not changed.
+        # If a file affects only one of the two models, its absence from the other is not a change.
         for change in changes(first.code, second.code, shared_only=first.left_out != second.left_out)
     ]
     require(found, "Give at least two different versions.")

@@ -44,7 +44,7 @@ from localformer.user_modules import import_modules
 
 SWEEP_FLAGS = ("-m", "--multirun")
 SHOWING_FLAGS = ("-h", "--help", "-c", "--cfg")
-HYDRA_PLUGINS = ("hydra/launcher", "hydra/sweeper")  # a sweep that names one is left to it
+HYDRA_PLUGINS = ("hydra/launcher", "hydra/sweeper")  # a sweep that sets one of these is left to Hydra
 MAX_JOBS = 1000  # in one sweep; also SLURM's default limit on an array
 
 
@@ -68,28 +68,28 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
         def run_job(config: object) -> None:
             require(
                 getattr(config, "launcher", None) != "slurm" or "SUBMITIT_EXECUTOR" in os.environ,
-                "launcher=slurm needs -m, even for one job. Without it, this would run on this node.",
+                "launcher=slurm needs -m, even for one job. Without -m, the job would run on this node.",
             )
             job(config)
 
         def task(composed: DictConfig) -> None:
             run_job(checked_settings(name, composed, list(HydraConfig.get().overrides.task), run))
 
-        # Hydra's own start composes the settings twice, and only its flags and keys need it.
+        # hydra.main composes the settings twice, so it is used only for sweeps and Hydra's own flags and keys.
         if not (sweeping or any(word.startswith("-") or "hydra" in word for word in words)):
             with composing(name, words):
                 config = checked_settings(name, hydra.compose(base, words), words, run)
             return run_job(config)
         # From Python 3.14, argparse checks help texts, and rejects a lazy one of Hydra's (its issue 3121).
         with mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True):
-            # A sweep goes on after a job's error. A single job ends there, before Hydra adds its own words.
+            # A sweep continues after a job fails. A single job exits at once, before Hydra adds to the message.
             hydra.main(f"pkg://{CONFIG_MODULE}", base, version_base="1.3")(
                 task if sweeping else reporting_errors()(task)
             )()
 
 
 def _shown_with_init(name: str, words: list[str]) -> list[str]:
-    """So that --help and --cfg show the recipe that init= brings."""
+    """The overrides that `init=` implies, so that --help and --cfg show them."""
     overrides = [word for word in words if "=" in word and not word.startswith("-")]
     return init_overrides(compose(name, overrides), overrides) if "init" in map(key_of, overrides) else []
 
@@ -110,7 +110,7 @@ def _expand(name: str, base: str, words: list[str], run: Path | None) -> list[Jo
 
 
 def _as_jobs(configs: list[JobConfig]) -> list[Job]:
-    """Settings may share a folder only to score one run in several ways. They are then one job."""
+    """Merge configs that score one run in several ways into one job. No other configs may share a folder."""
     sharing: dict[Path, dict[str, JobConfig]] = defaultdict(dict)
     for config in configs:
         sharing[run_path(config)][json.dumps(scoring_settings(config))] = config

@@ -43,7 +43,7 @@ def read_options() -> argparse.Namespace:
         "--baseline", metavar="VALUE", help="VALUE or KEY=VALUE of the row to subtract; by default the first"
     )
     option("--select", nargs="+", metavar="KEY", help="choose these settings on a sweep with dataset.holdout")
-    option("--seeds", type=int, default=5, metavar="N", help="with --select: how many fresh seeds confirm it")
+    option("--seeds", type=int, default=5, metavar="N", help="with --select: fresh seeds to test the choice")
     option(
         "--reference",
         type=Path,
@@ -54,7 +54,7 @@ def read_options() -> argparse.Namespace:
         help="DeiT's log.txt or timm's summary.csv, to draw beside the learning curves",
     )
     option("--out", type=Path, metavar="FOLDER", help="where the files go; by default the folder of runs")
-    option("--overwrite", action="store_true", help="also write over files that this command did not write")
+    option("--overwrite", action="store_true", help="also overwrite files that this command did not write")
     return parser.parse_args()
 
 

@@ -57,7 +57,7 @@ def main() -> None:
 
 
 def _command(words: list[str]) -> str:
-    """The dataset or the experiment says which task is meant."""
+    """train_seg if `dataset=` or `experiment=` names a segmentation config, else train_cls."""
     chosen = [
         (key_of(word), word.partition("=")[2]) for word in words if key_of(word) in ("dataset", "experiment")
     ]
@@ -70,7 +70,7 @@ def _in_a_job(config: RunConfig, words: list[str]) -> list[Finding]:
     folder = RunFolder(Path(str(config.run_dir)))
     try:
         submit(slurm_request(words), [Job(config)], Snapshot(), work=examine)
-        print("Waiting for it. Ctrl-C cancels it.", flush=True)
+        print("Waiting for the job. Ctrl-C cancels it.", flush=True)
         _wait(config, folder)
     finally:
         if submission := Submission.read(folder):

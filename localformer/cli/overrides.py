@@ -1,4 +1,4 @@
-"""From overrides as users type them to Hydra's grammar, and from Hydra's errors to advice.
+"""Translate the user's overrides into Hydra's grammar, and Hydra's errors into advice.
 
 That grammar rejects accents, commas and `=` in a path, and reads an account such as 2024_017 as a number.
 Hydra answers a misspelt key by advising to add it with `+`.
@@ -41,7 +41,7 @@ PATH_KEYS = (
     *("init", "continue_from", "checkpoint", "images", "masks", "out", "features"),
     *("data_dir", "runs_dir", "run_dir", "dataset.root", "dataset.subset", "dataset.skip"),
 )
-# An evaluation takes training's words for these. Hydra would read the first two as choices of a config file.
+# Evaluation also accepts these training keys. Hydra would treat `flatten` and `dataset` as config groups.
 EVALUATION_KEYS = {
     "flatten": "curves",
     "dataset": "dataset.name",
@@ -59,7 +59,7 @@ def quote(text: str) -> str:
 
 
 def literal(value: object) -> Any:
-    """So that text stays text in a config: OmegaConf would evaluate a ${...} in it."""
+    """Escape each ${...} in `value`, which OmegaConf would otherwise evaluate."""
     if isinstance(value, dict):
         return {key: literal(item) for key, item in value.items()}
     if isinstance(value, list):
@@ -68,7 +68,7 @@ def literal(value: object) -> Any:
 
 
 def normalize(command: str, words: list[str], sweeping: bool = False) -> list[str]:
-    """In a sweep, commas still separate the choices of a path or a text."""
+    """Quote paths and strings for Hydra. In a sweep, commas still separate their values."""
     return [_normalize(command, word, sweeping) if "=" in word else word for word in words]
 
 
@@ -143,12 +143,12 @@ def _prepare_choice(command: str, group: str, choice: str) -> None:
     elif not serves(command, group, choice):
         other = "train_cls" if command == "train_seg" else "train_seg"
         raise UserError(f"{group}={choice} is for {other}.py. --help lists the choices here.")
-    # A curve's file may have started as a copy. Left unchanged, it would train on the other curve.
+    # A YAML file that was copied from another curve's, with `name` unchanged, would train on that other curve.
     elif group == "flatten" and read_choice(group, choice).get("name") != choice:
         raise UserError(f"conf/flatten/{choice}.yaml must name its own curve. Write `name: {choice}` in it.")
 
 
-OPEN_SETTINGS = ("optimizer.groups", "model.extra", "slurm.sbatch", "paper")  # their keys are the user's
+OPEN_SETTINGS = ("optimizer.groups", "model.extra", "slurm.sbatch", "paper")  # users may add keys here
 
 
 @contextmanager

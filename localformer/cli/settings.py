@@ -95,7 +95,7 @@ def composing(command: str, words: Sequence[str] = ()) -> Iterator[None]:
 def checked_settings(
     command: str, composed: DictConfig, words: Sequence[str], run: Path | None = None
 ) -> Any:
-    """The final settings. `words` gave `composed`, from the command's config or from that of the stored `run`."""
+    """Check and complete `composed`: the overrides `words` applied to the command's config, or to that of `run`."""
     if run:
         config = normalized_and_checked(as_dataclass(command, composed))
     elif composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
@@ -121,7 +121,7 @@ def _recomposed(
 
 
 def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> schema.RunConfig:
-    """`continue_from=` brings that run's settings. If that run is gone, one that went on from it holds them."""
+    """Take the settings of the `continue_from=` run or, if it was deleted, of a run that continued from it."""
     source = Path(composed.continue_from).expanduser()
     source = source.parent if source.suffix == ".pt" else source
     if not source.exists():
@@ -133,7 +133,7 @@ def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> sche
 
 
 def init_overrides(config: object, words: Sequence[str]) -> list[str]:
-    """What `init=` changes by default. The user's own overrides win, and an experiment is a whole recipe."""
+    """The overrides that `init=` implies. The user's own overrides win, and `experiment=` keeps its own recipe."""
     if not isinstance(config, schema.RunConfig) or config.init is None:
         return []
     given, more = set(map(key_of, words)), []
@@ -143,7 +143,7 @@ def init_overrides(config: object, words: Sequence[str]) -> list[str]:
         if isinstance(config, schema.ClassificationConfig):
             fits = (config.dataset.name, config.optimizer.name) == ("folder", "adamw")
             more.append(f"init_recipe={'own_images' if fits else config.optimizer.name}")
-        elif config.init.startswith(("hf:", "timm:")):  # segmentation's recipe is one for fine-tuning already
+        elif config.init.startswith(("hf:", "timm:")):  # segmentation's default recipe already fine-tunes
             more.append("init_recipe=layer_scale")
         if "train.keep_best" not in given:
             more.append("train.keep_best=true")
@@ -168,7 +168,7 @@ def as_dataclass(command: str, composed: DictConfig) -> Any:
 
 
 def normalized_and_checked(config: Config) -> Config:
-    """With one spelling for each value, and checked."""
+    """Normalize each value to one spelling, then check the config."""
     _normalize_paths(config)
     check_modules(config.imports)
     if isinstance(config, schema.RunConfig):
@@ -188,7 +188,7 @@ def normalized_and_checked(config: Config) -> Config:
 
 
 def _normalize_subset(dataset: schema.ClassificationData | schema.ValidationData) -> None:
-    """The classes identify the run, and not the file that lists them."""
+    """Read `dataset.subset` into `subset_classes`: the classes identify the run, not the file's path."""
     if dataset.subset is not None:
         dataset.subset_classes = read_class_lines(dataset.subset, dataset.root)
         require(dataset.subset_classes, f"dataset.subset={dataset.subset} lists no class. Write one a line.")
@@ -213,7 +213,7 @@ def _normalize_paths(config: Any) -> None:
         path = Path(value).expanduser()
         real = resolved(path)
         if isinstance(config, schema.JobConfig):
-            # A run's folder stands for its weights, also after it was deleted: a resume must find its run.
+            # Replace a run's folder by its checkpoint's path, even if deleted, so that a resume finds its run.
             is_run = real.is_dir() or not (real.exists() or real.suffix in (".pt", ".pth", ".ckpt"))
             path = real
             if key in RUN_SETTINGS and is_run:

@@ -28,7 +28,7 @@ from localformer.runs.reuse import (
     trained_curve,
 )
 
-# These say where and how the run's owner worked. Whoever trains it again has their own.
+# Settings that are not copied from a stored run, because they describe its owner's setup.
 NOT_HANDED_OVER = (
     "runs_dir",
     "run_dir",
@@ -45,7 +45,7 @@ WHOLE_RECIPES = ("model", "dataset", "experiment", "optimizer", "init_recipe")
 
 
 def split_config_path(words: list[str]) -> tuple[Path | None, list[str]]:
-    """The run that Hydra's flags name, and the other words. Flags that name any other config are left to Hydra."""
+    """The run that --config-path names, and the other arguments. A path that is not a run is left to Hydra."""
     parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
     parser.add_argument("--config-path", "-cp", "--config-dir", "-cd", type=Path)
     parser.add_argument("--config-name", "-cn", default="config")
@@ -92,7 +92,7 @@ def stored_config(command: str, run: Path, words: Sequence[str]) -> str:
 
 
 def _copy_of(name: str, folder: RunFolder) -> str:
-    """A package cannot be named by a file, so it keeps its name."""
+    """The path of the run's copy of the module `name`. A package has no single file, so it keeps its name."""
     copy = folder.imports / f"{Path(name).name.removesuffix('.py')}.py"
     return str(copy) if copy.exists() else name
 
@@ -105,12 +105,12 @@ def _handed_over(config: JobConfig) -> Json:
     if (root := stored["dataset"]["root"]) and Path(root).is_relative_to(config.data_dir):
         settings["dataset"]["root"] = "${data_dir}/" + literal(str(Path(root).relative_to(config.data_dir)))
     if "subset" in settings["dataset"]:
-        settings["dataset"]["subset"] = None  # subset_classes holds what the file did
+        settings["dataset"]["subset"] = None  # subset_classes already holds the file's content
     return settings
 
 
 def completed_from_runs(config: RunConfig, has_curve: bool) -> RunConfig:
-    """Fill in what the command leaves to stored runs. After this step, nothing changes the settings.
+    """Fill in the settings that come from stored runs. No later step changes the settings.
 
     `has_curve` is whether the command chose a curve. If it did not, the curve is that of the weights of `init=`.
     """
@@ -132,7 +132,7 @@ def _following_init(config: RunConfig, has_curve: bool) -> RunConfig:
 
 
 def _as_it_began(config: RunConfig, init: Path, has_curve: bool) -> RunConfig:
-    """The weights are gone. The run that began from them knows their curve, and which file their folder stood for."""
+    """The `init=` weights were deleted. Recover their curve and file name from the run that started from them."""
     pattern = "." if config.run_dir else f"{config.dataset.name}/*-seed{config.seed}"
     for _, stored in begun_runs(Path(config.run_dir or config.runs_dir), pattern):
         theirs = Path(getattr(stored.config, "init", None) or "")
@@ -146,7 +146,7 @@ def _as_it_began(config: RunConfig, init: Path, has_curve: bool) -> RunConfig:
 
 
 def with_stored_split(config: RunConfig) -> RunConfig:
-    """A run on the user's own images goes on holding out the same ones."""
+    """Reuse the stored `dataset.split`, so that a resumed run on the user's data holds out the same images."""
     if config.dataset.name not in OWN_DATA or config.dataset.split:
         return config
     resumed = resumed_folder(config, RunFolder(run_path(config)))
@@ -162,7 +162,7 @@ def _check_continuation(config: RunConfig) -> None:
     found = [path for path in (source.checkpoint, source.previous_checkpoint, *earlier) if path.exists()]
     if start not in found or (stored := source.read_record()) is None:
         raise UserError(
-            f"continue_from={start} is not a checkpoint that a run can go on from. "
+            f"continue_from={start} is not a checkpoint that a run can continue from. "
             + (f"That run has {', '.join(path.name for path in found)}." if found else "Give a run's folder.")
         )
     if start not in earlier and source.is_claimed():
@@ -172,7 +172,7 @@ def _check_continuation(config: RunConfig) -> None:
     differences = stored.differences(RunRecord(config), Kind.SETTING)
     if changed := [each for each in differences if not each.key.startswith(CONTINUED_WITH)]:
         raise UserError(
-            "continue_from changes the length, the rates, the clipping, the precision and the augmentation of "
+            "continue_from changes the length, the learning rates, the clipping, the precision and the augmentation of "
             f"{source.path}, but not:\n  "
             + first_few(changed, 20, "\n  ")
             + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
@@ -184,7 +184,7 @@ def _check_continuation(config: RunConfig) -> None:
 
 
 def continuations(composed: DictConfig, source: Path, command: str) -> list[Path]:
-    """The stored runs that went on from the run `source`. Those that this very command started come first."""
+    """The stored runs that continued from the run `source`. Those that `command` started come first."""
     runs = resolved(Path(composed.run_dir or composed.runs_dir).expanduser())
     commands = {
         path: stored.config.command

@@ -33,7 +33,7 @@ from localformer.curves.names import BUILT_IN, in_turn, shuffle_seed, split_name
 from localformer.errors import check_choice, check_range, require, suggest
 from localformer.files import Json
 
-# The closed range of each number. Upper limits lie far above real use and only catch slips.
+# The inclusive range of each number. Upper limits are far above real use and only catch typos.
 RANGES: dict[str, tuple[float, float]] = {
     "seed": (0, 2**32 - 1),
     "dataset.eval_crop": (0.1, 1),
@@ -132,7 +132,7 @@ def _check_run(config: RunConfig) -> None:
             check_choice(key, value, known)
     require(
         config.dataset.root or config.dataset.name not in OWN_DATA,
-        f"dataset={config.dataset.name} needs dataset.root=FOLDER, the place of your images.",
+        f"dataset={config.dataset.name} needs dataset.root=FOLDER, the folder of your images.",
     )
     require(
         config.dataset.split is None or config.dataset.name in OWN_DATA,
@@ -169,10 +169,13 @@ def check_features(config: FeaturesConfig) -> None:
     check_choice("method", config.method, ("tiles", "windows", "full"))
     check_ranges(config, {"scale": (0.001, 16), "longest_side": (1, 2**16), "tile": (1, 2**16)})
     require(config.scale is None or config.longest_side is None, "Give scale or longest_side, not both.")
-    require(config.tile is None or config.method == "tiles", "tile is for method=tiles. Drop one of them.")
+    require(
+        config.tile is None or config.method == "tiles",
+        "tile is for method=tiles. Drop tile, or set that method.",
+    )
     require(
         config.model == WindowConfig() or config.method == "windows",
-        "model.window, model.pool and model.keys are for method=windows. Add that, or drop them.",
+        "model.window, model.pool and model.keys are for method=windows. Set that method, or drop these keys.",
     )
     require(config.model.window != 0, "model.window=0 is full attention. Write method=full.")
     check_windows(config.model)
@@ -206,7 +209,7 @@ def _check_pixel_range(key: str, limits: list[float] | None) -> None:
 
 
 def check_windows(model: WindowConfig) -> None:
-    """For weights that are not read yet, and that may bring a window of their own."""
+    """Check the window settings before the checkpoint is read. The checkpoint may supply `window`."""
     for key in WINDOW_KEYS:
         SWITCHES[key].check(f"model.{key}", getattr(model, key))
     require(model.pool is None or model.keys is None, "Give model.pool or model.keys, not both.")
@@ -251,7 +254,7 @@ def _check_segmentation(config: SegmentationConfig) -> None:
     )
     require(
         len(ratio) == 2 and 0.1 <= ratio[0] <= ratio[1] <= 10,
-        "augment.ratio needs the least and the greatest factor, from 0.1 to 10, such as [0.5,2].",
+        "augment.ratio needs the minimum and maximum scale factor, from 0.1 to 10, such as [0.5,2].",
     )
     require(len(config.head.blocks) in (0, 4), "head.blocks needs four blocks, such as [2,5,8,11].")
 
@@ -283,7 +286,7 @@ def _check_model(config: RunConfig) -> None:
     )
     given, preset = model.given_switches(), PRESETS.get(model.name)
     if config.init and not config.init.startswith("hf:") and model.window is None:
-        check_windows(model)  # the weights may bring the window that these two are for
+        check_windows(model)  # the checkpoint may supply the window that pool and keys need
         given = {key: value for key, value in given.items() if key not in ("pool", "keys")}
     arguments = model_arguments(model.name, given, {"img_size": shape, **model.extra}, inherited={})
     if preset is None:
@@ -293,20 +296,20 @@ def _check_model(config: RunConfig) -> None:
         f"{model.name} gives no feature maps for segmentation. Choose a vit_*, a localformer_* or a scan_*.",
     )
     curves = in_turn(config.flatten.name)
-    # The weights of `init` may bring windows.
+    # The `init` checkpoint may have windowed attention, which accepts several curves.
     require(
         len(curves) == 1 or config.init or preset.options.takes_several_curves(arguments),
         f"{model.name} reads one order, so it cannot take flatten={config.flatten.name}. Give one curve, such as "
         f"{curves[0]}. A scan_* takes several in turn, and so does a ViT with model.window.",
     )
     if config.init and "patch_size" not in preset.arguments | arguments:
-        return  # the weights decide the patch
+        return  # the checkpoint sets the patch size
     patch = image_shape(preset.complete(arguments)["patch_size"])
     tokens = math.prod(shape) // math.prod(patch)
     require(
         "window" not in declared(preset.options) or arguments.get("window") or tokens <= MAX_TOKENS,
         f"dataset.image_size={config.dataset.image_size} gives {model.name} {tokens:,} tokens, and training "
-        f"with full attention takes up to {MAX_TOKENS:,}. Lower it, or add model.window=256 flatten=hilbert.",
+        f"with full attention takes up to {MAX_TOKENS:,}. Lower the size, or add model.window=256 flatten=hilbert.",
     )
 
 
@@ -316,7 +319,7 @@ def _check_training(config: RunConfig) -> None:
     require(
         train.batch_size >= (train.devices or 1),
         f"train.batch_size={train.batch_size} is the global batch, too small for "
-        f"train.devices={train.devices}. Raise the first or lower the second.",
+        f"train.devices={train.devices}. Raise train.batch_size or lower train.devices.",
     )
     for key, rate in (("min_lr", optimizer.min_lr), ("warmup_lr", optimizer.warmup_lr)):
         require(
@@ -338,7 +341,7 @@ def _check_augment(augment: AugmentConfig) -> None:
     area = augment.crop_area
     require(
         area is None or (len(area) == 2 and 0 < area[0] <= area[1] <= 1),
-        "augment.crop_area needs the least and the most of the area to keep, such as [0.08,1], or null.",
+        "augment.crop_area needs the minimum and maximum fraction of the area to keep, such as [0.08,1], or null.",
     )
     require(
         augment.rand_augment is None
@@ -363,7 +366,7 @@ def read_choice(group: str, name: str) -> Json:
 
 
 def serves(command: str, group: str, choice: str) -> bool:
-    """Whether a choice is one for this command. The two tasks share their folders in `conf/`."""
+    """Whether `command` accepts `group=choice`. Both tasks share the folders in `conf/`."""
     if group == "model":
         return command != "train_seg" or choice not in PRESETS or PRESETS[choice].options.is_backbone
     if group in ("dataset", "experiment"):

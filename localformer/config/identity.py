@@ -16,7 +16,7 @@ from localformer.files import Json
 Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
 RUN_SETTINGS = ("init", "continue_from", "checkpoint")  # they may name another run
-# Names leave out these values, and not today's defaults. So a changed default never takes an old run's name.
+# Run names omit these values, not the current defaults, so a changed default never reuses an old run's name.
 UNNAMED = {"model.identity_start": False}
 
 
@@ -80,7 +80,7 @@ def source_weights(config: JobConfig) -> list[Path]:
 
 
 def implied(config: JobConfig, key: str) -> Any:
-    """The value of a setting that an identity leaves out. For a model's switch, that depends on the model."""
+    """The value that a setting has when `identity` omits it. For a model's switch, that depends on the model."""
     if isinstance(config, RunConfig) and key in UNNAMED and config.model.name in PRESETS:
         return UNNAMED[key]
     switch = key.removeprefix("model.")
@@ -123,5 +123,5 @@ def _defaults(task: str, groups: tuple[str, ...]) -> Json:
 
 
 def _within(path: str, home: str) -> str:
-    """Paths inside their usual home count from there, so that moving the home renames no run."""
+    """`path` relative to `home` if it lies inside, so that moving data_dir or runs_dir renames no run."""
     return str(Path(path).relative_to(home)) if Path(path).is_relative_to(home) else path

@@ -21,7 +21,7 @@ def option(
     """Declare a field of a family's options. Its annotation is its type, and a `Literal` lists its choices.
 
     Args:
-        weights_depend: whether trained weights compute something else under another value. If so, `init=`
+        weights_depend: whether changing the value changes what trained weights compute. If so, `init=`
             takes the value from them, unless the user gives one.
         limits: the closed range of a number.
         needs: another option, without which this one has no effect.
@@ -34,7 +34,7 @@ def option(
 
 @dataclass(frozen=True)
 class Option:
-    """One declaration, as the rest of the package reads it."""
+    """An option that was declared with `option`, with its name and its type."""
 
     name: str
     annotation: Any
@@ -111,7 +111,7 @@ class Preset:
     name: str
     options: type[Options]
     side: int  # of the images that it is made for
-    arguments: Arguments  # those that the name stands for
+    arguments: Arguments  # the constructor arguments that the name implies
     choose_patch: Callable[[int], int] = nano_patch  # from the image's shorter side, if `arguments` has none
 
     def default(self, option: Option) -> Any:
@@ -154,7 +154,7 @@ class NeighbourOptions(Options):
     taps: Literal["sequence", "direction", "grid"] = option(
         "sequence", weights_depend=True, needs="aggregator"
     )
-    # The number of tokens that it reaches.
+    # The convolution's kernel size, in tokens.
     kernel: int = option(3, weights_depend=True, limits=(1, 1023), needs="aggregator")
 
     def check(self) -> None:
@@ -178,7 +178,7 @@ class WindowOptions:
 
 
 def with_windows(arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> Arguments:
-    """`arguments` under the window settings among `settings`. What those leave open stays as it is."""
+    """`arguments`, updated with the window settings in `settings` that are not None."""
     given = {key: settings[key] for key in WINDOW_KEYS if settings.get(key) is not None}
     if not given:
         return dict(arguments)
@@ -192,7 +192,7 @@ def with_windows(arguments: Mapping[str, Any], settings: Mapping[str, Any]) -> A
 
 
 def check_windows(window: int | None, pool: int, keys: int | None) -> None:
-    """A `window` of None stands for full attention."""
+    """A `window` of None means full attention."""
     for name, number, least in (("window", window, 1), ("pool", pool, 0), ("keys", keys, 1)):
         if number is None and name != "pool":
             continue

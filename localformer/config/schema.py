@@ -31,7 +31,7 @@ def scoring(default: object) -> Any:
 
 
 def cells(default: object) -> Any:
-    """A list of what an evaluation covers. It can be given more, and keeps what it has."""
+    """A list of values that an evaluation covers. A later command can add values, and finished scores are kept."""
     return _with_role("cells", default)
 
 
@@ -46,7 +46,7 @@ class WindowConfig:
 
 @dataclass
 class ModelConfig(WindowConfig):
-    """The switches are explained in `options.py` and `families/`. A null one follows `init`, and then the model."""
+    """`options.py` and `families/` explain the switches. Null takes the value from `init`, or else from the preset."""
 
     patch_size: int | None = None
     drop_path: float | None = None
@@ -85,7 +85,7 @@ class DatasetConfig:
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
     own_normalization: bool = False  # with `init`: use this mean and std, not those of the weights
     pixel_range: list[float] | None = None  # the values of black and white in 16-bit, 32-bit and float images
-    # How your own images are held out: by content, or by name as up to format 3. The summary of the data covers it.
+    # How your own images are held out: by content, or by name (up to format 3). A change shows in the data summary.
     split: str | None = runtime(None)  # null: as in the stored run or `continue_from`, or else by content
 
 
@@ -132,7 +132,7 @@ class OptimizerConfig:
     betas: list[float] = field(default_factory=lambda: [0.9, 0.999])  # AdamW
     momentum: float = 0.9  # SGD
     clip_norm: float | None = None
-    layer_decay: float = 1.0  # each layer's rate is this share of the rate of the layer above it
+    layer_decay: float = 1.0  # each layer's learning rate is this fraction of the next layer's
     groups: dict[str, GroupConfig] = field(default_factory=dict)
 
 
@@ -142,8 +142,8 @@ class TrainConfig:
     max_steps: int | None = None  # the run, and its schedule, end at whichever limit comes first
     warmup_epochs: float = 0.0
     warmup_steps: int = 0  # added to warmup_epochs
-    keep_warmup_slope: bool = False  # a short run's warm-up is cut. With this, its peak rate is cut alike
-    batch_size: int = MISSING  # global: over all processes and accumulated passes
+    keep_warmup_slope: bool = False  # when a short run cuts the warm-up, the peak lr is cut in proportion
+    batch_size: int = MISSING  # global: over all processes and accumulated micro-batches
     # Patterns over parameter names; backbone: all but the head.
     freeze: list[str] = field(default_factory=list)
     fit_head: bool = False  # with `init`: a new head starts as a linear probe on the frozen weights
@@ -151,13 +151,13 @@ class TrainConfig:
     keep_best: bool = runtime(False)  # also keeps the weights with the best validation score, as best.pt
     micro_batch_size: int = runtime(256)  # the most images that one process takes in one micro-batch
     devices: int | None = runtime(None)  # processes on each node; null: one for each GPU, or one on the CPU
-    # Loader processes a rank; null: its share of the cores, none on a CPU.
+    # Data loader workers per rank; null: the rank's share of the cores, or none when training on a CPU.
     workers: int | None = runtime(None)
     precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
     compile: bool | None = runtime(None)  # null: tried on CUDA, in a long run of one of our own models
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
     checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation
-    # How many earlier checkpoints are kept to go on from if the run diverges, beside that of its start.
+    # How many earlier checkpoints are kept, besides the initial one, to continue from if the run diverges.
     keep_checkpoints: int = runtime(4)
     eval_every: int | None = runtime(None)  # steps; null: after each epoch
     log_every: int = runtime(50)  # steps
@@ -166,7 +166,7 @@ class TrainConfig:
         return min(limit for limit in (self.max_steps, (self.epochs or 0) * steps_per_epoch) if limit)
 
     def most_checkpoints(self, total: int) -> int:
-        """On the disk at once: a save's new, last and previous one, and those that are kept, with the start's."""
+        """The most checkpoints on disk at once: the new, last and previous ones, the kept ones and the initial one."""
         return 3 + len(self.kept_steps(total)) + bool(self.keep_checkpoints)
 
     def kept_steps(self, total: int) -> list[int]:
@@ -180,7 +180,7 @@ class WandbConfig:
     mode: str = "disabled"  # online or offline
     project: str = "localformer"
     entity: str | None = None
-    group: str | None = None  # null: the experiment, so that its seeds stand together
+    group: str | None = None  # null: the experiment's name, so that its seeds are grouped
 
 
 @dataclass
@@ -209,12 +209,12 @@ class _Job:
     data_dir: str = runtime("data")  # where all datasets live
     runs_dir: str = runtime("runs")  # where all runs live
     run_dir: str | None = runtime(None)  # null: a folder in runs_dir, named after the settings
-    # Takes a run_dir that holds other files, and writes over those in its way.
+    # Accepts a run_dir that holds other files, and overwrites those with the same names.
     overwrite: bool = runtime(False)
-    # Makes the run anew if its code is not today's, and keeps the earlier run beside it.
+    # Redoes the run if the code has changed since, and keeps the earlier run beside the new one.
     again: bool = runtime(False)
     imports: list[str] = runtime(list)  # your own modules, which register models and curves
-    score_training_images: bool = False  # does not leave them out of the scores, and labels those
+    score_training_images: bool = False  # also scores images that were trained on, and says so
     command: str = runtime("")  # filled in by the command line, for the job's command.txt
     launcher: str = runtime("local")
     slurm: SlurmConfig = runtime(SlurmConfig)
@@ -228,7 +228,7 @@ class RunConfig(_Job):
     paper: dict[str, Any] = runtime(dict)  # what the paper reports for the experiment
     seed: int = 0
     init: str | None = None  # weights to start from: a run, hf:REPO or timm:NAME
-    continue_from: str | None = None  # a run or a checkpoint, to go on from its weights, optimizer and step
+    continue_from: str | None = None  # a run or checkpoint whose weights, optimizer and step are resumed
     model: ModelConfig = field(default_factory=ModelConfig)
     flatten: FlattenConfig = field(default_factory=FlattenConfig)
     dataset: DatasetConfig = field(default_factory=DatasetConfig)
@@ -248,12 +248,12 @@ class SegmentationData(DatasetConfig):
     """Here `image_size` is the side of a training crop and of a sliding window, and `eval_crop` is unused."""
 
     num_classes: int | None = None  # null: as many as `mask_colors`
-    ignore_index: int = 255  # the mask value of pixels that count nowhere
+    ignore_index: int = 255  # the mask value of pixels that the loss and the scores ignore
     reduce_zero_label: bool = False  # 0 is ignored too, and the classes count from 1, as in ADE20K
     mask_values: list[int] = field(default_factory=list)  # each class's value in a mask, such as [0,255]
     mask_colors: list[str] = field(default_factory=list)  # or each class's colour, as #RRGGBB or transparent
-    ignore_colors: list[str] = field(default_factory=list)  # the colours of pixels that count nowhere
-    mask_orientation: str | None = runtime(None)  # upright or stored: how masks of turned photos were drawn
+    ignore_colors: list[str] = field(default_factory=list)  # the colours of ignored pixels
+    mask_orientation: str | None = runtime(None)  # upright or stored: how masks relate to EXIF rotation
     classes: list[str] = runtime(list)  # their names; empty: their values or colours
     scale: list[int] = field(default_factory=lambda: [2048, 512])  # images are resized to just fit these
 
@@ -337,9 +337,9 @@ class PredictConfig:
     image_size: Any = None  # a side, or [height, width]; null: that of the checkpoint
     batch_size: int = 64
     masks: str | None = None  # for segmentation: the true masks, to score against
-    score_training_images: bool = False  # with `masks`: does not leave them out of the score, and labels it
+    score_training_images: bool = False  # with `masks`: also scores images that were trained on
     test: TestConfig = field(default_factory=TestConfig)  # for segmentation
-    overwrite: bool = False  # also writes over files that are not this command's own output
+    overwrite: bool = False  # also overwrites files that this command did not write
 
 
 @dataclass

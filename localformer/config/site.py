@@ -31,7 +31,7 @@ def read_site() -> Json:
         if near := [
             p.name for p in Path().glob("[sS]*") if re.fullmatch(r"site\.ya?ml(\.txt)?", p.name.lower())
         ]:
-            raise UserError(f"Rename {near[0]} to site.yaml, or it is not read.")
+            raise UserError(f"Rename {near[0]} to site.yaml. A file of any other name is not read.")
         return {}
     try:
         if path.stat().st_size > MAX_BYTES:
@@ -57,7 +57,7 @@ def read_site() -> Json:
 
 
 def _checked(site: Json, path: Path) -> Json:
-    # The shell lines stay away from OmegaConf, which would take their ${VARIABLES} for its own.
+    # Keep the shell lines out of OmegaConf, which would treat their ${VARIABLES} as interpolations.
     setup = site.pop("setup", [])
     setup = setup.splitlines() if isinstance(setup, str) else setup
     if not isinstance(setup, list) or not all(isinstance(line, str) for line in setup):
@@ -87,7 +87,7 @@ def _checked(site: Json, path: Path) -> Json:
 
 
 def minutes(time: str | int, key: str = "slurm.time") -> int:
-    """Of any of sbatch's forms: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
+    """Convert an sbatch time to minutes. It may be M, M:S, H:M:S, D-H, D-H:M or D-H:M:S."""
     found = re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", str(time))
     if found:
         parts = [int(part) for part in found[2].split(":")]

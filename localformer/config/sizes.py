@@ -15,7 +15,7 @@ class Counts(NamedTuple):
     classes: int
 
 
-# Scores on a copy of another size are not that dataset's.
+# The standard image counts. Scores on a copy with other counts are not comparable.
 DATASET_SIZES = {
     "imagenet": Counts(1_281_167, 50_000, 1000),
     "imagenet100": Counts(126_689, 5_000, 100),
@@ -29,7 +29,7 @@ DATASET_SIZES = {
 
 
 def shortfall(dataset: DatasetConfig | ValidationData, data: Mapping[str, Any]) -> str | None:
-    """A sentence, if the counts in `data` are not those of the known dataset that the settings `dataset` name."""
+    """A warning if the image counts in `data` differ from the standard counts of `dataset`, else None."""
     if (whole := DATASET_SIZES.get(str(dataset.name))) is None or getattr(dataset, "subset_classes", None):
         return None
     if getattr(dataset, "holdout", 0):

@@ -1,6 +1,6 @@
-"""The way from a user's switches to a constructor's arguments.
+"""Turn the user's switches (`model.NAME=...`) into a constructor's arguments.
 
-`given` holds only the switches that were given, by name. Any other follows the weights, and then the model.
+`given` holds only the switches that the user set. The others come from the `init=` weights, or else the preset.
 """
 
 from localformer.config.families import PRESETS, SWITCHES
@@ -15,14 +15,14 @@ NEUTRAL: dict[str, object] = {
 }
 
 
-# Each run sets these for itself.
+# Arguments that are never taken from the `init=` weights.
 NOT_INHERITED = ("flatten", "img_size", "dynamic_img_size", "num_classes", "final_norm", "weight_init")
-# A preset names these too, but they follow the weights, since a wrong value would fit their shapes.
+# These come from the weights even if the preset sets them, since a wrong value would cause no shape error.
 UNSEEN_IN_SHAPES = ("global_pool", "num_heads")
 
 
 def model_arguments(name: str, given: Arguments, others: Arguments, inherited: Arguments) -> Arguments:
-    """The checked arguments of the model `name`. `others` are those that are no switches, and they win."""
+    """The checked arguments of the model `name`. `others` are the non-switch arguments, which take priority."""
     preset = PRESETS.get(name)
     for key, value in given.items():
         SWITCHES[key].check(f"model.{key}", value)
@@ -48,7 +48,7 @@ def model_arguments(name: str, given: Arguments, others: Arguments, inherited: A
 def inherited_arguments(preset: Preset, source: Arguments, is_same_model: bool) -> Arguments:
     """The arguments of `source` that its weights depend on. Both models are of one family.
 
-    Weights of another preset leave alone what this one's name stands for, so that they fit it or are refused.
+    Weights of another preset do not override this preset's arguments, so they must fit it or be refused.
     """
     free = {each.argument for each in declared(preset.options).values() if not each.weights_depend}
     return {
@@ -61,7 +61,7 @@ def inherited_arguments(preset: Preset, source: Arguments, is_same_model: bool) 
 
 
 def effective_default(name: str, switch: str, has_init: bool) -> object:
-    """The value that a switch has when it is not given. None if the weights decide, or a model of others."""
+    """A switch's value when it is not given. None if the weights decide, or if the model is not one of our presets."""
     preset, option = PRESETS.get(name), SWITCHES[switch]
     if preset is None or (has_init and option.weights_depend and hasattr(preset.options, switch)):
         return None

@@ -1,4 +1,4 @@
-"""The doctor's checks in order. The rehearsal runs in a scratch folder beside the run's own."""
+"""Run the doctor's checks. The rehearsal (a short trial run) uses a scratch folder beside the run's folder."""
 
 import json
 import shutil
@@ -43,7 +43,7 @@ def prepare(config: RunConfig, seconds: float) -> RunConfig:
 
 
 def examine(config: RunConfig) -> None:
-    """`config` comes from `prepare`. Every node calls this, and the first leaves the report in the folder."""
+    """Run the checks on a config from `prepare`. Every node calls this, and the first writes the report."""
     from localformer.launch.rehearsal import FINDINGS, Rehearsal, rehearse
     from localformer.training.processes import launch
 
@@ -71,7 +71,7 @@ def examine(config: RunConfig) -> None:
 
 
 def _own_folder(config: RunConfig, run: RunFolder, data: Json) -> tuple[Finding, Path | None]:
-    """What the real command would make of its folder, and the checkpoint that it would resume from."""
+    """What the real command would do with the run's folder, and the checkpoint that it would resume from."""
     from localformer.weights.saved import read_checkpoint
 
     try:
@@ -99,7 +99,7 @@ def read_report(config: RunConfig) -> list[Finding]:
 
 
 def keep_speed(config: RunConfig) -> list[Finding]:
-    """For RUN=plan, if the rehearsal came as far as measuring it."""
+    """Save the measured speed for RUN=plan, if the rehearsal got far enough to measure it."""
     if not (folder := Path(str(config.run_dir))).joinpath(MEASUREMENT).exists():
         return []
     try:

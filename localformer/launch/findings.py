@@ -1,4 +1,4 @@
-"""The doctor's findings: what it can see without training, its report, and the speeds that it keeps for a plan."""
+"""The doctor's checks that need no training, its report, and the measured speeds that RUN=plan uses."""
 
 import json
 import os
@@ -114,7 +114,7 @@ def _locking(folder: Path) -> Finding:
 
 
 def _time_limit(config: RunConfig) -> Iterator[Finding]:
-    """The doctor's own job is short, so SLURM has not judged the time that the real one asks for."""
+    """Check the real run's time limit against the partition's. SLURM has seen only the doctor's short job."""
     partition = config.slurm.partition or os.environ.get("SLURM_JOB_PARTITION")
     if not (partition and shutil.which("sinfo")):
         return
@@ -166,7 +166,7 @@ class Measurement(NamedTuple):
     model: str
     gpu: str | None  # its name; None on a CPU
     multiply_adds: int  # of one image's forward pass
-    training: float  # the seconds of one device for each image, with its loading
+    training: float  # device-seconds per image, including data loading
     evaluation: float
     data_wait: float = 0.0  # the share of `training` that was spent waiting for the loader
     activation_checkpointing: bool = False
@@ -186,7 +186,7 @@ def read_measurements() -> list[Measurement]:
 
 
 def keep_measurement(rehearsal: Path) -> None:
-    """It replaces an earlier one of the same model and size."""
+    """Save the rehearsal's measurement, replacing any earlier one of the same model and size."""
     new = Measurement(*json.loads((rehearsal / MEASUREMENT).read_bytes()))
     others = [
         old for old in read_measurements() if (old.model, old.multiply_adds) != (new.model, new.multiply_adds)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def python_in(snapshot: Path) -> list[str]:
-    """The words that stand in for `python` before `-m MODULE`."""
+    """The command that replaces `python` before `-m MODULE`."""
     return [sys.executable, "-u", "-P", str(snapshot / "localformer" / "launch" / Path(__file__).name)]
 
 

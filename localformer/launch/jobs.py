@@ -1,4 +1,4 @@
-"""A job of a sweep: carrying it out, finding it in SLURM's queue, and telling what has become of it.
+"""One job of a sweep: running it, finding it in SLURM's queue, and reporting its state.
 
 A run is done when its `result.json` exists.
 """
@@ -34,7 +34,7 @@ Work = Callable[[Any], None]
 
 
 def execute(configs: Sequence[Any], work: Work | None = None) -> str | None:
-    """By default, train or evaluate with each of the settings in turn. Returns the cause of a failure."""
+    """Call `work` (by default, train or evaluate) on each config. Returns the cause of a failure, or None."""
     try:
         for config in configs:
             (work or (train if isinstance(config, RunConfig) else evaluate))(config)
@@ -53,12 +53,12 @@ FILE_DELAY_SECONDS = 90
 
 
 class QueueError(UserError):
-    """SLURM did not answer. That says nothing about the jobs."""
+    """SLURM did not answer, so the state of the jobs is unknown."""
 
 
 @dataclass(frozen=True)
 class Submission:
-    """Written before sbatch is called, and found again by the job's name, so no job is ever unaccounted for."""
+    """A run's slurm.json. It is written before sbatch runs and holds the job's name, so no job is ever lost."""
 
     name: str
     index: int
@@ -70,14 +70,14 @@ class Submission:
 
     @classmethod
     def read(cls, folder: RunFolder) -> "Submission | None":
-        """None if there is none. If it is damaged, the run's lock still keeps a second job out."""
+        """None if slurm.json is missing or damaged. The run's lock still keeps a second job out."""
         try:
             return cls(**json.loads(folder.submission.read_text()))
         except (OSError, ValueError, TypeError):
             return None
 
     def log(self) -> Path | None:
-        """submitit names it JOB_INDEX_0_log.out, or JOB_0_log.out when an array has one job."""
+        """The job's log: JOB_INDEX_0_log.out, or JOB_0_log.out when an array has one job."""
         logs = Path(self.logs).glob("*_0_log.out")
         return next((path for path in logs if path.name.split("_")[1:-2] in ([], [str(self.index)])), None)
 
@@ -97,7 +97,7 @@ class Queued(NamedTuple):
 
 
 def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
-    """Those that wait or run. One that has only just completed counts too."""
+    """The submissions that are pending or running, or that completed within FILE_DELAY_SECONDS."""
     if not submissions or not shutil.which("squeue"):
         return {}
     names = ",".join({submission.name for submission in submissions})
@@ -150,7 +150,7 @@ class State(NamedTuple):
     detail: str = ""
     slurm_job: str | None = None  # its id, while the queue has it
     other_code: OtherCode | None = None  # what keeps an unfinished run from resuming under today's code
-    is_redone: bool = False  # it is missing because again=true will set its stored run aside
+    is_redone: bool = False  # the state is "missing" because again=true will move the stored run aside
 
     @property
     def is_live(self) -> bool:
@@ -171,7 +171,7 @@ def result_of(config: JobConfig) -> RunRecord | None:
 
 
 def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list[State]:
-    """A folder stands for the run that it holds. Today's code is that of `snapshot`, if one is given."""
+    """The state of each job or run folder. Stored code is compared with `snapshot`, by default the current code."""
     snapshot = snapshot or Snapshot()
     folders = [RunFolder(run.path if isinstance(run, Job) else run) for run in runs]
     submissions = [Submission.read(folder) for folder in folders]
@@ -229,13 +229,13 @@ def _state(run: Job | Path, folder: RunFolder, job: Queued | None) -> State:
     if result:
         return State("done", format_progress(lines, with_time=False))
     progress = format_progress(lines)
-    # A job that has completed is still in the queue for a moment. If it left a result, that is for other cells.
+    # A completed job stays in the queue briefly. Any result that it left here covers other evaluation cells.
     if job and not (job.state == "COMPLETED" and folder.result.exists()):
         name = "running" if job.has_started else "pending"
         return State(name, "; ".join(filter(None, [progress, str(job)])), job.id)
     if claimed:
         return State("running", progress)
-    folder.read_record()  # refuses a damaged one
+    folder.read_record()  # raises if the record is damaged
     if failure := _failure(folder):
         submission = Submission.read(folder)
         logs = [path for path in (folder.log, submission and submission.log()) if path and path.exists()]
@@ -247,7 +247,7 @@ def _state(run: Job | Path, folder: RunFolder, job: Queued | None) -> State:
 
 
 def _failure(folder: RunFolder) -> str | None:
-    """Of a run that is not done and that nothing works on. SLURM cancels a job whose parent failed."""
+    """Why an unfinished, idle run failed, or None. SLURM cancels a job whose parent failed."""
     if failure := folder.read_failure():
         return failure.partition("\nTraceback")[0]
     if (submission := Submission.read(folder)) is None:
@@ -266,7 +266,7 @@ def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapsho
         record = None if isinstance(run, Job) else folder.read_record()
         config = run.config if isinstance(run, Job) else record and record.config
         changed = StoredRun(config, folder, snapshot).other_code if config else None
-    except UserError:  # its modules are not where it had them. The job itself will say so
+    except UserError:  # the run's `imports` modules have moved. The job itself will report that
         return state
     if not changed:
         return state

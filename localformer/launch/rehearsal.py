@@ -50,7 +50,7 @@ class Rehearsal:
     task_type: TaskType
     data: Data
     seconds: float  # for how long to time training
-    checkpoint: Path | None  # the real run's. It gives the model, since a resume does not need `init`
+    checkpoint: Path | None  # the real run's. The model is built from it, since a resume does not need `init`
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ def rehearse(
                 trainer.step == reached,
                 "resume",
                 f"saved at step {reached}, and resumed at step {trainer.step}",
-                "The ranks do not see one folder. Set runs_dir to a file system that all nodes share.",
+                "The ranks do not see the same folder. Set runs_dir to a file system that all nodes share.",
                 FAILURE,
             )
         )
@@ -168,14 +168,14 @@ def _training_lines(folder: RunFolder) -> list[Json]:
 
 
 def _steps_to_time(folder: RunFolder, trainer: Trainer, seconds: float) -> int:
-    """Enough to empty the workers' queues, which would otherwise hide a wait for data."""
+    """How many steps to time: enough to empty the workers' queues, which would otherwise hide a wait for data."""
     rate = _training_lines(folder)[-1]["images_per_second"] / trainer.plan.sampler.batch_size
     queued = 2 * trainer.ranks.workers(trainer.config.train.workers) / len(trainer.plan.sampler.slices)
     return max(round(seconds * rate), math.ceil(3 * queued), 2)
 
 
 def _step_seconds(folder: RunFolder, trainer: Trainer, resumed_at: int) -> tuple[float, float]:
-    """From the run's own log. The first interval after the resume is a warm-up, and is left out."""
+    """Seconds per step, and the share spent waiting for data. The first interval after the resume is left out."""
     lines = _training_lines(folder)
     intervals = [(line["step"] - last["step"], line) for last, line in pairwise([{"step": 0}, *lines])]
     timed = [each for each in intervals if each[1]["step"] > resumed_at][1:] or intervals[-1:]
@@ -201,7 +201,7 @@ def _speed_findings(
         OK, "evaluation", f"{scored:,} images were scored; all take about {timings.evaluation:,.0f} s"
     )
     fact = f"{peak / GIB:.1f} of {total / GIB:.1f} GiB at the peak, in one rank"
-    yield judged(peak < 0.95 * total, "memory", fact, "Little is to spare. Halve train.micro_batch_size.")
+    yield judged(peak < 0.95 * total, "memory", fact, "Memory is nearly full. Halve train.micro_batch_size.")
     rate = plan.sampler.batch_size / timings.step
     fact = f"{rate:,.1f} images a second; {timings.data_wait:.0%} of the time waits for data"
     fix = "Raise cpus in site.yaml or train.workers, or copy the data to a local disk."

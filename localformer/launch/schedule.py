@@ -1,6 +1,6 @@
 """Starting every job that is missing, under SLURM or on this machine, and waiting for them.
 
-Here, jobs run one after another from a snapshot of the code. A runner process imports the snapshot and torch
+Local jobs run one after another from a snapshot of the code. A runner process imports the snapshot and torch
 once. It then forks for each job, so that not even a crash ends the others.
 """
 
@@ -35,11 +35,11 @@ from localformer.training.context import SIGNALS, end_with_parent, handling
 def complete(jobs: Sequence[Job], snapshot: Snapshot, request: Request | None = None) -> list[str]:
     """Give every job one attempt, and describe those that are still not done. A live job counts as its attempt.
 
-    The jobs go to SLURM with `request`, and run here without one. Each stands after the job that it needs.
+    The jobs go to SLURM with `request`, or run locally without one. A job must be listed after the job that it needs.
     """
     states = survey(jobs, snapshot)
     refuse_other_code(jobs, states)
-    # All at once, or a run that starts from one of these would look done until its turn came.
+    # Move all redone runs aside now. Otherwise a run that starts from one of them would look done until its turn.
     for job, state in zip(jobs, states, strict=True):
         if state.is_redone and job.path.exists():  # an evaluation has moved with its run
             print(f"The earlier run is kept as {set_aside(RunFolder(job.path))}", flush=True)
@@ -76,13 +76,13 @@ def other_code_message(jobs: Sequence[Job], states: Sequence[State]) -> str | No
 
 
 def refuse_other_code(jobs: Sequence[Job], states: Sequence[State]) -> None:
-    """Before anything starts, and not when the turn of an unfinished run comes."""
+    """Refuse the sweep before any job starts, if an unfinished run began under different code."""
     if message := other_code_message(jobs, states):
         raise UserError(message)
 
 
 def _ready(jobs: Sequence[Job], states: dict[Path, State], can_queue: bool) -> list[Job]:
-    """Those that need nothing, or a job that is done, that is among them, or that SLURM can make them wait for."""
+    """The jobs that can be started: their dependency, if any, is done, is started with them, or is in SLURM's queue."""
     coming = {
         path for path, state in states.items() if state.name == "done" or (can_queue and state.slurm_job)
     }
@@ -104,7 +104,7 @@ def _patient_survey(jobs: Sequence[Job], snapshot: Snapshot) -> list[State]:
 
 
 def _outcome(job: Job, states: dict[Path, State], causes: dict[Path, str]) -> State:
-    """A job that was refused, or that never started, has no note in its folder."""
+    """The job's final state. A job that was refused or never started left no failure note in its folder."""
     if (state := states[job.path]).name != "missing":
         return state
     if job.path in causes:
@@ -117,7 +117,7 @@ JOBS = "jobs.json"  # in the snapshot's folder, where job N also leaves the caus
 
 
 def run_locally(jobs: Sequence[Job], snapshot: Snapshot) -> dict[Path, str]:
-    """Returns why each job failed that did. One that needs a job that did not finish well is left out."""
+    """Run the jobs in turn, and return the cause of each failure. A job whose dependency failed is skipped."""
     configs = [config for job in jobs for config in job.configs]
     # Beside the runs, since a system may clear its temporary files during a sweep of weeks.
     sweeps = Path(configs[0].runs_dir, ".sweeps")
@@ -142,7 +142,7 @@ def run_locally(jobs: Sequence[Job], snapshot: Snapshot) -> dict[Path, str]:
 
 @contextmanager
 def _passing_signals_to(child: Any) -> Iterator[None]:
-    """A stop signal is meant for the whole sweep. It ends this process once the child has saved and stopped."""
+    """Pass a stop signal on to `child`, and end the whole sweep once the child has saved and exited."""
     received = []
 
     def handle(number: int, _: object) -> None:

@@ -51,7 +51,7 @@ SBATCH_NAMES = {"timeout_min": "time", "mem_gb": "mem", "tasks_per_node": "ntask
 
 @dataclass
 class _Requeueable(submitit.helpers.Checkpointable):
-    """submitit requeues only a callable of this kind. It is called again with the same settings."""
+    """submitit requeues only a Checkpointable, which it calls again with the same settings."""
 
     work: Work | None
 
@@ -69,13 +69,13 @@ def submit(
 ) -> None:
     """Queue all the jobs and return. Each trains or evaluates, or else calls `work` with its settings.
 
-    A job waits for the one that it needs, if that stands before it or has its id in `in_queue`.
+    A job waits for the job that it needs, if that job is earlier in `jobs` or has its id in `in_queue`.
     """
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
     configs = [config for job in jobs for config in job.configs]
     for job in jobs:
         check_files_are_safe(stored := StoredRun(job.config, RunFolder(job.path), snapshot))
-        # Here and not in the job, which would move the record of its own submission too.
+        # Move the old run now: the job itself would move its own slurm.json along with the run.
         if reason_to_redo(stored):
             set_aside(stored.folder)
     for config in configs:  # here, since compute nodes often have no network
@@ -85,16 +85,16 @@ def submit(
     home = Path(configs[0].runs_dir, ".sweeps", name)
     if pattern := re.search(r"%\d*[%A-Za-z]", str(home)):
         raise UserError(
-            f"SLURM would expand the {pattern[0]} in {home.parents[1]}. Choose a folder without it."
+            f"SLURM would expand the {pattern[0]} in {home.parents[1]}. Choose a runs_dir without %."
         )
     try:
         snapshot.write(home / "code", configs)
     except OSError as error:
         raise UserError(f"Cannot write to {home}: {error.strerror}. Set runs_dir.") from error
-    if work:  # it does not save, so it gains nothing from a requeue
+    if work:  # `work` saves no checkpoint, so a requeue would gain nothing
         request = {**request, "max_num_timeout": 0}
     ids, arrays = dict(in_queue or {}), []
-    # submitit writes the jobs' files after sbatch returns. An end in between would strand the array.
+    # submitit writes the jobs' files after sbatch returns. Exiting in between would leave the array without them.
     with handling((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), signal.SIG_IGN), _outside_this_job():
         for number, (needs, members) in enumerate(_by_parent(jobs, ids).items()):
             array = Submission(f"{name}-{number}", 0, str(home / str(number)), str(needs) if needs else None)
@@ -104,11 +104,11 @@ def submit(
             arrays.append(queued[0].partition("_")[0])
     print(f"Submitted {len(jobs)} job(s) as {name}, with their code and logs in {home}", flush=True)
     if work is None:
-        print(f"They need this process no more. To cancel them: scancel {' '.join(arrays)}", flush=True)
+        print(f"The jobs no longer need this process. To cancel them: scancel {' '.join(arrays)}", flush=True)
 
 
 def _by_parent(jobs: Sequence[Job], in_queue: Mapping[Path, str]) -> dict[Path | None, list[Job]]:
-    """An array has one dependency for all its jobs. Each array stands after the one that it waits for."""
+    """Group the jobs by dependency, since an array has only one. Each array comes after the one that it waits for."""
     unfinished, arrays = {*in_queue, *(job.path for job in jobs)}, defaultdict(list)
     for job in jobs:
         arrays[job.needs if job.needs in unfinished else None].append(job)
@@ -140,7 +140,7 @@ def _submit_array(
 
 
 def sbatch_script(request: Request, jobs: int, runs: Path) -> str:
-    """What `submit` would give to sbatch first. This needs no SLURM."""
+    """The first script that `submit` would give to sbatch. This works without SLURM."""
     array = Submission("localformer-ID-0", 0, str(runs / ".sweeps" / "localformer-ID" / "0"))
     return _executor(request, array).script(jobs)
 
@@ -180,7 +180,7 @@ def _executor(request: Request, array: Submission, after: str | None = None) -> 
 
 @contextmanager
 def _outside_this_job() -> Iterator[None]:
-    """A job that is submitted from another would take that one's SLURM_* variables for its own."""
+    """Hide the current job's SLURM_* variables, which a job submitted from it would inherit."""
     kept = {name: value for name, value in os.environ.items() if name.startswith(("SLURM_CONF", "SBATCH_"))}
     with submitit.helpers.clean_env() if "SLURM_JOB_ID" in os.environ else nullcontext():
         os.environ.update(kept)  # these are the site's and the user's

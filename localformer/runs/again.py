@@ -7,7 +7,7 @@ from pathlib import Path
 from localformer.errors import UserError, require
 from localformer.runs.folder import RunFolder
 
-KEPT = "-earlier"  # then a number, after the name of a run that has made way
+KEPT = "-earlier"  # the suffix, before a number, of a run that was moved aside
 
 
 def set_aside(folder: RunFolder) -> Path:
@@ -26,5 +26,5 @@ def set_aside(folder: RunFolder) -> Path:
 
 
 def with_earlier_runs(path: Path) -> list[Path]:
-    """The folder `path`, and then the runs that have made way for it."""
+    """The folder `path`, and then its earlier runs that were moved aside."""
     return [path, *sorted(path.parent.glob(f"{glob.escape(path.name)}{KEPT}[0-9]*"))]

@@ -1,4 +1,4 @@
-"""Telling a score that shows learning from one that a constant answer would get."""
+"""Tell whether a score is better than that of always predicting one class."""
 
 import math
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ class Chance(NamedTuple):
 
     @property
     def error(self) -> float:
-        """The standard error of a share at this level, in points."""
+        """The standard error of an accuracy at chance level, in percentage points."""
         return math.sqrt(self.score * (100 - self.score) / self.images)
 
     @property
@@ -23,7 +23,7 @@ class Chance(NamedTuple):
         return score < self.score + self.margin
 
     def is_beaten(self, score: float) -> bool:
-        """Whether a score clearly shows learning. Between this and `is_near` lie scores that are neither."""
+        """Whether a score is clearly above chance. A score can be neither this nor `is_near`."""
         return score - self.score > max(2 * self.margin, 3 * self.error)
 
 

@@ -1,4 +1,4 @@
-"""What can be learnt of trained weights without torch, and without running anything."""
+"""Inspect checkpoints without torch, and without running any code from them."""
 
 import hashlib
 import pickle
@@ -11,7 +11,7 @@ from localformer.files import Json
 
 
 class _WithoutTensors(pickle.Unpickler):
-    """It imports nothing. Each tensor becomes None."""
+    """An unpickler that imports nothing and turns each tensor into None."""
 
     def find_class(self, module: str, name: str) -> Any:
         return OrderedDict if name == "OrderedDict" else lambda *_: None
@@ -44,7 +44,7 @@ WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pth")
 
 
 def weights_digest(source: str) -> str | None:
-    """Of the weights on disk, without torch and without the network. None if they are not there."""
+    """A digest of the weights, computed without torch or the network. None if they are not on disk."""
     total = hashlib.sha256()
     try:
         if source.startswith(("hf:", "timm:")):

@@ -32,7 +32,7 @@ from localformer.runs.sheet import (
     unpooled_note,
 )
 
-VERSION_KEYS = ("code", "order")  # the evidence that tells versions of one arm apart. Each version is a row
+VERSION_KEYS = ("code", "order")  # an arm (one set of settings) gets a row for each version of these
 
 
 @dataclass(frozen=True)
@@ -54,7 +54,7 @@ class Group:
     """Runs that differ in nothing but the seed."""
 
     runs: dict[int, Run]
-    # What tells it from groups of the same settings, such as other images or other code.
+    # What separates this group from others with the same settings, such as different images or code.
     evidence: Json = field(default_factory=dict)
 
     @property
@@ -63,7 +63,7 @@ class Group:
 
     @property
     def settings(self) -> Json:
-        """Without those at their default."""
+        """The settings that are not at their default, and the group's `evidence`."""
         return self.record.identity | self.record.scoring | self.evidence
 
     def value(self, key: str) -> Any:
@@ -81,7 +81,7 @@ class Group:
 
     @property
     def arm(self) -> str:
-        """The same for all versions of these settings."""
+        """A key for the group's settings, the same for all versions of the code and of the order."""
         return shown({key: value for key, value in sorted(self.settings.items()) if key not in VERSION_KEYS})
 
     def known_keys(self) -> list[str]:
@@ -91,7 +91,7 @@ class Group:
 
     @property
     def counted(self) -> list[Run]:
-        """The runs that its mean is taken over. An unfinished run stands alone in its group."""
+        """The runs that the group's mean covers. An unfinished run has a group of its own."""
         dead = dead_seeds({seed: run.record for seed, run in self.runs.items() if run.record.is_finished})
         return [run for seed, run in self.runs.items() if seed not in dead]
 
@@ -165,7 +165,7 @@ def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]
 
 
 def _belongs(run: Run, group: Group) -> bool:
-    """It is compared with every kind of member, since an early format recorded fewer facts."""
+    """Whether `run` can be pooled with every member. One member is not enough: old formats recorded fewer facts."""
     return not any(each.pooling_differences(run.record) for each in distinct(group.records))
 
 
@@ -189,7 +189,7 @@ def versions_by_arm(groups: Sequence[Group]) -> list[list[Group]]:
 
 
 def code_notes(groups: Sequence[Group]) -> Iterator[str]:
-    """For each arm whose seeds stand in several rows because of their code."""
+    """A note for each arm whose seeds are split over several rows because their code differs."""
     for versions in versions_by_arm(groups):
         config = versions[0].record.training
         if note := unpooled_note(
@@ -198,7 +198,7 @@ def code_notes(groups: Sequence[Group]) -> Iterator[str]:
             yield note
 
 
-SHORT_KEYS = ("model", "flatten", "dataset", "optimizer")  # each stands for its `name`
+SHORT_KEYS = ("model", "flatten", "dataset", "optimizer")  # short for KEY.name
 MAX_COLUMNS = 3  # of settings in one table, where the user does not choose them
 # Runs that differ in these stand in separate tables, unless --by names one.
 NEVER_COMPARED = ("task", "dataset.name", "dataset.root", "dataset.holdout", "dataset.subset_classes")
@@ -252,7 +252,7 @@ def arrange(groups: Sequence[Group], by: Sequence[str]) -> list[Panel]:
     for key in by:
         if key not in known:
             raise UserError(
-                f"--by {key}: that is no setting of these runs, or it is the seed.{suggest(key, known)} "
+                f"--by {key}: give a setting of these runs other than the seed.{suggest(key, known)} "
                 f"They differ in: {', '.join(differing_keys(groups)) or 'nothing but the seed'}."
             )
     settings = [key for key in differing_keys(groups) if key not in VERSION_KEYS]
@@ -275,7 +275,7 @@ def _split(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
 
 
 def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[str] = ()) -> Panel:
-    """Its title names those of the `shared` settings that these groups have. `keys` are by default all that differ."""
+    """A panel titled with the groups' values of the `shared` keys. `keys` defaults to all keys that differ."""
     differing = differing_keys(groups)
     settings = [key for key in keys or differing if key not in VERSION_KEYS] or ["model.name"]
     keys = [*settings, *(key for key in VERSION_KEYS if key in (*differing, *keys))]
@@ -320,9 +320,9 @@ def _matches(value: object, text: str) -> bool:
 
 
 def _baseline_of(group: Group, panel: Panel, marks: Json) -> Group | None:
-    """The marked arm that is otherwise like `group`, or else the only marked arm. Without marks, the first.
+    """The arm that matches `marks` and is otherwise like `group`, or else the only match. With no marks, the first.
 
-    Of that arm's versions it takes the one with the code of `group`, or else the newest.
+    Among that arm's versions, the one with the same code as `group` is chosen, or else the newest.
     """
     marked = [each for each in panel.groups if all(each.value(key) == value for key, value in marks.items())]
     others = [key for key in panel.keys if key not in (*marks, *group.evidence, *VERSION_KEYS)]
@@ -349,7 +349,7 @@ ABOUT_COSTS = (
 
 
 def with_costs(scores: Block, panel: Panel) -> Block:
-    """A row has "-" for what its runs did not record."""
+    """Add the cost columns to `scores`. A cost that a row's runs did not record is shown as "-"."""
 
     def cost(group: Group, key: str, unit: float, style: str) -> str | Cell:
         values = [run.record.details[key] / unit for run in group.runs.values() if key in run.record.details]

@@ -1,4 +1,4 @@
-"""What a job does with its folder: start there, resume, report a finished run, make the run anew, or refuse."""
+"""Decide what a job does with its folder: start, resume, report a finished run, redo the run, or refuse."""
 
 import logging
 import time
@@ -45,7 +45,7 @@ class StoredRun:
 
     @cached_property
     def difference_from_today(self) -> str | None:
-        """Why the job would not make the same run today. Finding out may import the user's modules."""
+        """Why the job would give a different run today, or None. This may import the user's modules."""
         if self.other_code:
             return f"It was made by earlier code. What differs: {self.other_code}."
         result = self.folder.read_result()
@@ -72,7 +72,7 @@ class Decision(NamedTuple):
 
 
 def decide(stored: StoredRun) -> Decision:
-    """Raises the reason if the job may not use the folder. This changes no file."""
+    """Choose the job's action, or raise a `UserError` if the job may not use the folder. No file is changed."""
     check_files_are_safe(stored)
     if not stored.has_work:
         return Decision(Action.START)
@@ -111,7 +111,7 @@ def check_files_are_safe(stored: StoredRun) -> None:
 
 
 def reason_to_redo(stored: StoredRun) -> str | None:
-    """Why the stored run must make way for the job. An evaluation is quick, so it needs no `again=true`."""
+    """Why the stored run must be moved aside and redone, or None. An evaluation is quick, so needs no `again=true`."""
     config = stored.config
     if not (stored.has_work and (config.again or not isinstance(config, RunConfig))):
         return None
@@ -121,7 +121,7 @@ def reason_to_redo(stored: StoredRun) -> str | None:
 
 
 def check_is_same_job(stored: StoredRun) -> None:
-    """Refuse the work of another experiment, and unfinished work of other code."""
+    """Refuse a folder that holds another experiment, or an unfinished run that began under different code."""
     if not stored.has_work:
         return
     if stored.record:
@@ -135,13 +135,13 @@ def mixed_code_message(
     config: JobConfig,
     first_way: str = "Either add again=true, which trains this command's runs of other code anew and keeps them too",
 ) -> str:
-    """For runs that cannot go on, since they began under other code."""
+    """The error for runs that cannot resume, because they began under different code."""
     listed = first_few([f"{path} ({code})" for path, code in runs.items()], 5, "\n  ")
     command = accept_command(
         (each for code in runs.values() for each in (code.there, code.here)), config.imports
     )
     return (
-        f"Going on would mix two versions of the code in one run:\n  {listed}\n{first_way}. Or, if the change cannot "
+        f"Continuing would mix two versions of the code in one run:\n  {listed}\n{first_way}. Or, if the change cannot "
         f"affect a result, declare it harmless and repeat the command:\n  {command}"
     )
 

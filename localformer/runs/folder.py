@@ -37,7 +37,7 @@ class RunFolder:
         self.code = path / "code.json"
         self.harmless = path / "harmless.json"
         self.cells = path / "cells.json"  # the finished part of an evaluation
-        self.image_digests = path / "image_digests.json"  # from before an image may have been damaged
+        self.image_digests = path / "image_digests.json"  # recorded before any image was damaged
         self.log = path / "train.log"
         self.metrics = path / "metrics.jsonl"
         self.plot = path / "curves.png"
@@ -83,7 +83,7 @@ class RunFolder:
         write_text(self.image_digests, json.dumps({"format_version": FORMAT_VERSION, "files": digests}))
 
     def read_code(self) -> Code | None:
-        """That which the run began with. None before format 4."""
+        """The digests of the code that the run began with. None before format 4."""
         return self._about_code().get("files")
 
     def read_version(self) -> Version | None:
@@ -104,7 +104,7 @@ class RunFolder:
         return stored.get("declarations", []) if stored else []
 
     def weights(self) -> Path:
-        """The file that the folder stands for: last.pt, unless the run's result has chosen best.pt."""
+        """The checkpoint that `load(RUN)` opens: last.pt, unless the run's result has chosen best.pt."""
         with suppress(UserError):  # a damaged result must not keep the weights from being read
             if (result := _read_result(self.result)) and result.details.get("chosen") == self.best.name:
                 return self.best
@@ -114,7 +114,7 @@ class RunFolder:
         return self.path / f"step-{step}.pt"
 
     def earlier_checkpoints(self) -> list[Path]:
-        """Those that the run keeps until it has finished well."""
+        """The step-N.pt files, which the run keeps until it finishes without collapsing."""
         return [path for path in self.path.glob("step-*.pt") if self.has_written(path)]
 
     @property
@@ -147,7 +147,7 @@ class RunFolder:
 
     @contextmanager
     def claim(self, code: Code | None = None) -> Iterator[None]:
-        """Be the only writer for the length of the block. `code` is that with which the command started.
+        """Lock the folder for the block. `code` is the code as it was when the command started.
 
         A failure leaves a note. A command that is refused before `begin` leaves the folder as it was, except
         under SLURM, where the note is the only way for the reason to reach the user.
@@ -188,7 +188,7 @@ class RunFolder:
                 raise
 
     def describe(self, config: JobConfig, source: Source) -> None:
-        """Record what a job was given. A run that has begun keeps the format and the code that it began with."""
+        """Write config.yaml and code.json. A run that has begun keeps its first format and its original code."""
         stored = self.read_record() if self.has_work() else None
         formats = {
             "format_version": FORMAT_VERSION,
@@ -204,7 +204,7 @@ class RunFolder:
             _write_json(self.code, about | {"files": source.code})
 
     def begin(self, config: JobConfig) -> None:
-        """Everything is checked and the work starts. Any rank's process may call this, within a `claim`."""
+        """Mark the start of the work, after all checks. Any rank's process may call this, within a `claim`."""
         source = Snapshot().source(config)
         if self._claimed_code and (edited := changes(self._claimed_code, source.code)):
             raise UserError(
@@ -228,7 +228,7 @@ class RunFolder:
             os.truncate(self._lock, 1)  # the mark that `claim` reads. Opening the file would release the lock
 
     def _start_anew(self, source: Source) -> None:
-        """Remove what an attempt left that never saved, and copy the user's files."""
+        """Remove the files of an earlier attempt that saved no checkpoint, and copy the user's modules."""
         self.removable.clear()
         for name, text in source.files.items():
             if name.startswith(IMPORTS):
@@ -286,7 +286,7 @@ OUT_OF_MEMORY = "Halve train.micro_batch_size, or set train.activation_checkpoin
 
 
 def explain(error: BaseException) -> str:
-    """The cause in its first line. An error that we did not foresee keeps its traceback."""
+    """The error as text, with the cause in the first line. An unexpected error keeps its traceback."""
     if isinstance(error, UserError):
         return str(error)
     cause = f"{type(error).__name__}: {error}"
@@ -301,11 +301,13 @@ def explain_kill(name: str) -> str:
     """For a process that a signal ended. The kernel sends SIGKILL when the memory is full."""
     if name != "SIGKILL":
         return f"was killed by {name}."
-    return f"was killed by {name}. If nobody did that, the memory was full: ask for more, or lower train.workers."
+    return (
+        f"was killed by {name}. Unless a user did it, memory ran out: ask for more, or lower train.workers."
+    )
 
 
 class RankNotes:
-    """Files in the run's folder, so that they reach the first node from the others."""
+    """The errors of the ranks, as files in the run's folder, so that the first node can read those of other nodes."""
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -315,7 +317,7 @@ class RankNotes:
         self._write(f"{time.time_ns():020}-{rank}.{kind}", f"Rank {rank} failed: {explain(error)}")
 
     def note_death(self, rank: int, cause: str) -> None:
-        """It sorts first: the other ranks saw their connections break before anyone saw this."""
+        """Note a rank's death. The note sorts first, since it explains the other ranks' earlier connection errors."""
         self._write(f"{0:020}-{rank}.failure", f"Rank {rank} {cause}")
 
     def earliest(self) -> UserError | None:
@@ -339,7 +341,7 @@ class RankNotes:
 
 
 def whole_checkpoint(folder: RunFolder) -> Path | None:
-    """The one that the run resumes from: last.pt, or the save before it if that is damaged. None in a new run."""
+    """The checkpoint to resume from: last.pt, or previous.pt if last.pt is damaged. None in a new run."""
     last, previous = folder.checkpoint, folder.previous_checkpoint
     if not (last.exists() or previous.exists()):
         return None
@@ -355,7 +357,7 @@ def whole_checkpoint(folder: RunFolder) -> Path | None:
 
 
 def recover_checkpoint(folder: RunFolder) -> None:
-    """Make sure that last.pt is whole."""
+    """Replace a damaged or missing last.pt with previous.pt."""
     if whole_checkpoint(folder) == folder.previous_checkpoint:
         if folder.checkpoint.exists():
             folder.checkpoint.replace(folder.checkpoint.with_name("damaged.pt"))

@@ -69,7 +69,7 @@ def upgraded(content: object, path: Path) -> Json:
     found = {"first_format": version, **content, "format_version": FORMAT_VERSION}
     if version <= 2:  # format 2 only added facts to format 1
         found = _from_format_2(found)
-    # Also once the run is written again, since a command may leave this setting open.
+    # This applies even after the run was saved in a newer format, since a command may leave dataset.split null.
     if found["first_format"] <= 3:
         found = _split_by_name(found)
     if version <= 3:
@@ -78,7 +78,7 @@ def upgraded(content: object, path: Path) -> Json:
 
 
 def _own_dataset(content: Json) -> Json | None:
-    """The settings of the data, if this is a training run on a user's own."""
+    """The dataset settings, if this is a training run on the user's own data."""
     config = content.get("config")
     if not isinstance(config, dict) or config.get("task") == "extrapolation":
         return None
@@ -106,9 +106,9 @@ def _from_format_2(content: Json) -> Json:
 
 
 def _from_format_3(content: Json) -> Json:
-    """An aggregator started at random unless the run said otherwise, and a guess stood in for the code.
+    """Up to format 3, an aggregator started at random by default, and the code was identified only by heuristics.
 
-    A checkpoint had no digests of its training images, so only its unchanged data can tell them.
+    Checkpoints had no digests of their training images, so those can be recovered only from unchanged data.
     """
     if "model" in content and (dataset := _own_dataset(content)):
         content["unrecorded_runs"] = [{"dataset": dataset, "data": content["data"]}]
@@ -120,7 +120,7 @@ def _from_format_3(content: Json) -> Json:
 
 
 def _from_format_4(content: Json) -> Json:
-    """A checkpoint did not say that its run began from public weights or an export, whose images are not known."""
+    """Up to format 4, checkpoints did not record that the training images of public or exported weights are unknown."""
     config = content.get("config")
     if (
         "model" in content
@@ -137,5 +137,5 @@ def lists_its_files(format_version: object) -> bool:
 
 
 def may_choose_best(first_format: int) -> bool:
-    """Whether the folder of a fine-tuning run could stand for its best.pt in the release that began it."""
+    """Whether `load(RUN)` could open best.pt in the release that began the run."""
     return first_format > 3

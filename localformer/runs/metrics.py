@@ -60,7 +60,7 @@ def format_scores(scores: Json) -> str:
 
 
 def format_result(details: Json) -> str:
-    """The last epoch's scores and, if the run kept best.pt, that file's. It says which the folder stands for."""
+    """The scores of last.pt and, if the run kept it, of best.pt. The text says which one `load(RUN)` opens."""
     if "best" not in details:
         return format_scores(details)
     best = details["best"]
@@ -69,7 +69,7 @@ def format_result(details: Json) -> str:
         "best.pt": f"{format_scores(best)}, chosen on validation (best.pt, from step {best['step']:,})",
     }
     if "chosen" in details:
-        lines[details["chosen"]] += ". The folder stands for these weights"
+        lines[details["chosen"]] += ". load(RUN) opens these weights"
     return "\n".join(lines.values())
 
 

@@ -1,4 +1,4 @@
-"""The orders that a run read. A curve's name does not fix them: its function, or a file that it reads, may change."""
+"""Digests of the orders that a run used. A name is not enough: a curve's function or input files may change."""
 
 import hashlib
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ def recording_orders() -> Iterator[Orders]:
     found: Orders = {}
 
     def note(curve: str, size: tuple[int, ...], order: "Tensor") -> None:
-        # A grid of one cell only checks a name. The name of a seed's shuffle says all about it.
+        # A one-cell grid is used only to check a name, and a shuffle is fully determined by the seed in its name.
         if prod(size) > 1 and shuffle_seed(split_name(curve).base) is None:
             found[f"{curve} {orders.size_text(size)}"] = _digest(order)
 

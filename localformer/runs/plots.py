@@ -20,7 +20,7 @@ from localformer.runs.selection import Candidate, Screening, Selection
 from localformer.runs.sheet import counted, readable
 from localformer.text import read_lines
 
-# Our key for each of theirs.
+# Maps DeiT's and timm's metric names to ours.
 KEYS = {"train_loss": "loss", "test_acc1": "top1", "eval_top1": "top1"}
 
 
@@ -30,7 +30,7 @@ class Reference(NamedTuple):
 
 
 def read_reference(path: Path) -> Reference:
-    """Both count epochs from 0, and repeat some after a resume. The last line of an epoch stands."""
+    """Read a DeiT or timm log. Both count epochs from 0 and repeat some on a resume; an epoch's last line wins."""
     lines = read_lines("--reference", path.expanduser())
     series: dict[str, dict[float, float]] = {key: {} for key in KEYS.values()}
     try:
@@ -71,7 +71,7 @@ LINE_STYLES = ("-", "--", ":", "-.")
 
 
 def plot_curves(panels: Sequence[Panel], references: Sequence[Reference], stem: Path) -> bool:
-    """False if there is nothing to draw, as for records, which have no metrics."""
+    """Draw the learning curves. Returns False if no run has a metrics.jsonl."""
     drawn = [
         p for p in panels if any(run.folder.metrics.exists() for g in p.groups for run in g.runs.values())
     ]
@@ -137,7 +137,7 @@ def plot_selection(selection: Selection, stem: Path) -> None:
 
 
 def _draw_sweep(axes: Axes, screenings: Sequence[Screening], index: int) -> None:
-    """Against the setting at `index`. Any others are at their best for each of its values."""
+    """Plot the score against the setting at `index`, taking the best value of any other setting at each point."""
     tried = list(dict.fromkeys(values[index] for each in screenings for values in each.scores))
     is_numeric = all(type(value) in (int, float) for value in tried)
     x = {value: value if is_numeric else i for i, value in enumerate(tried)}

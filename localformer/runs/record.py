@@ -1,6 +1,6 @@
 """The record of a run, and the one answer to "is this the same run?".
 
-A run is its settings and its facts: what the settings stood for when it ran. To add a fact, declare it in `Facts`
+A record holds settings and facts: the data, weights and code that the run used. To add a fact, declare it in `Facts`
 and gather it in `Facts.of`. It is then stored, read, and compared by every command.
 """
 
@@ -64,7 +64,7 @@ def _fact(kind: Kind) -> Any:
 
 @dataclass(frozen=True)
 class Facts:
-    """Each is stored under its name. None is a fact that is not known, and it differs from nothing."""
+    """What a run used. Each field is stored under its name. None means unknown, and never counts as a difference."""
 
     data: Json | None = None  # the counts and digests of the images, which are compared one by one
     skip_list: list[str] | None = _fact(Kind.SKIPPED)  # known without opening the data, unlike data.skipped
@@ -72,7 +72,7 @@ class Facts:
     continued_digest: str | None = _fact(Kind.WEIGHTS)  # of the weights of `continue_from`
     code: Code | None = None  # that the run began with. `RunRecord.other_code` compares it
     orders: Orders | None = None  # that the run read. Those that both runs read are compared one by one
-    precision: str | None = _fact(Kind.PRECISION)  # what "auto" stood for
+    precision: str | None = _fact(Kind.PRECISION)  # what "auto" resolved to
     norm_batches: list[int] | None = _fact(
         Kind.MICRO_BATCH
     )  # the batch sizes from which batch norm took statistics
@@ -84,7 +84,7 @@ class Facts:
         data: Json | None = None,
         hash_public_weights: bool = True,
     ) -> Self:
-        """What can be known from the arguments that are given."""
+        """Collect the facts that follow from the given arguments."""
         found: Json = {"data": data}
         if isinstance(config, RunConfig):
             if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
@@ -102,7 +102,7 @@ class Facts:
         return cls(**{each.name: content.get(each.name) for each in fields(cls)})
 
     def resumed_from(self, stored: "Facts") -> Self:
-        """With what only the run's earlier part can know. The weights that it started from may be gone by now."""
+        """Add the facts that only `stored` knows, since the weights that the run started from may be gone by now."""
         return replace(
             self,
             init_digest=stored.init_digest,
@@ -140,7 +140,7 @@ def _data_differences(there: Json, here: Json) -> Iterator[Difference]:
 
 @dataclass(frozen=True)
 class RunRecord:
-    """Of a training run or an evaluation: one that is stored, or one that a command asks for."""
+    """The record of a training run or an evaluation, either stored or requested by a command."""
 
     config: JobConfig
     facts: Facts = field(default_factory=Facts)
@@ -148,7 +148,7 @@ class RunRecord:
     is_finished: bool = False
     # The rest of a result: scores, hardware and versions.
     details: Json = field(default_factory=dict)
-    harmless: Sequence[Change] = ()  # the changes of the code that were declared so in the run's folder
+    harmless: Sequence[Change] = ()  # the code changes declared harmless in the run's folder
     folder: Path | None = None  # where a stored run lies
 
     @classmethod
@@ -175,7 +175,7 @@ class RunRecord:
                 raise ValueError(f"its {key} is {scores[key]}")
 
     def content(self) -> Json:
-        """What `read` takes."""
+        """The record as a dict to store, which `read` takes back."""
         formats = {"format_version": FORMAT_VERSION, "first_format": self.first_format}
         return {**formats, **self.details, "config": asdict(self.config), **asdict(self.facts)}
 
@@ -195,19 +195,19 @@ class RunRecord:
 
     @property
     def collapse(self) -> str | None:
-        """What happened, if the run lost what it had learned. Its score then counts nowhere."""
+        """A description of the collapse, if the run lost what it had learned. No mean includes such a run."""
         return self.details.get("collapse")
 
     @property
     def chance(self) -> Chance:
-        """Of a finished training run. If its result has no `chance`, this is the least that it can have been."""
+        """A finished training run's chance level. If the result did not record one, this is a lower bound."""
         classes = (self.facts.data or {}).get("classes", math.inf)
         least = 100 / classes if self.score_key == "top1" else 0
         return Chance(self.details.get("chance", least), self.details["num_images"])
 
     @property
     def is_near_chance(self) -> bool:
-        """Only a training run can be. An evaluation's low score is a finding about a model that did learn."""
+        """Always False for an evaluation, whose low score is a finding about a model that did learn."""
         return isinstance(self.config, RunConfig) and self.chance.is_near(self.score)
 
     @property
@@ -217,7 +217,7 @@ class RunRecord:
 
     @property
     def shortfall(self) -> str | None:
-        """What a known dataset lacked. An evaluation stores this, since its settings need not name the dataset."""
+        """A warning if a known dataset was incomplete. An evaluation stores it, as its settings may name no dataset."""
         if isinstance(self.config, RunConfig) and self.facts.data:
             return shortfall(self.config.dataset, self.facts.data)
         return self.details.get("incomplete")
@@ -254,7 +254,7 @@ class RunRecord:
 
     @cached_property
     def signature(self) -> str:
-        """Among runs of the same settings, those with one signature differ from any other run in the same way."""
+        """Runs with the same settings and signature are interchangeable in any comparison with another run."""
         run = self.without_seed() if isinstance(self.config, RunConfig) else self
         train = getattr(self.config, "train", None)
         how = train and (train.precision, train.devices, train.micro_batch_size)
@@ -301,7 +301,7 @@ class RunRecord:
     def pooling_differences(self, other: "RunRecord") -> list[Difference]:
         """What keeps two seeds of an experiment from being averaged: any fact in which they differ.
 
-        The caller chooses them by their settings. A rescue may change the precision, and says so in its table.
+        The caller has matched their settings. A rescue (see `find_rescue`) may change the precision; its table says so.
         """
         kinds = set(Kind) - {Kind.SETTING, Kind.SCORING}
         if not isinstance(self.config, RunConfig):  # each seed's evaluation has that seed's weights
@@ -311,7 +311,7 @@ class RunRecord:
         return self.without_seed().differences(other.without_seed(), *kinds)
 
     def without_seed(self) -> "RunRecord":
-        """The same for all seeds of an experiment, also where each goes on from its own seed of another."""
+        """The record without its seed, also in the path of an `init` or `continue_from` run of the same seed."""
         config, facts, own = replace(self.training, seed=0), self.facts, f"-seed{self.training.seed}/"
         for key, digest in (("init", "init_digest"), ("continue_from", "continued_digest")):
             if own in (source := getattr(config, key) or ""):

@@ -1,4 +1,4 @@
-"""Finding the folder of a job, and what it means to a command if another run is already there."""
+"""Find a job's folder, and check that any run stored there matches the job."""
 
 import json
 import os
@@ -28,7 +28,7 @@ def run_path(config: JobConfig) -> Path:
 def find_run(config: JobConfig, runs: Path) -> Path:
     """The folder that is named after the settings.
 
-    An absolute path is part of that name. So if a folder above it was renamed, the run is under another digest.
+    The name's digest covers absolute paths. If a folder in such a path was renamed, other digests are searched too.
     """
     default, wanted = runs / default_path(config), RunRecord(config)
     paths = (wanted.identity.get(key, "") for key in ("dataset.root", *RUN_SETTINGS))
@@ -41,7 +41,7 @@ def find_run(config: JobConfig, runs: Path) -> Path:
 
 
 def resumed_folder(config: RunConfig, folder: RunFolder) -> RunFolder:
-    """The run that `config` goes on from: that of `continue_from`, until its own `folder` has a checkpoint."""
+    """The run that `config` resumes: the `continue_from` run, until the job's own `folder` has a checkpoint."""
     if config.continue_from and not folder.has_work():
         return RunFolder(Path(config.continue_from).parent)
     return folder
@@ -55,7 +55,7 @@ def begun_run(config: JobConfig) -> RunRecord | None:
 
 
 def begun_runs(root: Path, pattern: str) -> Iterator[tuple[Path, RunRecord]]:
-    """Those with a checkpoint or a result, whose folders below `root` match. The pattern "." is `root` itself."""
+    """The runs that match `pattern` below `root` and have a checkpoint or a result. "." matches `root` itself."""
     for path in [root] if pattern == "." else sorted(root.glob(pattern)):
         if RunFolder(path).has_work() and (stored := _stored_record(RunFolder(path))):
             yield path, stored
@@ -79,10 +79,10 @@ def run_folders(root: Path) -> Iterator[RunFolder]:
 
 
 def find_rescue(config: RunConfig) -> RunRecord | None:
-    """The run that goes on in place of this one, if this one has not finished well.
+    """The run's rescue, if it failed or is unfinished: a run in `runs_dir` that continues from it.
 
-    It lies in `runs_dir`, and changes only what a rescue may. Of several, no score decides: one that has not
-    failed comes first, and then the one with the highest rate.
+    A rescue changes only the keys in RESCUED_WITH. Scores never choose among several rescues: one that has not
+    failed comes first, and then the one with the highest learning rate.
     """
     folder, wanted = RunFolder(run_path(config)), RunRecord(config)
     if not folder.path.exists() or has_finished_well(folder):
@@ -103,7 +103,7 @@ def find_rescue(config: RunConfig) -> RunRecord | None:
 
 
 def rescued(config: RunConfig, rescue: RunConfig) -> RunConfig:
-    """The settings of a rescue, to run where and how `config` would."""
+    """`config` with the checkpoint, the optimizer settings and the precision of `rescue`."""
     start = Path(str(rescue.continue_from))
     return replace(
         config,
@@ -155,9 +155,9 @@ _ADVICE = {
     "Restore the data, or choose another run_dir. If you removed an unreadable image from a classifier's "
     "data, list its path in a file and add dataset.skip=FILE.",
     Kind.SKIPPED: "{run} was finished with other images in dataset.skip:\n  {lines}\n"
-    "Give the list that it had, or choose another run_dir. localformer-eval scores it on other images.",
+    "Give the run's original list, or choose another run_dir. localformer-eval scores it on other images.",
     Kind.WEIGHTS: "{run} was made from other weights than init= or continue_from= now holds. "
-    "Restore them, or add again=true to train it anew from the new ones.",
+    "Restore the old weights, or add again=true to train it anew from the new ones.",
     Kind.ORDER: "{run} began along another order than its curve now gives. Restore the curve and any file that it "
     "reads, or add again=true to train it anew.",
     Kind.MICRO_BATCH: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
@@ -186,16 +186,16 @@ def check_resume(folder: RunFolder, checkpoint: Mapping[str, object], wanted: Ru
 
 
 def matching_result(config: JobConfig, folder: RunFolder, parent: Path | None = None) -> RunRecord | None:
-    """The job's result, as far as can be told without torch and without the data. Another job's is an error.
+    """The job's stored result, checked without torch or the data. Raises if the result belongs to another job.
 
-    `parent` is where the run lies that the job starts from or scores, if that run has been set aside.
+    `parent` is the new folder of the run that the job starts from or scores, if that run was moved aside.
     """
     if (result := folder.read_result(scored_as=config)) is None:
         return None
     facts = Facts.of(config, hash_public_weights=False)
     if parent is not None:
         facts = replace(facts, init_digest=weights_digest(str(RunFolder(parent).checkpoint)))
-    # A table that is given no list still shows the runs that had to skip an image, and says so.
+    # Without dataset.skip, a table still shows the runs that skipped images, and says that they did.
     wanted = RunRecord(config, replace(facts, skip_list=facts.skip_list or None))
     refuse(result.differences(wanted, Kind.SETTING, Kind.WEIGHTS, Kind.SKIPPED), folder.path)
     return result if _has_cells(result.config, config) else None
@@ -230,7 +230,7 @@ def trained_curve(source: str) -> str | None:
 
 
 def _exported(source: str) -> Json | None:
-    """Of public weights, only our own exports have a curve."""
+    """The architecture in a timm config.json, or None. Among public weights, only our own exports name a curve."""
     kind, _, place = source.removeprefix("timm:").partition(":")
     try:
         if kind == "hf-hub":

@@ -51,7 +51,7 @@ NOT_HELD_OUT = (
 
 @dataclass(frozen=True)
 class Screening:
-    """One arm's held-out scores, by the values that it was tried with and then by seed."""
+    """The held-out scores of one arm (see `Candidate`), by the values that were tried and then by seed."""
 
     arm: str
     keys: Sequence[str]
@@ -70,7 +70,7 @@ class Screening:
 
     @property
     def best(self) -> Values:
-        """The best mean among the values that learned on the greatest share of their seeds. Of equals, the first."""
+        """The values with the best mean, among those with the largest share of seeds that learned. Ties: the first."""
         return max(self.scores, key=lambda values: (self._share_that_learned(values), self.mean(values)))
 
     def _share_that_learned(self, values: Values) -> float:
@@ -90,7 +90,7 @@ class Screening:
 
 
 def cautions(screenings: Sequence[Screening]) -> Iterator[str]:
-    """What weakens a comparison of these arms."""
+    """Warnings about what makes a comparison of these arms less reliable."""
     if at_edge := [
         f"{each.arm} ({', '.join(edges)})" for each in screenings if (edges := list(each.edges()))
     ]:
@@ -170,7 +170,7 @@ def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], 
 
 
 def _preference(group: Group) -> tuple[int, str]:
-    """Of several versions of the code, a choice rests on the one with the most seeds, and then on the newest."""
+    """The sort key among versions of the code: the most seeds wins, and then the newest."""
     return len(group.runs), group.began
 
 
@@ -268,7 +268,7 @@ def _screened(selection: Selection) -> Block:
 
 
 def _screened_cell(candidate: Candidate, values: Values) -> Cell | str:
-    """It is marked if its code is not that of the chosen setting, which it is compared with."""
+    """The cell of one sweep point, marked if its code differs from that of the chosen point."""
     scores, failed = candidate.screening.scores[values], candidate.screening.failures.get(values)
     if not isinstance(cell := mean_cell(scores), Cell):
         return cell
@@ -277,7 +277,7 @@ def _screened_cell(candidate: Candidate, values: Values) -> Cell | str:
 
 
 def _command(candidate: Candidate, seeds: range, runs: Path) -> str | None:
-    """It trains the chosen run again from its config, with the fresh seeds that are still missing."""
+    """The command that trains the chosen settings with the fresh seeds that are still missing."""
     done = candidate.confirmed.runs if candidate.confirmed else {}
     if not (missing := [seed for seed in seeds if seed not in done][: max(len(seeds) - len(done), 0)]):
         return None

@@ -23,7 +23,7 @@ from localformer.text import latex, markdown, write_csv
 
 
 class Cell(NamedTuple):
-    """What a reader sees, and the numbers behind it. A plain string stands for itself."""
+    """A table cell's text and the numbers behind it. A cell without numbers is a plain string instead."""
 
     text: str
     value: float
@@ -31,7 +31,7 @@ class Cell(NamedTuple):
     low95: float | None = None
     high95: float | None = None
     n: int | None = None
-    marks: tuple[str, ...] = ()  # what a reader must know of its runs. `text` ends with them
+    marks: tuple[str, ...] = ()  # short warnings about the cell's runs. `text` ends with them
     notes: tuple[str, ...] = ()  # they explain its marks, below the table
 
     def marked(self, *marks: str) -> "Cell":
@@ -47,7 +47,7 @@ class Block:
     labels: Sequence[str]  # the names of the leading columns, which say what a row is
     columns: Sequence[str]
     rows: Sequence[Sequence[str | Cell]]
-    images: str = ""  # those that its scores are from
+    images: str = ""  # a description of the images that were scored
     is_for_a_paper: bool = True  # else LaTeX has it only as a comment
 
     @property
@@ -64,7 +64,7 @@ class Sheet:
     title: str
     blocks: list[Block]
     notes: list[str] = field(default_factory=list)
-    caution: str = ""  # stands above the numbers
+    caution: str = ""  # printed above the tables
     commands: list[str] = field(default_factory=list)  # those that fill the missing cells
     to_fill: str = "To fill the missing cells, run the first command, or the others in this order:"
 
@@ -198,7 +198,7 @@ def _latex_cell(cell: str | Cell, shared_n: int | None) -> tuple[str, int]:
 
 
 def _fitting_columns(widths: Sequence[int], labels: int, most: int) -> list[list[int]]:
-    """A table that is too wide is cut into parts that stand below each other. Each repeats the labels."""
+    """Split the columns of a wide table into several tables. Each repeats the label columns."""
     parts = [list(range(labels))]
     for column in range(labels, len(widths)):
         if len(parts[-1]) > labels and sum(widths[i] for i in (*parts[-1], column)) > most:
@@ -249,7 +249,7 @@ _KEY = re.compile(
 
 
 def readable(text: str) -> str:
-    """With words for each key in it: `train.batch_size` is the batch size, and `model.name` the model."""
+    """Replace each config key in `text` by words: `train.batch_size` becomes "batch size"."""
     return _KEY.sub(lambda key: WORDS.get(key[0]) or _words(key[0]), text)
 
 
@@ -294,7 +294,7 @@ class Scored(NamedTuple):
 
 
 def dead_seeds(by_seed: Mapping[int, RunRecord]) -> set[int]:
-    """The seeds that no mean counts: those that collapsed, and those near chance beside a seed that learned."""
+    """The seeds left out of means: those that collapsed, and those near chance when another seed learned."""
     has_learned = any(
         isinstance(each.config, RunConfig) and not each.collapse and each.chance.is_beaten(each.score)
         for each in by_seed.values()
@@ -308,7 +308,7 @@ def counted(by_seed: Mapping[int, Scored]) -> dict[int, Scored]:
 
 
 def chance_marks(*rows: Mapping[int, RunRecord]) -> list[str]:
-    """For a cell that rests on these rows of seeds."""
+    """The marks that count the collapsed, dead and near-chance seeds in `rows`."""
     dead = [dead_seeds(row) for row in rows]
     near = [{seed for seed, each in row.items() if each.is_near_chance} for row in rows]
     collapsed = sum(bool(each.collapse) for row in rows for each in row.values())
@@ -360,7 +360,7 @@ def dead_run_note(result: RunRecord) -> str:
 
 
 def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
-    """Marks a difference of two rows of other code, and any number that rests on a change declared harmless."""
+    """Mark a difference between rows whose code differs, and any number that relies on a change declared harmless."""
     seeds = [list(row) for row in rows]
     versions = [[each.version for each in distinct(row) if each.version] for row in seeds]
     pairs = list(product(*versions)) if len(rows) == 2 else []
@@ -378,7 +378,7 @@ def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
 
 
 def unpooled_note(subject: str, versions: Sequence[Sequence[RunRecord]]) -> str | None:
-    """Why seeds of one arm stand apart, if that is their code, and the command that would pool them."""
+    """If different code keeps an arm's seeds from being pooled, a note with the command that would pool them."""
     found = [code for first, second in combinations(versions, 2) if (code := first[0].other_code(second[0]))]
     if not found:
         return None
@@ -397,7 +397,7 @@ def _on_same_images(scores: Iterable[Scored]) -> bool:
 
 
 def scored_images(results: Iterable[RunRecord]) -> str:
-    """In words, for a table's caption."""
+    """Describe the scored images, for a table's caption."""
     return " and ".join(dict.fromkeys(map(_scored_images, results)))
 
 
@@ -411,7 +411,7 @@ def _scored_images(result: RunRecord) -> str:
 
 
 def training_images_note(data: Json) -> str | None:
-    """What a score did about the model's training images. `data` is the summary in its result."""
+    """A note on whether the score includes training images. `data` is the result's data summary."""
     notes = []
     if count := data.get("training_images_left_out"):
         notes.append(
@@ -428,7 +428,7 @@ def training_images_note(data: Json) -> str | None:
 
 
 def shortfalls(results: Iterable[RunRecord]) -> list[str]:
-    """For the caution above a table."""
+    """Warnings about incomplete datasets and scored training images, to print above a table."""
     cautions = set()
     for result in results:
         cautions.add(result.shortfall)

@@ -24,7 +24,7 @@ PACKAGE = Path(__file__).parents[1]
 Code = dict[str, str]  # the digest of each file that counts, by its name
 IMPORTS = "imports/"  # before the name of a user's file
 
-# The files that cannot affect a result. Any other counts, so a new file does too.
+# The files that cannot affect a result. Every other file, including a new one, is part of the code's digest.
 NO_EFFECT = (
     # Commands and their settings. A run stores the settings themselves.
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
@@ -62,7 +62,7 @@ class Source:
 
 
 class Snapshot:
-    """The package as it is now, and the user's modules as they are when first asked for. Later edits miss it."""
+    """An in-memory copy of the package, and of the user's modules when first needed. Later edits do not change it."""
 
     def __init__(self) -> None:
         self._package: dict[str, bytes] = {}
@@ -80,7 +80,7 @@ class Snapshot:
         return Source(files | {IMPORTS + each.label: each.source for each in self._user(config).modules})
 
     def write(self, folder: Path, configs: list[JobConfig]) -> None:
-        """A copy for these jobs to run from."""
+        """Write a copy of the code into `folder`, for these jobs to run from."""
         files = {f"localformer/{name}": text for name, text in self._package.items()}
         index: Json = {}
         for config in configs:
@@ -132,7 +132,7 @@ def files_left_out(config: JobConfig) -> tuple[str, ...]:
 
 
 def _other_families(config: JobConfig) -> list[str]:
-    """Their files. A model of the user's may be built on any family."""
+    """The files of the other model families. Empty for a user's model, which may build on any family."""
     if not isinstance(config, RunConfig) or config.model.name not in PRESETS:
         return []
     families = {name: preset.options.__module__.rpartition(".")[2] for name, preset in PRESETS.items()}
@@ -185,7 +185,7 @@ def software() -> Json:
 
 
 def commit() -> str | None:
-    """Of the checkout, ending in '-dirty' if its code has changes, or of the git URL that pip installed."""
+    """The commit of the checkout ('-dirty' if its code has changes), or of the git URL that pip installed."""
     if SNAPSHOT_INDEX.exists():
         return json.loads(SNAPSHOT_INDEX.read_bytes())["commit"]
     checkout = Path(__file__).parents[2]

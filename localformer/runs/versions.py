@@ -16,7 +16,7 @@ from localformer.user_modules import parse
 
 
 class Change(NamedTuple):
-    """Of one file, between two digests. None stands for a version that lacks the file."""
+    """One file's digests in two versions of the code. None means that the version lacks the file."""
 
     file: str
     there: str | None
@@ -39,7 +39,7 @@ class Version:
 
     @cached_property
     def files(self) -> Mapping[str, bytes]:
-        """Empty for a run whose source is gone, such as a record."""
+        """The source files by name. Empty if the run's source archive is missing or damaged."""
         if not isinstance(self.source, Path):
             return self.source.files if self.source else {}
         try:
@@ -89,7 +89,7 @@ def _definitions(text: bytes, file: str) -> dict[str, str]:
 def changes(
     there: Code, here: Code, harmless: Sequence[Change] = (), shared_only: bool = False
 ) -> list[Change]:
-    """With `shared_only`, a file that only one has is no change. Runs of different models have such files."""
+    """The changed files. `shared_only` ignores files that only one side has, as with runs of different models."""
     files = there.keys() & here.keys() if shared_only else there.keys() | here.keys()
     found = (Change(file, there.get(file), here.get(file)) for file in sorted(files))
     return [
@@ -100,7 +100,7 @@ def changes(
 
 
 def other_code(there: Version | None, here: Version | None, shared_only: bool = False) -> OtherCode | None:
-    """Code that is not known differs from nothing."""
+    """How two versions differ. None if they are the same, or if either is unknown."""
     if (
         there
         and here
@@ -120,7 +120,7 @@ def equivalents(file: str, digest: str | None, harmless: Sequence[Change]) -> se
 
 
 def accept_command(versions: Iterable[Version], imports: Sequence[str] = ()) -> str:
-    """It declares that these versions give the same results, for their runs and no others. `imports` are today's."""
+    """The command that declares these versions equivalent, for their own runs only. `imports` are the current ones."""
     versions, here = list(versions), Path.cwd()
     folders = [each.source for each in versions if isinstance(each.source, Path)]
     runs = [str(path.relative_to(here) if path.is_relative_to(here) else path) for path in folders]

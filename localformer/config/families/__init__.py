@@ -3,7 +3,7 @@
 from localformer.config.families import fpn_mlp, localformer, mixer, scan, swin
 from localformer.config.options import Option, Preset, declared
 
-# The Localformer comes first, and so do its switches and its sizes in every list.
+# The Localformer family is first, so its switches and its sizes come first in every list.
 PRESETS: dict[str, Preset] = {
     preset.name: preset for family in (localformer, fpn_mlp, mixer, scan, swin) for preset in family.PRESETS
 }

@@ -14,7 +14,7 @@ from localformer.config.options import (
 
 @dataclass(frozen=True, kw_only=True)
 class FpnMlpOptions(NeighbourOptions):
-    # Four tokens are joined as the curve passes them, which under Hilbert differs from place to place, or row by row.
+    # The order in which four tokens are merged: along the curve (which varies under Hilbert), or row by row.
     merge: Literal["curve", "raster"] = option("curve", weights_depend=True)
 
     @classmethod

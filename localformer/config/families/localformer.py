@@ -22,18 +22,18 @@ class VitOptions(PositionOptions, TokenOptions, NeighbourOptions, WindowOptions)
 
     # Whether the token aggregator follows the position table. It is on for localformer_* and off for vit_*.
     aggregator: bool = option(True, weights_depend=True)
-    # The aggregator has the second half of a depthwise separable convolution.
+    # Adds a pointwise convolution, which makes the aggregator a depthwise separable convolution.
     pointwise: bool = option(False, weights_depend=True, needs="aggregator")
-    # Its output is added to its input. One that `init=` adds to a ViT's weights is residual unless this is given.
+    # Adds the aggregator's output to its input. This is the default when `init=` adds an aggregator to a ViT.
     residual: bool = option(False, weights_depend=True, needs="aggregator")
-    # Its convolution starts as the identity, and not at random.
+    # The aggregator's convolution is initialised as the identity, not at random.
     identity_start: bool = option(True, weights_depend=False, needs="aggregator")
-    # There is one before every block, and not only before the first.
+    # Puts an aggregator before every block, not only before the first.
     every_block: bool = option(False, weights_depend=True, needs="aggregator")
     # What the head reads: the mean of the tokens, or the class token.
     pooling: Literal["avg", "token"] = option("token", weights_depend=True, timm="global_pool")
 
-    # These two are for public weights. Resizing by "grid" is timm's with `antialias`, else that of transformers.
+    # These two match public weights. resize="grid" interpolates like timm with `antialias`, else like transformers.
     antialias: bool = option(True, weights_depend=True, is_switch=False)
     norm_eps: float = option(1e-6, weights_depend=True, is_switch=False)
 
