@@ -20,7 +20,7 @@ COLUMNS = ("class", "images", "correct", "accuracy", "precision", "most_confused
 
 
 def write_per_class(folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
-    """Accuracy is the share of a class's images that were found, and precision the share of its guesses."""
+    """Write per_class.csv and confusion.png. A class's accuracy is its recall."""
     images, guessed, correct = (
         np.bincount(values, minlength=len(classes)).tolist()
         for values in (labels, guesses, labels[labels == guesses])
@@ -82,7 +82,7 @@ class Cell(NamedTuple):
         return f"{self.size} {self.resize} {self.order}"
 
 
-Places = Mapping[Cell, list[int]]  # in each cell, the place of each image's label among the guesses, from 0
+Places = Mapping[Cell, list[int]]  # in each cell, the index of each image's label among the guesses, from 0
 
 
 def score_rows(finished: Places) -> list[Json]:

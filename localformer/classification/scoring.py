@@ -1,4 +1,4 @@
-"""Scoring a classifier, also at sizes that it was not trained on (Table 6). Each finished cell is kept."""
+"""Scoring a classifier, also at sizes that it was not trained on (Table 6). Each score is saved as it finishes."""
 
 import json
 import logging
@@ -150,10 +150,10 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
     for curve in config.curves:
         for each in in_turn(curve):
             curves.order(each, 1, 1)
-        _architecture(saved, curve, config).skeleton  # noqa: B018  (it refuses several curves)
+        _architecture(saved, curve, config).skeleton  # noqa: B018  (raises if it takes only one curve)
     require(
         config.curves or saved.changed_orders or not config.other_order,
-        "other_order=true needs that order. Add flatten=CURVE.",
+        "other_order=true needs an order to score along. Add flatten=CURVE.",
     )
 
 
@@ -166,12 +166,12 @@ def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedM
 
 
 def _architecture(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> Architecture:
-    """That of the model which is scored along `curve`."""
+    """The architecture of the model that is scored along `curve`."""
     return rearranged(_along(saved, curve, config), curve, config.model)
 
 
 def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
-    """What the settings leave open is as in the checkpoint's own run."""
+    """The validation data. Settings that are not given come from the checkpoint's own run."""
     name, root, own = config.dataset.name, config.dataset.root, saved.dataset
     if name is not None:
         check_choice("dataset", name, [*ROOTS, "digits", "folder"])

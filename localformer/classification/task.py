@@ -102,7 +102,7 @@ def _checkpoint_activations(model: Any, name: str) -> None:
 
 @torch.no_grad()
 def _check_image_size(model: Any, name: str, shape: tuple[int, int]) -> None:
-    """A model that also fails at its usual size has a fault of its own, which shows at the first step."""
+    """Refuse an image size that the model cannot take. A model that also fails at its default size fails at step 1."""
 
     def fault(size: tuple[int, int]) -> Exception | None:
         try:
@@ -236,7 +236,7 @@ def _cross_validated(features: np.ndarray, labels: np.ndarray) -> float:
 
 
 def _folds(labels: np.ndarray) -> list[np.ndarray]:
-    """Masks of held-out images. The only image of a class is never held out, so every fold knows every class."""
+    """Masks of held-out images. The only image of a class is never held out, so every fold trains on every class."""
     by_class = np.argsort(labels, kind="stable")
     shared = by_class[np.bincount(labels)[labels[by_class]] > 1]
     folds: list[np.ndarray] = []

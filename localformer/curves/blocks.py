@@ -50,13 +50,13 @@ def trace(rule: Rule, size: Sequence[int], axes: Sequence[int]) -> Tensor:
 
     @cache
     def listed(block: Block, strides: Strides) -> list[int]:
-        """The same for a small block."""
+        """As `offsets`, but as a list, for a small block."""
         if max(block) == prod(block):
             return [step * strides[block.index(max(block))] for step in range(max(block))]
         return [entry + x for part, turned, entry in placed(block, strides) for x in listed(part, turned)]
 
     order = offsets(tuple(size[axis] for axis in axes), tuple(prod(size[axis + 1 :]) for axis in axes))
-    offsets.cache_clear()  # it refers to itself, so its tensors would wait for the garbage collector
+    offsets.cache_clear()  # `offsets` refers to itself, so its tensors would wait for the garbage collector
     return order
 
 

@@ -80,12 +80,12 @@ def in_turn(curves: str) -> list[str]:
 
 
 def shortest(curves: str) -> str:
-    """The one spelling of each curve, so that two spellings are one run."""
+    """The canonical spelling of each curve, so that two spellings name the same run."""
     return "+".join(str(split_name(name)) for name in in_turn(curves))
 
 
 def renamed(curves: str, old: str, new: str) -> str:
-    """With the base `new` in place of `old`, and the same variants."""
+    """Replace the base curve `old` by `new`, keeping the variant suffixes."""
     names = map(split_name, in_turn(curves))
     return "+".join(str(name._replace(base=new) if name.base == old else name) for name in names)
 

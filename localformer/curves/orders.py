@@ -36,7 +36,7 @@ MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
 Numbers: TypeAlias = "Tensor | ArrayLike"  # a tensor, a NumPy array or a list
 Curve = TypeVar("Curve", bound=Callable[..., Numbers])
 CURVES: dict[str, Callable[..., Numbers]] = {}
-# Each is told of every order that enters the cache. A run records the orders that it reads in this way.
+# Callbacks for every order that enters the cache. A run uses them to record the orders that it reads.
 LISTENERS: list[Callable[[str, tuple[int, ...], Tensor], None]] = []
 
 
@@ -52,7 +52,7 @@ def curve(function: Curve) -> Curve:
     if name in BUILT_IN and function.__module__ != __name__:
         raise UserError(f"{name!r} is a built-in curve. Give your function another name.")
     if (base := split_name(name).base) != name:
-        raise UserError(f"{name!r} already means a variant of {base!r}. Give your function another ending.")
+        raise UserError(f"{name!r} already means a variant of {base!r}. Give your function another suffix.")
     CURVES[name] = function
     cached_order.cache_clear()
     return function
@@ -77,7 +77,7 @@ def is_known(curves: str) -> bool:
 
 
 def of_seed(curves: str, seed: int) -> str:
-    """The curves that a run of this seed reads along. A user's own curve of the name `shuffle` stays."""
+    """Replace `shuffle` by `shuffleSEED`, unless the user has registered a curve named `shuffle`."""
     return curves if SHUFFLE in CURVES else renamed(curves, SHUFFLE, f"{SHUFFLE}{seed}")
 
 

@@ -133,7 +133,7 @@ def _bounds(points: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _bounds_by_cloud(points: Tensor, cloud: Tensor, clouds: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The same, with a column for each cloud."""
+    """As `_bounds`, with a column for each cloud."""
 
     def reduced(how: str, columns: Tensor) -> Tensor:
         empty = columns.new_empty(clouds)

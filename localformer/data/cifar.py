@@ -118,7 +118,7 @@ def manual_download(name: str, root: Path) -> str:
 
 
 def download_if_missing(name: str | None, root: str | None) -> None:
-    """Nothing happens for another dataset, or in a folder that holds anything but the archive."""
+    """Download CIFAR to `root`. Does nothing for other datasets, or if `root` holds anything but the archive."""
     if name not in LAYOUTS or root is None or not _is_missing(folder := Path(root)):
         return
     try:
@@ -149,7 +149,7 @@ def _download(name: str, folder: Path) -> None:
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(TIMEOUT_SECONDS)
     try:
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:  # so the data appears only whole
+        with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:  # hides a partial download
             archives = folder if (folder / source.filename).exists() else scratch
             if archives is folder and not datasets.utils.check_integrity(
                 folder / source.filename, source.tgz_md5

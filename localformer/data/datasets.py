@@ -125,10 +125,10 @@ def _read_own(
     earlier_digests: Mapping[str, int],
 ) -> Splits:
     images, val, classes = _list_own(config.root, skipped)
-    if config.subset_classes:  # first, or all held-out images might be of other classes
+    if config.subset_classes:  # before the split, or every held-out image might belong to a dropped class
         images = of_classes(images, classes, config.subset_classes)
     names = list(map(os.fsdecode, images.names))
-    # A skipped file may be damaged or gone by now. It must stay on its side, or the run could not resume.
+    # A skipped file may now be damaged or gone. It must stay in the same split, or the run could not resume.
     of_skipped = {
         index: earlier_digests.get(names[index], digest_of(images.names[index]))
         for index in np.flatnonzero(find_skipped(images, skipped)).tolist()
@@ -193,7 +193,7 @@ def _read(name: str, root: str | None, index_dir: Path, skipped: frozenset[Path]
 def open_validation(
     config: ValidationData, classes: Sequence[str], wnids: Sequence[str], runs_dir: str, split: str | None
 ) -> Images:
-    """The validation images alone, labelled by a model's `classes`, or by its `wnids` if the data's classes are.
+    """The validation images, labelled by a model's `classes`, or by its `wnids` if the data's classes are WNIDs.
 
     Without a name, the root holds a validation split in any layout, or is itself a folder of classes.
     `split` says how a `folder` without a validation split is held out. With None, all its images are taken.

@@ -1,4 +1,4 @@
-"""The one way in which an image is read: upright, as 8-bit RGB, and over white where it is transparent."""
+"""Decoding images: every image is read upright, as 8-bit RGB, with transparent areas over white."""
 
 import io
 import struct
@@ -39,7 +39,7 @@ class ImageReader:
     upright: bool = True  # whether the EXIF orientation is applied
 
     def read(self, path: Path, content: bytes | None = None) -> Image.Image:
-        """The bytes decide the format, whatever the name. With `content`, `path` only names it in errors."""
+        """The format is detected from the bytes, not the name. With `content`, `path` is used only in errors."""
         try:
             with Image.open(path if content is None else io.BytesIO(content)) as image:
                 return self.convert(image, str(path))
@@ -51,7 +51,7 @@ class ImageReader:
             raise UnreadableImage(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
     def convert(self, image: Image.Image, name: str = "The image") -> Image.Image:
-        """From an image as `Image.open` gives it. Converting the result again changes nothing."""
+        """Convert an image from `Image.open` to 8-bit RGB. Converting the result again changes nothing."""
         _check_planar(image, name)
         if (deep := _deep_colour(image)) is not None:
             values, turn = deep
@@ -115,7 +115,7 @@ def load(image: Image.Image) -> None:
 
 
 def _check_planar(image: Image.Image, name: str) -> None:
-    """Of TIFFs that store one band after another, OpenCV misreads those of 16 bits, and Pillow an untagged band."""
+    """Refuse the planar TIFFs that would be misread: 16-bit ones by OpenCV, those with an untagged band by Pillow."""
     if _tiff_tag(image, TiffImagePlugin.PLANAR_CONFIGURATION) != 2 or not image.mode.startswith("RGB"):
         return
     is_untagged = image.mode == "RGBA" and not any(_tiff_tag(image, TiffImagePlugin.EXTRASAMPLES)[:1])
@@ -128,7 +128,7 @@ def _tiff_tag(image: Image.Image, tag: int) -> Any:
 
 
 def stored_size(path: Path) -> tuple[int, int] | None:
-    """Without decoding the image. None for an unreadable one, whose fault is named when it is read."""
+    """The size, without decoding. None for an unreadable image, whose error is reported when it is decoded."""
     try:
         with Image.open(path) as image:
             return image.size
@@ -137,7 +137,7 @@ def stored_size(path: Path) -> tuple[int, int] | None:
 
 
 def orientation(image: Image.Image) -> Image.Transpose | None:
-    """Only this field is read. Pillow's `exif_transpose` writes all others back, and fails on odd ones."""
+    """The EXIF orientation. Avoids Pillow's `exif_transpose`, which rewrites all other tags and fails on odd ones."""
     try:
         return TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
     except (SyntaxError, ValueError, TypeError, struct.error):  # viewers, too, ignore broken metadata
@@ -145,7 +145,7 @@ def orientation(image: Image.Image) -> Image.Transpose | None:
 
 
 def _deep_colour(image: Image.Image) -> tuple[np.ndarray, Image.Transpose | None] | None:
-    """The values and the turn of a colour image of 16 bits, of which Pillow would keep only the high bytes."""
+    """The pixels and orientation of a 16-bit colour image, of which Pillow would keep only the high bytes."""
     if not isinstance(image, ImageFile.ImageFile) or image.format not in ("PNG", "TIFF"):
         return None
     if image.fp is None or not image.mode.startswith("RGB"):

@@ -100,7 +100,7 @@ def read_own_folder(
 
 
 def _refuse_hidden_splits(images: FileImages) -> None:
-    """Splits under names that we do not know look like classes that hold folders of the same names."""
+    """Refuse classes that share subfolder names, since they are probably splits under names that we do not know."""
     inner: dict[str, set[str]] = defaultdict(set)
     for name in map(os.fsdecode, images.names):
         outer, *folders, _ = name.split("/")
@@ -127,7 +127,7 @@ LABEL_FILES = (".csv", ".tsv", ".json", ".jsonl", ".xlsx", ".xml")
 
 
 def split_words(name: str) -> list[str]:
-    """The splits that a name speaks of, as seg_train and trainset do, and restraint does not."""
+    """The split words in a name: seg_train and trainset give "train", but restraint gives none."""
     words = re.findall(r"[^\W\d_]+", canonical(name))
     return [found[1] for word in words if (found := _SPLIT_WORD.fullmatch(word))]
 
@@ -172,7 +172,7 @@ def find_own_splits(root: Path) -> tuple[Path | None, Path | None]:
 
 
 def _refuse_flat_splits(root: Path, folders: Sequence[Path]) -> None:
-    """Two splits' names are classes only beside some other class, and with no table of labels around."""
+    """Folders such as train and test count as classes only if another class, and no label file, is beside them."""
     named = [each for each in folders if split_words(each.name) and _is_data(each, root)]
     if len({split_words(each.name)[-1] for each in named}) < 2:
         return
@@ -283,7 +283,7 @@ def is_wnid(name: str) -> bool:
 
 
 def imagenet_wnids() -> list[str]:
-    """In the order that ImageNet's labels count in."""
+    """The 1,000 WNIDs, in the order of ImageNet's labels."""
     from timm.data import ImageNetInfo  # slow to import, and a folder's listing does not need it
 
     return list(ImageNetInfo().label_names())

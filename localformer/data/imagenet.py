@@ -1,4 +1,4 @@
-"""ImageNet as clusters hold it. Every layout gives the same images, in the same order, with the same labels.
+"""ImageNet in its common layouts. Every layout gives the same images, in the same order, with the same labels.
 
 WebDataset shards are indexed once and read by offset, so any image can come next.
 """
@@ -82,7 +82,7 @@ def read_split(
 
 SHARD_NAME = re.compile(r"imagenet1k-(train|validation)-(\d+)\.(tar|tgz)(\..+)?", re.IGNORECASE)
 INFO = "_info.json"  # timm's list of each split's shards
-INDEX_VERSION = 2  # raised when `_scan` refuses more, so that no stored index hides a fault
+INDEX_VERSION = 2  # increase it when `_scan` gains a check, so that stored indexes are rebuilt
 Index = Mapping[str, np.ndarray]  # keys: bytes [N]; labels: int64 [N], of all 1,000 classes; places
 
 
@@ -92,7 +92,7 @@ class TarImages(FileImages):
     places: np.ndarray  # int64 [N, 3]: each image's tar, offset and size
 
     def path(self, index: int) -> Path:
-        """As if its tar were a folder. Errors and `dataset.skip` name an image so."""
+        """The image's path as if its tar were a folder. Errors and `dataset.skip` use this form."""
         return self.folder / self.tars[self.places[index, 0]] / f"{Path(self.name(index)).stem}.jpg"
 
     def _read_bytes(self, index: int) -> bytes:
@@ -167,7 +167,7 @@ def _shards(root: Path, split: str) -> list[Path]:
 
 
 def _check_against_info(root: Path, split: str, lengths: Mapping[Path, int]) -> None:
-    """The numbering cannot show that the last shards are missing."""
+    """Check the shards against _info.json, since their numbering cannot show that the last ones are missing."""
     if not (info := root / INFO).exists():
         return
     try:
@@ -218,7 +218,7 @@ def _scan(tar: Path, number: int) -> Index:
                     places[key] = number, member.offset_data, member.size
                 elif is_label:
                     labels[key] = int(os.pread(file.fileno(), min(member.size, 64), member.offset_data))
-            # `tarfile` ends in silence at a cut between two members, or at a damaged header.
+            # `tarfile` stops silently if the file is truncated between two members, or a header is damaged.
             if os.pread(file.fileno(), tarfile.BLOCKSIZE, archive.offset) != bytes(tarfile.BLOCKSIZE):
                 raise tarfile.ReadError("it has no end mark")
     except UserError:

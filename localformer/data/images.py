@@ -30,11 +30,11 @@ SUFFIXES = (
     *(".avif", ".tif", ".tiff", ".ppm", ".pgm", ".heic", ".heif"),
 )
 _DEBRIS = {"__macosx", "__pycache__", "@eadir", "$recycle.bin", "system volume information", "lost+found"}
-RUN_FILES = {"config.yaml", "train.log"}  # a folder with both is a run's, and its plots are no data
+RUN_FILES = {"config.yaml", "train.log"}  # a folder with both is a run's folder, and its plots are not data
 
 
 def is_stray(name: str) -> bool:
-    """Whether a file or folder is one that people's tools leave behind."""
+    """Whether a name is hidden, or is clutter such as __MACOSX."""
     return name.startswith(".") or name.lower() in _DEBRIS
 
 
@@ -43,7 +43,7 @@ def is_image_name(name: str) -> bool:
 
 
 def entries(folder: Path | str) -> list[os.DirEntry[str]]:
-    """Without stray files. A link that leads nowhere may have been a class, so it is refused."""
+    """List `folder` without stray files. A broken link is an error, since it may have been a class."""
     try:
         found = [entry for entry in os.scandir(folder) if not is_stray(entry.name)]
     except OSError as error:
@@ -91,7 +91,7 @@ def find_images(folder: Path, root: Path | None = None) -> list[str]:
 
 
 def holds_images(folder: Path, root: Path) -> bool:
-    """Stops at the first, so it is quick on a large folder."""
+    """Stops at the first image, so it is quick on a large folder."""
     return any(_walk(folder, "", root, {folder.resolve()}))
 
 
@@ -141,7 +141,7 @@ def refuse_unreadable(read: Callable[[int], object], count: int) -> None:
 
 
 def report_left_out(faults: Sequence[object], total: int) -> None:
-    """End a prediction that has written what it could, if some images were left out."""
+    """Raise an error that lists the images left out, if any. Call it after writing all the other predictions."""
     if faults:
         raise UserError(
             f"{len(faults):,} of {total:,} images were left out:\n  " + first_few(faults, 1000, "\n  ")
@@ -171,7 +171,7 @@ class ArrayImages:
 
 @dataclass(frozen=True)
 class FileImages:
-    """`names` are CLASS/FILE in every layout, so that the same images have one digest however they lie."""
+    """`names` are CLASS/FILE in every layout, so that the same images have one digest in any layout."""
 
     folder: Path
     names: np.ndarray  # bytes [N]
@@ -216,7 +216,7 @@ Images = ArrayImages | FileImages
 Labelled = tuple[FileImages, list[str]]  # images, and the classes that their labels index
 
 
-# Every start of a run pays for the digest of the content, so a larger split is read less thoroughly. A user's
+# The content digest is computed at every start of a run, so a larger split is only sampled. A user's
 # own images are also hashed whole.
 READ_IN_FULL = 20_000
 SIZED_IN_FULL = 200_000
@@ -260,7 +260,7 @@ def digests(images: Images) -> dict[str, str]:
 
 
 def _whole_digest(*sets: Images) -> dict[str, str]:
-    """Of every byte of a user's own images. `content` has only a sample of a large set."""
+    """A digest of every byte of a user's own images. The `content` digest only samples a large set."""
     digests = [
         each.digests.tobytes() for each in sets if isinstance(each, FileImages) and each.digests is not None
     ]
@@ -281,7 +281,7 @@ def short_digest(*parts: bytes) -> str:
 
 
 def _contents(images: Images) -> bytes:
-    """Changes when files are edited under their old names. The other digest has the pixels of arrays."""
+    """A digest that changes when a file is edited. Empty for arrays, whose pixels `_listing_digest` covers."""
     if not isinstance(images, FileImages):
         return b""
     count = len(images)
@@ -293,11 +293,11 @@ def _contents(images: Images) -> bytes:
 
 
 def _hash_files(images: FileImages, step: int, indices: range) -> bytes:
-    """Of the content of each `step`-th file, and of the sizes of the others."""
+    """A digest of the content of every `step`-th file, and of the sizes of the others."""
     total = hashlib.sha256()
     for index in indices:
         try:
             total.update(b"%d," % images.file_size(index) if index % step else images.content(index))
-        except (OSError, UserError):  # it is reported, with the way on, when it is decoded
+        except (OSError, UserError):  # the file is reported, with the fix, when it is decoded
             total.update(b"unreadable")
     return total.digest()

@@ -58,7 +58,7 @@ class BatchLoader:
         self.decoded = _decode_if_small(images, preprocessing.reader) if reused and self.random_view else []
 
     def select(self, indices: np.ndarray) -> "BatchLoader":
-        """Some of the images, read in the way that the whole set is."""
+        """A loader for a subset of the images, with the same settings and caching."""
         part = copy(self)
         part.images = self.images.select(indices)
         part.resident = None if self.resident is None else self.resident[indices]
@@ -194,5 +194,5 @@ def in_workers(
                 raise batch
             yield index_batch, batch
     finally:
-        if workers:  # not left to the interpreter's exit, whose SIGTERM they ignore
+        if workers:  # shut down explicitly, since the workers ignore the SIGTERM sent at exit
             batches._shutdown_workers()  # type: ignore[attr-defined]

@@ -46,12 +46,12 @@ class Labelling:
 
     @property
     def names(self) -> list[str]:
-        """Of the classes, as the masks have them."""
+        """Each class's colour or value in the masks, as text."""
         return list(self.mask_colors or map(str, self.values))
 
     @property
     def palette(self) -> np.ndarray:
-        """uint8 [classes, 4]: the masks' own colours as RGBA, or else ours."""
+        """uint8 [classes, 4]: the masks' own colours as RGBA, or else the default palette."""
         ours = np.insert(PALETTE[: self.num_classes], 3, 255, axis=1)
         return np.array([rgba(color) for color in self.mask_colors], np.uint8) if self.mask_colors else ours
 
@@ -100,7 +100,7 @@ class Labelling:
         return labels.astype(np.uint8)
 
     def _label_of_value(self) -> np.ndarray:
-        """For the values 0 to 65535, then for any larger one, then for -1. An unknown value has the label -1."""
+        """A lookup table for the values 0 to 65535, then any larger value, then -1. Unknown values map to -1."""
         table = np.full(2**16 + 2, -1, np.int16)
         table[self.values] = np.arange(self.num_classes)
         if self.ignore_index not in self.mask_values:
@@ -196,7 +196,7 @@ def labels_by_color(mask: Image.Image, label_of: dict[str, int], path: Path) -> 
 
 
 def check_numbered(masks: Sequence[Path]) -> None:
-    """For masks that are read as numbers. Refuses them if it is their colours that tell the classes."""
+    """Refuse masks that would be read as class numbers although their colours identify the classes."""
     if (cause := _why_not_numbered(masks)) is None:
         return
     pixels: Counter[str] = Counter()
@@ -218,7 +218,7 @@ def check_numbered(masks: Sequence[Path]) -> None:
 
 
 def _why_not_numbered(masks: Sequence[Path]) -> str | None:
-    """An editor or an optimiser numbers each file's palette anew, so that the numbers mean nothing."""
+    """Why the masks are not class numbers, or None. Editors and PNG optimisers renumber each file's palette."""
     seen: dict[int, tuple[str, Path]] = {}
     for path, mask in _opened(masks, skipped_modes=("1", "L", "I", "I;16", "F")):
         if mask.mode != "P":
@@ -232,7 +232,7 @@ def _why_not_numbered(masks: Sequence[Path]) -> str | None:
 
 
 def _opened(masks: Sequence[Path], skipped_modes: Sequence[str] = ()) -> Iterable[tuple[Path, Image.Image]]:
-    """Without the damaged and the lossy ones, which are refused when they are read."""
+    """Open each mask. Damaged and lossy masks are skipped here, and refused when they are read."""
     for path in masks:
         with suppress(*UNREADABLE), Image.open(path) as mask:
             if mask.format != "JPEG" and mask.mode not in skipped_modes:

@@ -45,7 +45,7 @@ class PairFolder(NamedTuple):
 def find_pair_folders(
     root: Path, hint: str, splits_in: Callable[[str], list[str]] = split_words
 ) -> tuple[list[PairFolder], list[PairFolder]]:
-    """Those for training and those for validation. Where no folder names a split, all are for training."""
+    """The training folders and the validation folders. If no folder names a split, all are for training."""
     by_split: dict[str | None, list[PairFolder]] = defaultdict(list)
     for folder in _walk(root, root):
         words = splits_in(str(folder.images.relative_to(root)))
@@ -138,7 +138,7 @@ class FilePairs:
     def _is_as_stored(
         self, labels: np.ndarray, pixels: np.ndarray, turn: Image.Transpose, image: Path, mask: Path
     ) -> bool:
-        """Whether the mask of a turned photo was drawn on its stored pixels, by a tool that ignores EXIF."""
+        """Whether the mask of an EXIF-rotated image was drawn on its stored pixels, by a tool that ignores EXIF."""
         turned = Image.new("1", labels.shape[::-1]).transpose(turn).size[::-1]
         if turned != labels.shape or labels.shape != pixels.shape[:2]:  # the sizes tell
             return turned == pixels.shape[:2]
@@ -197,7 +197,7 @@ def open_pairs(config: SegmentationData) -> PairSplits:
 
 
 def open_validation_pairs(config: SegmentationData, as_in_training: bool) -> Pairs:
-    """Where there is no validation split: the images that training holds out, or else all."""
+    """The validation split. If there is none: the held-out images if `as_in_training`, or else all images."""
     if config.name != "digit_scenes":
         train, val = _folders(config)
         if val or not as_in_training:
@@ -287,7 +287,7 @@ def check_pairs(*sets: Pairs) -> tuple[dict[str, str], list[np.ndarray]]:
 
 
 def check_class_shares(train: np.ndarray, val: np.ndarray, labelling: Labelling) -> None:
-    """Masks that are misread still give a score, often a perfect one. These are the signs."""
+    """Look for signs of misread masks, which would still give a score, often a perfect one."""
     values = np.array(labelling.names)
     ignored = (train + val)[IGNORED] / (train + val).sum()
     advice = (
@@ -310,7 +310,7 @@ def check_class_shares(train: np.ndarray, val: np.ndarray, labelling: Labelling)
 
 
 def digit_scenes(digits: Images, count: int) -> ArrayPairs:
-    """Three digits at random heights in 32x48 pixels. Label 0 is the ground, and d + 1 the box of a d."""
+    """Three digits at random heights in 32x48 pixels. Label 0 is background, and d + 1 the box of digit d."""
     rng = np.random.default_rng(count)
     pixels, labels = np.zeros((count, 32, 48, 3), np.uint8), np.zeros((count, 32, 48), np.uint8)
     for pair, left in np.ndindex(count, 3):

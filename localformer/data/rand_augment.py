@@ -51,7 +51,7 @@ def rotate(pixels: np.ndarray, degrees: float, fillcolor: Colour, **unused: obje
 
 
 def translate(axis: int, pixels: np.ndarray, share: float, fillcolor: Colour, **unused: object) -> np.ndarray:
-    """A whole shift, and for the fraction one filter with the four taps of Pillow's cubic."""
+    """Shift by whole pixels, and by the remaining fraction with the four taps of Pillow's cubic filter."""
     length = pixels.shape[axis]
     whole, t = divmod(share * length, 1)
     taps = np.array([-t + 2 * t**2 - t**3, 1 - 2 * t**2 + t**3, t + t**2 - t**3, t**3 - t**2], np.float32)
@@ -69,7 +69,7 @@ def translate(axis: int, pixels: np.ndarray, share: float, fillcolor: Colour, **
 
 
 def sharpness(pixels: np.ndarray, factor: float, **unused: object) -> np.ndarray:
-    """Pillow's: a blend with a smoothed copy, whose border is left as it is."""
+    """As in Pillow: blend with a smoothed copy whose border is unchanged."""
     smooth = cv2.filter2D(pixels, -1, np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13)
     smooth[[0, -1]], smooth[:, [0, -1]] = pixels[[0, -1]], pixels[:, [0, -1]]
     return cv2.addWeighted(pixels, factor, smooth, 1 - factor, -0.499)

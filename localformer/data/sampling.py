@@ -29,7 +29,7 @@ def generator(seed: int, stream: Stream, step: int, index: int = 0) -> np.random
 
 
 def seed_libraries(rng: np.random.Generator) -> None:
-    """For transforms from other libraries, which draw from the global generators."""
+    """Seed the global generators of Python and NumPy, which other libraries' transforms use."""
     python_seed, numpy_seed = rng.integers(2**32, size=2).tolist()
     random.seed(python_seed)
     np.random.seed(numpy_seed)
@@ -72,7 +72,7 @@ class Sampler:
 
     @property
     def slices(self) -> list[range]:
-        """This rank's part of the global batch, one slice for each accumulated pass. Sizes differ by one at most."""
+        """This rank's part of the global batch, one slice for each micro-batch. Sizes differ by one at most."""
         share = _split(range(self.batch_size), self.world)[self.rank]
         return _split(share, math.ceil(len(share) / self.micro_batch_size))
 

@@ -87,11 +87,11 @@ def hold_out(images: Images, held_out: np.ndarray, classes: list[str]) -> Splits
 
 
 def read_skipped(file: str | None, root: str | None) -> frozenset[Path]:
-    """The paths that `file` lists, spelt as below `root`. A line is absolute, or counts from the root or here."""
+    """The paths in `file`, as `root`/PATH. A line is absolute, or relative to `root` or the working directory."""
     if file is None:
         return frozenset()
     if root is None:
-        raise UserError("dataset.skip lists image files, and this dataset has none. Drop it.")
+        raise UserError("dataset.skip lists image files, and this dataset has none. Drop dataset.skip.")
     paths = set()
     for line in map(Path, read_skip_lines(file, root)):
         if not line.is_absolute() and Path(root, *line.parts[:1]).exists():
@@ -107,7 +107,7 @@ def read_skipped(file: str | None, root: str | None) -> frozenset[Path]:
 
 
 def find_skipped(images: Images, skipped: Collection[Path]) -> np.ndarray:
-    """bool [N]."""
+    """bool [N]: which images are listed in `skipped`."""
     found = np.zeros(len(images), bool)
     if skipped and not isinstance(images, ArrayImages):
         stems = {os.fsencode(path.stem) for path in skipped}  # a path for each of a million images is slow
@@ -118,7 +118,7 @@ def find_skipped(images: Images, skipped: Collection[Path]) -> np.ndarray:
 
 
 def skip_images(splits: Splits, skipped: Collection[Path], root: Path) -> Splits:
-    """A training image gives its place to the next of its class, so that all others keep their steps."""
+    """Replace each skipped training image by the next of its class, so that all other images keep their steps."""
     train, val = splits.train, splits.val
     bad_train, bad_val = find_skipped(train, skipped), find_skipped(val, skipped)
     places = np.arange(len(train))
@@ -126,11 +126,11 @@ def skip_images(splits: Splits, skipped: Collection[Path], root: Path) -> Splits
         good = np.flatnonzero((train.labels == train.labels[index]) & ~bad_train)
         if not len(good):
             raise UserError(
-                f"dataset.skip leaves no training image of {splits.classes[train.labels[index]]}."
+                f"dataset.skip leaves no training image of {splits.classes[train.labels[index]]}. Restore one."
             )
         places[index] = good[good.searchsorted(index) % len(good)]
     if bad_val.all():
-        raise UserError("dataset.skip leaves no validation image.")
+        raise UserError("dataset.skip leaves no validation image. Remove a readable one from that list.")
     paths = {
         images.path(index)
         for images, bad in ((train, bad_train), (val, bad_val))
@@ -174,7 +174,7 @@ def content_digests(files: Files, known: Mapping[int, int] | None = None) -> np.
             return known[index]
         try:
             return digest_of(files.content(index))
-        except (OSError, UserError):  # it is reported, with the way on, when it is decoded
+        except (OSError, UserError):  # the file is reported, with the fix, when it is decoded
             return digest_of(os.fsencode(files.name(index)))
 
     indices = range(len(files))
@@ -187,9 +187,9 @@ def content_digests(files: Files, known: Mapping[int, int] | None = None) -> np.
 def held_out_by_content(
     digests: np.ndarray, labels: np.ndarray, share: float = HELD_OUT, second_draw: bool = False
 ) -> np.ndarray:
-    """bool [N]. An image's own digest decides, so copies fall on one side and other images do not move it.
+    """bool [N]: the held-out images. Each image's own digest decides, so copies share a split and the split is stable.
 
-    Only where a class would have no training image, or no image would be held out, does the nearest change sides.
+    If a class would have no training image, or nothing would be held out, the image nearest the threshold moves.
     `second_draw` is for holding out more of what the first draw left.
     """
     draws = (digests >> 32 if second_draw else digests) % 2**32 / 2**32

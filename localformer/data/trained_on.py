@@ -38,7 +38,7 @@ class TrainedOn:
     is_unknown: bool = False  # there may be more, as behind public weights
 
     def with_benchmark(self, config: Json) -> "TrainedOn":
-        """`config` has the settings of a run."""
+        """Add the dataset of the run with the settings `config`, if it is a benchmark of image files."""
         own = {
             "dataset": config["dataset"] | {"skip": None}
             if "skip" in config["dataset"]
@@ -61,14 +61,14 @@ class TrainedOn:
         return cls(digests, is_unknown=content.get("trained_on_unknown", True))
 
     def with_images(self, data: Data, summary: Json) -> "TrainedOn":
-        """After training on `data`. A benchmark's images have no digests, and add nothing."""
+        """Add the training images of `data`. A benchmark's images have no digests, and add nothing."""
         if (digests := getattr(data.train, "digests", None)) is None:
             return self
         unrecorded = [run for run in self.unrecorded if not _is_same_data(run["data"], summary)]
         return replace(self, digests=np.union1d(self.digests, digests), unrecorded=unrecorded)
 
     def recovered(self, other_root: str | None, on_purpose: bool) -> "TrainedOn":
-        """With the images of the unrecorded runs, whose data must lie unchanged in its root or in `other_root`."""
+        """Add the images of the unrecorded runs. Their data must be unchanged, in its original root or `other_root`."""
         found = self
         for run in self.unrecorded:
             for root in dict.fromkeys(filter(None, (run["dataset"]["root"], other_root))):
@@ -127,7 +127,7 @@ class TrainedOn:
 
 
 def _benchmark_digests(run: Json, scored: FileImages | FilePairs) -> np.ndarray | None:
-    """Of a benchmark's training images. None if they are no longer where the run read them."""
+    """The digests of a benchmark's training images. None if they are no longer where the run read them."""
     train: Any
     try:
         if run["dataset"]["name"] == "ade20k":

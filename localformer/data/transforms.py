@@ -81,7 +81,7 @@ class Preprocessing:
 def _on_device(mean: tuple[float, ...], std: tuple[float, ...], width: int, device: torch.device) -> Tensor:
     """Cached, because making a tensor on a GPU makes the host wait for it.
 
-    They span a row of channels-last pixels, which a CPU can vectorise over, as it cannot over 3 channels.
+    The mean and std span a row of channels-last pixels. A CPU can vectorise over a row, but not over 3 channels.
     """
     return (
         (255 * torch.tensor([mean, std], device=device))
@@ -131,7 +131,7 @@ def resize(pixels: np.ndarray, size: Size) -> np.ndarray:
 
 
 def mirror(pixels: np.ndarray) -> np.ndarray:
-    """With each pixel as one item. Reversing an axis would copy byte by byte, at several times the cost."""
+    """Flip left to right, copying whole pixels. Reversing the axis would copy byte by byte, several times slower."""
     return np.ascontiguousarray(pixels).view("V3")[:, ::-1].copy().view(np.uint8)
 
 
@@ -188,7 +188,7 @@ def erase(images: Tensor, index_batch: BatchIndices, probability: float) -> Tens
 def mix(images: Tensor, index_batch: BatchIndices, mixup: float, cutmix: float) -> tuple[Tensor, float]:
     """Mix each image with its partner in the reversed batch. Also returns the weight of its own label.
 
-    One of mixup and CutMix is chosen for the whole micro-batch, as in DeiT. An odd batch's middle image keeps itself.
+    One of mixup and CutMix is chosen for the whole micro-batch, as in DeiT. An odd batch's middle image is unmixed.
     """
     rng = generator(index_batch.seed, Stream.MIX, index_batch.step, index_batch.first)
     if cutmix and (not mixup or rng.random() < 0.5):

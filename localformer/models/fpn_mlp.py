@@ -1,4 +1,4 @@
-"""FPN-MLP (Section 3.3 and Table 8), as we read it: a 1-D backbone fed by an image pyramid."""
+"""FPN-MLP (Section 3.3 and Table 8), as we interpret it: a 1-D backbone fed by an image pyramid."""
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise

@@ -74,7 +74,7 @@ def in_raster_order(tokens: Tensor, inverse: Tensor, prefix: int = 0) -> Tensor:
 
 
 def intermediates_in_raster_order(output: Any, inverse: Tensor, prefix: int = 0) -> Any:
-    """Any form of what timm's `forward_intermediates` gives. Only its final tokens begin with the prefix."""
+    """Reorder any output of timm's `forward_intermediates`. Only its final tokens begin with the prefix tokens."""
     if isinstance(output, dict):
         output["image_intermediates"] = intermediates_in_raster_order(output["image_intermediates"], inverse)
         if "image_features" in output:
@@ -102,7 +102,7 @@ Grid = tuple[int, int]
 
 
 class SequenceConv(nn.Conv1d):
-    """The paper's: a zero-padded convolution along the sequence."""
+    """The paper's aggregation: a zero-padded depthwise convolution along the sequence."""
 
     def __init__(self, width: int, kernel: int = 3) -> None:
         super().__init__(width, width, kernel, padding=kernel // 2, groups=width)

@@ -34,7 +34,7 @@ from localformer.windows.switch import build_in
 class TokenAggregator(nn.Module):
     """A depthwise convolution over 3 neighbours in the sequence, then LayerNorm: [B, N, C] -> [B, N, C].
 
-    A residual one has a gain that starts at zero, so a pretrained ViT keeps its function.
+    A residual aggregator multiplies its output by a gain that starts at zero, so a pretrained ViT keeps its function.
     """
 
     def __init__(self, width: int, curve: str, options: VitOptions) -> None:
@@ -57,7 +57,7 @@ class TokenAggregator(nn.Module):
 
 
 def aggregate_before_block(prefix: int, block: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
-    """A forward pre-hook for a block that has an aggregator. The `prefix` class and register tokens pass by."""
+    """A forward pre-hook for a block that has an aggregator. The `prefix` class and register tokens skip it."""
     tokens, *others = inputs
     return torch.cat([tokens[:, :prefix], block.aggregator(tokens[:, prefix:])], dim=1), *others
 
@@ -65,7 +65,7 @@ def aggregate_before_block(prefix: int, block: Any, inputs: tuple[Any, ...]) -> 
 class Localformer(VisionTransformer):
     """timm's ViT with the paper's two additions, each a switch. With neither, it is timm's ViT.
 
-    Its blocks, and so an `attn_mask`, have the tokens in curve order. It returns them in raster order.
+    The blocks, and any `attn_mask`, see the tokens in curve order. The model returns them in raster order.
 
     Args:
         flatten: the curve along which tokens are read (Hilbert token sampling). With windows it may be
@@ -106,10 +106,10 @@ class Localformer(VisionTransformer):
 
     @property
     def depends_on_order(self) -> bool:
-        """Attention ignores the order of its tokens, and positions are stored by place.
+        """Attention ignores the order of its tokens, and position embeddings are stored in raster order.
 
         So a plain ViT is the same function under every curve. A subclass may add layers that do see the
-        order, and has to answer for itself.
+        order, so it counts as order-dependent unless it overrides this property.
         """
         is_plain = self.aggregator is None and self.tokens == "patches" and self.window is None
         return not is_plain or type(self) is not Localformer

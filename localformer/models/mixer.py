@@ -12,7 +12,7 @@ from localformer.models.registry import register
 
 
 class Mixer(MlpMixer):
-    """The token MLP is dense, so on patches another order only relabels its weights. Runs do differ."""
+    """The token MLP is dense, so on patches another order only permutes its weights. With runs, the order matters."""
 
     def __init__(self, flatten: str = "zigzag", **arguments: object) -> None:
         options, mixer = MixerOptions.take(arguments)

@@ -53,7 +53,7 @@ def _register(family: type[nn.Module], preset: Preset) -> None:
     name, side = preset.name, preset.side
 
     def create(pretrained: bool = False, **given: object) -> nn.Module:
-        if pretrained and not isinstance(given.get("pretrained_cfg"), dict):  # an export brings its own
+        if pretrained and not isinstance(given.get("pretrained_cfg"), dict):  # an export has its own cfg
             raise UserError(f"{name} has no published weights. localformer.load(PATH) opens trained ones.")
         arguments = preset.complete(given)
         stages = preset.arguments.get("widths") or preset.arguments.get("depths")
@@ -84,14 +84,14 @@ def _register(family: type[nn.Module], preset: Preset) -> None:
 def _at_own_size(
     preset: Preset, arguments: Arguments, weights: dict[str, Tensor], model: Any
 ) -> dict[str, Tensor]:
-    """An export's weights, for a model that timm has built with another `img_size`."""
+    """Adapt an export's weights to a model that timm has built with another `img_size`."""
     old, new = _grid(preset.complete(model.pretrained_model_args or arguments)), _grid(arguments)
     if old == new:
         return weights
     if abilities(model).has_position_table:
         table = resize_positions(weights["pos_embed"], old, new, "grid", model.curve, model.antialias)
         return weights | {"pos_embed": table}
-    # Weights for each token would also fit as many tokens on another grid.
+    # Per-token weights would load without error on another grid with as many tokens, so refuse that too.
     own, head = model.state_dict(), tuple(classifier_names(model))
     if prod(old) == prod(new) or any(
         own[key].shape != weights[key].shape for key in own if not key.startswith(head)

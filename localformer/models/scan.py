@@ -35,7 +35,7 @@ def _mamba(width: int, num_heads: int, state_size: int) -> Any:
 
 
 def _chunk_size(tokens: int) -> int:
-    """Any size gives the same function. Without the fused kernels, each chunk is compared with every other, so
+    """The chunk size does not change the output. Without the fused kernels, each chunk is compared with every other, so
     a long sequence needs longer chunks to keep its cost in proportion. An export of free size takes the longest.
     """
     if torch.compiler.is_exporting() and isinstance(tokens, torch.SymInt):
@@ -130,7 +130,7 @@ class Scan(nn.Module):
         **arguments: those of `ScanOptions`, and `num_heads`, `state_size` and `mlp_ratio` of `ScanBlock`.
     """
 
-    # These answer `abilities`.
+    # `abilities` reads these attributes.
     resize_methods = declared(ScanOptions)["resize"].choices
     gives_feature_maps = has_position_table = antialias = True
 
@@ -225,7 +225,7 @@ class Scan(nn.Module):
         output_fmt: str = "NCHW",
         intermediates_only: bool = False,
     ) -> Any:
-        """The maps of the blocks `indices`, or of so many last blocks, as "NCHW" or as "NLC" in raster order."""
+        """The maps of the blocks `indices`, or of the last `indices` blocks, as "NCHW" or as "NLC" in raster order."""
         wanted = chosen_layers(len(self.blocks), indices)
         maps, found = self._embed(x), []
         for index, block in enumerate(self.blocks[: max(wanted) + 1] if stop_early else self.blocks):

@@ -10,9 +10,9 @@ from localformer.models.registry import register
 class Swin(SwinTransformer):
     """Patches are sampled along the curve, then laid row by row into Swin's grid.
 
-    The paper does not say how the curve enters, and this is its literal reading. Under any curve but zigzag
+    The paper does not say how the curve enters, and this is its literal interpretation. Under any curve but zigzag
     a window then holds scattered patches, and so does each merged token. Those have no place in the image,
-    so the feature maps cannot be laid out like it.
+    so the feature maps cannot be aligned with the image.
     """
 
     classifier_name = "head.fc"

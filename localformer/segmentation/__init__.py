@@ -5,7 +5,7 @@ from contextlib import redirect_stdout
 
 from localformer.errors import HEADLESS_OPENCV, UserError
 
-# mmseg's remarks on parts that we do not use, and on a default of its own recipe.
+# Silence mmseg's warnings about parts that we do not use, and about a default of its own recipe.
 warnings.filterwarnings("ignore", ".*(MultiScaleDeformableAttention|avg_non_ignore)", UserWarning)
 try:
     with redirect_stdout(None):

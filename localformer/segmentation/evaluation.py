@@ -1,4 +1,4 @@
-"""Scoring masks by mmseg's IoU. Counts are whole numbers, so any number of ranks gives the same."""
+"""Scoring masks by mmseg's IoU. Counts are whole numbers, so any number of ranks gives the same score."""
 
 import logging
 import math
@@ -46,7 +46,7 @@ def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
 def count_areas(
     model: Segmenter, view: WholeView, pairs: Pairs, ranks: Ranks, workers: int, stop: StopFlag | None = None
 ) -> Tensor:
-    """Over all images, each at its own size. With `stop`, a signal makes all ranks raise `Stopped` together."""
+    """Sum `areas` over all images, each at its own size. With `stop`, a signal makes all ranks raise `Stopped`."""
 
     def prepare(index_batch: BatchIndices) -> tuple[Tensor, Tensor]:
         image, labels = pairs.pair(index_batch.indices[0])
@@ -55,7 +55,7 @@ def count_areas(
     total = torch.zeros(4, model.num_classes, dtype=torch.int64)
     index_batches = evaluation_batches(len(pairs), 1, ranks.rank, ranks.world)
     searching = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = False  # each size would start a search
+    torch.backends.cudnn.benchmark = False  # cuDNN would benchmark again for every image size
     with closing(in_workers(prepare, index_batches, workers, ranks.device)) as stream:
         for _, (pixels, truth) in stream:
             if stop is not None and stop.number:
@@ -71,7 +71,7 @@ def count_areas(
 def report(total: Tensor, classes: Sequence[str], images: int, table: Path | None) -> tuple[Json, str]:
     """The scores, and the per-class table as text. `table` is where it goes as CSV.
 
-    As in mmseg, a class that is neither true nor guessed anywhere is left out of the mean.
+    As in mmseg, a class that is in no true mask and no prediction is left out of the mean.
     """
     *_, true_pixels = total
     if not true_pixels.any():

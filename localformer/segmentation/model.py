@@ -44,7 +44,7 @@ log = logging.getLogger(__name__)
 
 
 def check_backbone(name: str) -> str:
-    """Returns the model's own curve."""
+    """Refuse a model that gives no feature maps, and return its default curve."""
     able = Architecture(name, {"num_classes": 0}).abilities
     if not able.gives_feature_maps:
         raise UserError(
@@ -79,7 +79,7 @@ class LocalformerBackbone(nn.Module):
         own_curve = check_backbone(model_name)
         curve = flatten or (init and trained_curve(init)) or own_curve
         source = read_saved(init) if init else None
-        # No head and no final norm: DDP stops on parameters that take no part.
+        # No head and no final norm, because DDP fails on unused parameters.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
         architecture = choose_architecture(
             ModelConfig(name=model_name, extra=own), curve, img_size, 0, source
@@ -94,7 +94,7 @@ class LocalformerBackbone(nn.Module):
         )
         if self.out_indices != sorted(set(self.out_indices) & set(range(depth))):
             raise UserError(
-                f"The blocks to tap, {self.out_indices}, must rise from 0 to {depth - 1} at most."
+                f"The blocks to tap (head.blocks), {self.out_indices}, must rise from 0 to {depth - 1} at most."
             )
         vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
 
@@ -235,7 +235,7 @@ class Segmenter(EncoderDecoder):
 
     @torch.no_grad()
     def segment(self, image: Image.Image) -> np.ndarray:
-        """uint8 [H, W]: each pixel's place in `classes`, for the image as a viewer shows it."""
+        """uint8 [H, W]: each pixel's index in `classes`, for the image as a viewer shows it."""
         upright = self.preprocess.preprocessing.reader.convert(image)
         pixels = self.preprocess(upright).to(next(self.parameters()).device)
         return self.labels(pixels, (upright.height, upright.width)).cpu().numpy()
@@ -297,7 +297,7 @@ def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> Non
 
 
 def scored_as(saved: SavedModel) -> TestConfig:
-    """Scoring a finished run in another mode changes its result.json, and leaves its checkpoints as they are."""
+    """The run's test settings, from result.json if possible: rescoring in another mode does not update checkpoints."""
     file = Path(saved.source)
     run = RunFolder(file.parent)
     result = run.read_result() if file in (run.checkpoint, run.best, run.ema) else None
@@ -312,7 +312,7 @@ def rebuild_segmenter(
     test: TestConfig | None = None,
     windows: WindowConfig | None = None,
 ) -> Segmenter:
-    """In eval mode. What `test` leaves open is as in the run's result."""
+    """The saved model in eval mode. Settings that are None in `test` come from the run's result."""
     details, asked, own = saved.segmenter, test or TestConfig(), scored_as(saved)
     test = TestConfig(asked.mode or own.mode, asked.stride or own.stride)
     backbone = rearranged(saved, flatten, windows)

@@ -55,7 +55,7 @@ class Segmentation(Task):
             metadata = replace(metadata, segmenter=metadata.segmenter | {"test": asdict(config.test)})
             model = rebuild_segmenter(metadata)
         model.backbone.vit.set_grad_checkpointing(config.train.activation_checkpointing)
-        if ranks.world > 1 and ranks.device.type == "cuda":  # it exists for CUDA alone
+        if ranks.world > 1 and ranks.device.type == "cuda":  # SyncBatchNorm works only on CUDA
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         model.source = str(folder)
         super().__init__(config, data, ranks, model, metadata, init)
@@ -109,7 +109,7 @@ def class_names(config: SegmentationConfig) -> list[str]:
 
 
 def _check_batch(config: SegmentationConfig, images: int, ranks: Ranks) -> None:
-    """Batch norm needs two images in a micro-batch, and the synchronised kind as many micro-batches on every rank."""
+    """Batch norm needs two images per micro-batch, and SyncBN needs the same number of micro-batches on every rank."""
     batch, micro = min(config.train.batch_size, images), config.train.micro_batch_size
     if batch >= ranks.world:
         shares = [

@@ -42,7 +42,7 @@ BATCH_SIZES = (1, 3)
 def largest_difference(
     exported: Callable[[Tensor], Tensor], model: nn.Module, shapes: Sequence[tuple[int, int]]
 ) -> float:
-    """Between the outputs of the two on random images. One past the tolerance is an error."""
+    """The largest difference between the two models' outputs on random images. Above `TOLERANCE` it is an error."""
     gaps = []
     for batch, shape in zip(BATCH_SIZES, cycle(shapes)):
         images = torch.randn(batch, 3, *shape, generator=torch.Generator().manual_seed(batch))
@@ -56,7 +56,7 @@ def largest_difference(
     return gap
 
 
-# In the order of writing. timm opens no folder without the last, so it never opens half an export.
+# In the order of writing. timm needs config.json, which comes last, so it never opens a partial export.
 FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, TRAINING_FILE, "config.json")
 CARD = """---
 library_name: timm
@@ -121,7 +121,7 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
                 with output.writing(path) as partial:
                     shutil.move(folder / path.name, partial)
     except (OSError, SafetensorError) as error:
-        raise UserError(f"Cannot write {out}: {error}. Free some space, or choose another place.") from error
+        raise UserError(f"Cannot write {out}: {error}. Free some space, or choose another out.") from error
     return gap
 
 
@@ -208,7 +208,7 @@ def export_onnx(saved: SavedModel, model: nn.Module, graph: Graph, out: Path, ou
             f"format=onnx needs an extra ({error}). Under Python 3.14 or earlier, run pip install -e '.[onnx]'."
         ) from error
     program = _converted(graph)
-    ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with this machine's paths
+    ClearMetadataAndDocStringPass()(program.model)  # each node has a stack trace, with local paths
     program.model.metadata_props["classes"] = json.dumps(saved.classes)
     program.model.metadata_props["preprocessing"] = json.dumps(graph.preprocessing)
     if saved.problem_type:

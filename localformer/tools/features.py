@@ -32,7 +32,7 @@ from localformer.windows import enable
 
 log = logging.getLogger(__name__)
 DEFAULT_WINDOW = 256
-# In one image. With patches of 14 pixels, these are about 13, 51 and 103 megapixels.
+# The limits for one image. With patches of 14 pixels, these are about 13, 51 and 103 megapixels.
 MAX_PATCHES = {"full": 2**16, "windows": 2**18, "tiles": 2**19}
 
 
@@ -109,7 +109,7 @@ class Extractor:
         return torch.cat([torch.cat(row, 2) for row in rows], 1)
 
     def _cuts(self, side: int) -> list[int]:
-        """Into the fewest tiles that are small enough, of nearly one size. Only "tiles" makes more than one."""
+        """Where to cut a side into the fewest tiles of nearly equal size. Only method="tiles" makes any cuts."""
         patches = side // self.patch
         count = math.ceil(patches / (self.settings.get("tile", side) // self.patch))
         return [self.patch * (patches * i // count) for i in range(1, count)]
@@ -123,7 +123,7 @@ ARRAY_START = b"\x93NUMPY\x01\x00v\x00{'descr': '<f4'"  # of a .npy file of floa
 
 
 def write_features(saved: SavedModel, paths: Sequence[Path], config: FeaturesConfig) -> None:
-    """An image whose features are there is skipped, unless its content has changed."""
+    """Write each image's features. An image that already has them is skipped, unless its content has changed."""
     images, out = Path(config.images), Path(config.out)
     root = images if images.is_dir() else images.parent
     output = claim_folder(out, "localformer-features", config.overwrite)
@@ -176,7 +176,7 @@ def _scale(image_size: tuple[int, int], config: FeaturesConfig) -> float:
 
 
 class _Files:
-    """Those of one image. The record is written last, so it vouches for the others."""
+    """The output files of one image. The JSON record is written last, so it shows that the features are complete."""
 
     def __init__(self, output: Output, name: Path) -> None:
         self.output = output
@@ -224,7 +224,7 @@ def _keep_to_settings(output: Output, file: Path, settings: Json, source: str) -
 
 
 def _is_cut_short(path: Path) -> bool:
-    """What an interrupted copy leaves of the features is damage, and no edit that the user could lose."""
+    """Whether `path` is a truncated features file. That is damage, not a user's edit, so the file may be replaced."""
     if path.suffix != ".npy" or not path.is_file():
         return False
     try:

@@ -83,7 +83,7 @@ class Labeller:
 
 
 def _scores(logits: Tensor, problem_type: str | None) -> Tensor:
-    """As the image classification pipeline of `transformers` gives them."""
+    """Turn logits into scores, as the image classification pipeline of `transformers` does."""
     if problem_type == "regression":
         return logits
     if problem_type == "multi_label_classification" or logits.shape[1] == 1:
@@ -98,7 +98,7 @@ def _columns(top_k: int, problem_type: str | None) -> list[str]:
 
 
 def _output_paths(saved: SavedModel, config: PredictConfig) -> tuple[Path, Path | None]:
-    """The CSV file and the features. Without `out` it lies beside them, since it says which row is which image."""
+    """The CSV and feature paths. Without `out`, the CSV goes beside the features, since it names each row's image."""
     require(
         saved.classes or config.features,
         f"{saved.source} has no classification head. Give features=FILE.npy, or train a head with init=.",

@@ -106,7 +106,7 @@ def _output_folder(config: PredictConfig, saved: SavedModel) -> Path:
 
 
 def _without_predictions(paths: Sequence[Path], config: PredictConfig, out: Path) -> list[Path]:
-    """`out` may lie among the images."""
+    """Leave out earlier masks and overlays, since `out` may be inside the folder of images."""
     ours = [(out / name).resolve() for name in ("masks", "overlays")]
     if config.masks and any(map(Path(config.masks).resolve().is_relative_to, ours)):
         raise UserError(

@@ -44,7 +44,7 @@ def segmenter_graph(saved: SavedModel, image_size: Size | None) -> tuple[Segment
         (side, longer) for side in range(1, shorter)
     ]
     grids = sorted({model.backbone.grid(shape) for each in wide for shape in (each, each[::-1])})
-    # Traced on sides that are equal, tiny or those of training, the graph would hold only for such sides.
+    # If traced on equal sides, tiny sides or the training size, the graph would be valid only for such sides.
     height, width = (4 * side for side in saved.preprocessing.shape)
     checked = [mmcv.rescale_size(shape, scale) for shape in ((2, 3), (5, 4))]
     return model, Graph(module, preprocessing, (height, height + width), checked, grids)

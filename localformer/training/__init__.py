@@ -1,1 +1,1 @@
-"""The one training loop, with its ranks, optimizer and checkpoints. It knows no task."""
+"""The training loop that all tasks share, with its ranks, optimizer and checkpoints."""

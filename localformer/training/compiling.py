@@ -1,4 +1,4 @@
-"""Compiling a model is an attempt: a run that did not ask for it goes on uncompiled if it fails."""
+"""Compiling the model. If compiling fails, the run trains uncompiled, unless it set `train.compile=true`."""
 
 import os
 import shutil
@@ -39,7 +39,7 @@ def should_compile(config: RunConfig, model: nn.Module, steps: int, device: torc
 def try_compiling(trial: Callable[[], None], ranks: Ranks) -> CompileFailure | None:
     """Run `trial`, which compiles the model. Every rank calls this, and all of them get the same answer.
 
-    A tiny function is compiled first. It finds a node that cannot compile anything before the other nodes start
+    A tiny function is compiled first, so that a node that cannot compile at all fails before the other nodes start
     to wait for that node in SyncBN.
     """
     from torch._inductor import config as inductor
@@ -63,7 +63,7 @@ def _probe(values: torch.Tensor) -> torch.Tensor:
 
 
 def _missing(device: torch.device) -> str | None:
-    """What this node lacks. torch's own error does not always say: for missing headers it only quotes a command."""
+    """What this node lacks for compiling. For missing headers, torch's own error only quotes the failed command."""
     if not torch._dynamo.is_dynamo_supported():
         return f"torch {torch.__version__} cannot compile under this Python. Use an earlier Python or a later torch."
     if device.type == "cuda" and torch.cuda.get_device_capability(device) < (7, 0):

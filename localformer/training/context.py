@@ -1,4 +1,4 @@
-"""What surrounds every job: its rank, its folder's lock, its log, the user's modules, and the stop signals.
+"""The setup of every job: its rank, the lock on its folder, its log, the user's modules, and the stop signals.
 
 A time limit sends SIGUSR2; pre-emption sends SIGTERM, then SIGKILL. A handler only sets a flag. The ranks
 agree on it between two steps, save, and raise `Stopped`.
@@ -35,7 +35,7 @@ def under_torchrun() -> bool:
 
 
 def given_rank() -> GivenRank | None:
-    """If this process is a rank already. With one SLURM task on each node, it starts that node's ranks instead."""
+    """The rank that torchrun or srun assigned. None with one SLURM task per node: that task spawns the ranks."""
     if under_torchrun():
         return GivenRank(
             *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
@@ -58,7 +58,7 @@ def _step_size(unit: str) -> int:
 
 
 def is_first_process() -> bool:
-    """Of all the processes that run the same command together, this one owns the run's folder."""
+    """Whether this process owns the run's folder, of all the processes that run the same command together."""
     given = given_rank()
     return (slurm_node()[0] if given is None else given.rank) == 0
 
@@ -81,7 +81,7 @@ SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2)
 
 
 class Stopped(BaseException):
-    """A signal ended the work. It is no `Exception`: it is not a failure, and it must end a sweep too."""
+    """A signal stopped the job. It is not an `Exception`, because it is not a failure and must also end a sweep."""
 
     def __init__(self, number: int) -> None:
         self.number = number
@@ -108,7 +108,7 @@ class StopFlag:
         self._shared.value = self._shared.value or number
 
     def listening(self, patient: bool = True) -> AbstractContextManager[None]:
-        """Within the block, signals raise the flag. With nothing to save yet, stop at once instead."""
+        """Within the block, a signal sets the flag. If not `patient` (nothing to save yet), it raises `Stopped`."""
         return handling(SIGNALS, self.raise_flag if patient else _stop_now)
 
 
@@ -131,12 +131,12 @@ def exit_after(stop: Stopped) -> None:
     requeue = signal.getsignal(signal.SIGUSR2)
     if stop.number == signal.SIGUSR2 and callable(requeue):
         requeue(stop.number, None)
-        time.sleep(60)  # it returns on all nodes but the first, which must get to requeue before they fail
+        time.sleep(60)  # the handler returns on all nodes but the first, which must requeue before they exit
     raise SystemExit(128 + stop.number)
 
 
 def end_with_parent(number: int) -> None:
-    """In a process that `multiprocessing` started: send it the signal `number` when its parent is gone."""
+    """Send this `multiprocessing` child the signal `number` when its parent exits."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
@@ -148,7 +148,7 @@ def end_with_parent(number: int) -> None:
 
 @contextmanager
 def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
-    """Be the only job in `folder`. A stop signal ends the process: at once, until the ranks are launched."""
+    """Lock `folder` for this job. Until the ranks are launched, a stop signal ends the process immediately."""
     is_first, stop, snapshot = is_first_process(), StopFlag(), Snapshot()
     try:
         with (

@@ -1,4 +1,4 @@
-"""Telling that a run has collapsed, and the command with which a diverged or collapsed run goes on."""
+"""Detecting a collapsed run, and building the command that continues a diverged or collapsed run."""
 
 import math
 import shlex
@@ -26,7 +26,7 @@ def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:
 def collapse(peak: Line, result: RunRecord) -> str | None:
     """A run has collapsed if it had learned, and ends near chance or with under half of its best lead over chance."""
     best, last, chance = peak[result.score_key], result.score, result.chance
-    # Four standard errors of a share, at their largest.
+    # Four standard errors of a percentage, taken at 50%, where the error is largest.
     noise = max(4 * 50 / math.sqrt(chance.images), 2)
     has_halved = best - last > max((best - chance.score) / 2, noise)
     if not (chance.is_beaten(best) and (chance.is_near(last) or has_halved)):
@@ -46,7 +46,7 @@ def near_chance_advice(result: RunRecord) -> str:
 def rescue_advice(
     config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None
 ) -> str:
-    """It only reads, since every rank calls it, and the first to fail ends the others."""
+    """The command that rescues the run. Writes nothing: every rank calls this, and the first to fail kills the rest."""
     losses = [
         (line["step"], line["loss"]) for line in read_metrics(folder.metrics) if "loss" in line
     ] + unlogged
@@ -56,14 +56,14 @@ def rescue_advice(
     changes = [*_steadier(config, precision), *_where_to_run(config)]
     if not steps:
         again = [program, "--config-path", str(folder.path), "--config-name", "config", *changes]
-        return f"It has no checkpoint. This trains it again at a lower rate:\n  {shlex.join(again)}"
+        return f"There is no checkpoint. Retrain at a lower learning rate with:\n  {shlex.join(again)}"
     step = max((step for step in steps if step <= last_step), default=min(steps))
     command = [program, f"continue_from={steps[step]}", *changes]
     return f"This goes on from step {step:,} at a lower rate, with clipping:\n  {shlex.join(command)}"
 
 
 def _last_sound_step(losses: Losses) -> int:
-    """The loss of a step tests the weights of the step before. It is sound while it keeps half of its fall."""
+    """The last step whose weights kept half of the loss's total drop. Step n's loss measures step n - 1's weights."""
     if not (finite := [loss for _, loss in losses if math.isfinite(loss)]):
         return 0
     first, lowest = finite[0], min(finite)
@@ -72,7 +72,7 @@ def _last_sound_step(losses: Losses) -> int:
 
 
 def _checkpoints(folder: RunFolder) -> Iterator[tuple[int, Path]]:
-    """Those that never change come last, so that they win where two are of one step."""
+    """Checkpoints that are never overwritten come last, so they are preferred when two have the same step."""
     for path in (folder.previous_checkpoint, folder.checkpoint, *folder.earlier_checkpoints()):
         if path.exists() and not damage(path):
             yield read_description(path)["step"], path
@@ -91,7 +91,7 @@ def _steadier(config: RunConfig, precision: str) -> Iterator[str]:
 
 
 def _where_to_run(config: RunConfig) -> Iterator[str]:
-    """The settings that a stored run does not hand over."""
+    """The overrides that a new run does not inherit from a stored one: imports, wandb, folders and SLURM."""
     if config.imports:
         yield f"imports=[{','.join(config.imports)}]"
     if config.wandb.mode != "disabled":

@@ -68,7 +68,7 @@ class Learner:
         self.optimizer.zero_grad()
         for buffer, before in zip(self.model.buffers(), buffers, strict=True):
             buffer.copy_(before)
-        if self.parallel is not None:  # a forward pass clears this flag, and one that failed did not
+        if self.parallel is not None:  # a no_sync forward pass clears this flag, unless the pass failed
             self.parallel.require_forward_param_sync = True
         return failure
 
@@ -112,13 +112,13 @@ class Learner:
 
     def load_state_dict(self, state: Checkpoint) -> None:
         self.optimizer.load_state_dict(state["optimizer"])
-        if self.averaged is not None:  # a run that is continued may have had no average
+        if self.averaged is not None:  # the run that this one continues may have had no EMA
             self.averaged.load_state_dict(state.get("ema", state["model"]))
         if state["scaler"]:  # empty unless the run was in fp16, which "auto" decides on each machine
             self.scaler.load_state_dict(state["scaler"])
 
     def _seed_model(self, step: int) -> None:
-        """Drop path and dropout draw from a seed of the step, so a resume has no generator to restore."""
+        """Seed drop path and dropout from the step, so that resuming needs no saved generator state."""
         seed = int(generator(self.seed, Stream.MODEL, step, self.ranks.rank).integers(2**63))
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type == "cuda":
@@ -126,7 +126,7 @@ class Learner:
 
 
 def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
-    """For the update that follows `step` finished ones: a linear warm-up, then a cosine or linear decay."""
+    """The learning rate after `step` finished updates: a linear warm-up, then a cosine or linear decay."""
     if step < warmup:
         return config.warmup_lr + (config.lr - config.warmup_lr) * step / warmup
     progress = (step - warmup) / (total - warmup)
@@ -142,9 +142,9 @@ def _selects(group: GroupConfig, name: str, parameter: nn.Parameter) -> bool:
 def build_optimizer(
     model: nn.Module, config: OptimizerConfig, new_layers: Sequence[str] = ()
 ) -> torch.optim.Optimizer:
-    """Each of its groups has an `lr_scale`, by which the schedule's rate is to be multiplied.
+    """Each parameter group has an `lr_scale`, by which the caller multiplies the scheduled learning rate.
 
-    Layer decay protects pretrained layers, so it leaves `new_layers` at the full rate.
+    Layer decay protects pretrained layers, so it leaves `new_layers` at the full learning rate.
     """
     parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
     for key, group in config.groups.items():
@@ -153,7 +153,7 @@ def build_optimizer(
             beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
             raise UserError(
                 f"optimizer.groups.{key} selects no parameter with match={group.match}. "
-                f"Patterns cover whole names, as in 'head.*', and this model's begin with: {beginnings}."
+                f"Patterns cover whole names, as in 'head.*', and this model's names begin with: {beginnings}."
             )
     layer_scales = _layer_scales(model, config.layer_decay)
     alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
@@ -183,7 +183,7 @@ def build_optimizer(
 
 
 def _layer_scales(model: Any, decay: float) -> dict[str, float]:
-    """By parameter name. The layers are those of timm's `group_matcher`, and the head is the last."""
+    """Each parameter's learning rate scale. The layers are those of timm's `group_matcher`, with the head last."""
     if decay == 1:
         return {}
     if not hasattr(model, "group_matcher"):
@@ -207,7 +207,7 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
         if not chosen:
             beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
             raise UserError(
-                f"train.freeze: {pattern} selects no parameter. This model's begin with: {beginnings}."
+                f"train.freeze: {pattern} selects no parameter. This model's parameter names begin with: {beginnings}."
             )
         for name in chosen:
             parameters[name].requires_grad_(False)
@@ -218,7 +218,7 @@ def freeze(model: nn.Module, patterns: Sequence[str]) -> None:
 
 
 def set_training_mode(model: nn.Module) -> None:
-    """A frozen batch norm also keeps its statistics."""
+    """Call `model.train()`, but keep frozen batch norms in eval mode so that their statistics stay fixed."""
     model.train()
     for layer in batch_norms(model):
         if layer.weight is not None and not layer.weight.requires_grad:

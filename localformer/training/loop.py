@@ -47,7 +47,7 @@ log = logging.getLogger(__name__)
 class Task(ABC):
     """What the loop needs from a task."""
 
-    has_trained_head = False  # a new run is then scored before its first step
+    has_trained_head = False  # if true, a new run is evaluated before its first step
     repeats = 1  # views of each image in a batch
 
     def __init__(
@@ -81,7 +81,7 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate(self, model: nn.Module, final: bool) -> Line:
-        """The scores of the task's model or of its average, over the whole validation set, with `num_images`.
+        """The scores of the task's model or of its EMA, over the whole validation set, with `num_images`.
 
         Every rank calls this. `final` says that these are the run's result, which also has `chance`: the score
         of the best constant answer.
@@ -89,10 +89,10 @@ class Task(ABC):
 
     @abstractmethod
     def evaluate_only(self, indices: np.ndarray) -> None:
-        """From now on, score only these validation images. That is for a rehearsal, which times them."""
+        """From now on, score only these validation images. A rehearsal uses this to time the evaluation."""
 
 
-# A task's class. It takes its own kind of settings and of data.
+# A Task subclass. Each one takes its own types of config and data.
 TaskType = Callable[[Any, Any, Ranks, Checkpoint | None, Path], Task]
 
 
@@ -113,7 +113,7 @@ def make_trainer(
     ranks: Ranks,
     model_from: Path | None = None,
 ) -> "Trainer":
-    """From the folder's checkpoint, or else from that of `continue_from`, if there is one.
+    """Build a trainer that resumes from the folder's checkpoint, or else from `continue_from`, if either exists.
 
     A new run can take its model, and nothing else, from the checkpoint `model_from`.
     """
@@ -125,7 +125,7 @@ def make_trainer(
     with recording_orders() as orders:
         task = task_type(config, data, ranks, with_model, folder.path)
         trainer = Trainer(task, config, folder, ranks, saved, orders)
-    ranks.barrier()  # no rank has refused the run
+    ranks.barrier()  # write nothing until every rank has passed its checks
     if ranks.is_main_rank:
         folder.begin(config)
         if trainer.other_weights and start and not folder.checkpoint.exists():
@@ -138,7 +138,7 @@ def make_trainer(
 class Trainer:
     """Trains `task` in `folder`, from `saved` if that is the folder's checkpoint.
 
-    `orders` is being recorded, and has what the model read while it was built.
+    `orders` holds the orders that the model used while it was built, and is still being recorded.
     """
 
     def __init__(
@@ -164,7 +164,7 @@ class Trainer:
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
         check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
-        # One pass shows which orders the model reads. A fault of the model is reported at its first step.
+        # One forward pass records the orders that the model uses. Any error shows again at the first step.
         with suppress(Exception), torch.no_grad():
             task.model.eval()(torch.zeros(1, 3, *image_shape(config.dataset.image_size), device=ranks.device))
         facts = replace(Facts.of(config, task.summary), orders=dict(orders))
@@ -172,7 +172,7 @@ class Trainer:
             config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
         )
         self.step, self.began, self.software = 0, time.monotonic(), software()
-        self.losses: list[float] = []  # these two since the last line of the log
+        self.losses: list[float] = []  # losses and grad_norms cover the steps since the last log line
         self.grad_norms: list[float] = []
         self.unread: list[Tensor] = []  # each step's loss and norm, still on the device
         self.peak: Line | None = None  # the best evaluation so far
@@ -193,7 +193,7 @@ class Trainer:
         if saved["step"] >= self.plan.total and not self.folder.checkpoint.exists():
             raise UserError(
                 f"continue_from has taken {saved['step']:,} steps already, and this run would end after "
-                f"{self.plan.total:,}. Raise train.epochs and train.max_steps: they count from its start."
+                f"{self.plan.total:,}. Raise train.epochs and train.max_steps: both include the steps already taken."
             )
         self.task.model.load_state_dict(saved["model"])
         self.learner.load_state_dict(saved)
@@ -263,13 +263,13 @@ class Trainer:
             self._warn_if_worse(progress.lines[0], progress.lines[-1])
 
     def _compile(self, batches: Iterator[Any], stop: StopFlag) -> Iterator[Any]:
-        """Compile the model, if this run should. Returns all of `batches`, also those that compiling took."""
+        """Compile the model, if this run should. Returns `batches`, including those used for compiling."""
         self.is_compiled = False
         if not should_compile(self.config, self.task.model, self.plan.total, self.ranks.device):
             return batches
         first = [next(batches) for _ in self.plan.sampler.slices]
         self.compile_failure = failure = self.learner.compile(first)
-        if signal := self.ranks.max(stop.number):  # it also ends the compiler, which is no failure
+        if signal := self.ranks.max(stop.number):  # a signal also kills the compiler, which is not a failure
             log.info(f"Stopped while compiling, after step {self.step}. Repeat the command to resume.")
             raise Stopped(signal)
         if failure and self.config.train.compile:
@@ -295,13 +295,13 @@ class Trainer:
                 raise self._diverged(f"The loss is not finite at step {step}.")
 
     def _diverged(self, fact: str, before: int | None = None) -> RunFailure:
-        """With the command that goes on from a sound checkpoint, at the step `before` or earlier."""
+        """An error with the command that continues from a healthy checkpoint, at step `before` or earlier."""
         unlogged = list(enumerate(self.losses, start=self.step - len(self.losses) + 1))
         precision = self.learner.precision.name
         return RunFailure(f"{fact} {rescue_advice(self.config, self.folder, unlogged, precision, before)}")
 
     def evaluate(self) -> Line:
-        """The scores of the model and of its average. The weights that they make worth keeping are written."""
+        """Score the model and its EMA, and update best.pt and ema.pt."""
         model, averaged = self.task.model, self.learner.averaged
         scores = self._score(model, final=self.step == self.plan.total)
         set_training_mode(model)
@@ -329,7 +329,7 @@ class Trainer:
         if self.step in self.plan.kept:
             self._keep_checkpoint()
         self._write(replacing(self.folder.checkpoint, keep_as=self.folder.previous_checkpoint))
-        self.ranks.barrier()  # nobody leaves, and so gets the job requeued, before the file is whole
+        self.ranks.barrier()  # a rank that exits gets the job requeued, so all wait until the file is complete
 
     def _keep_checkpoint(self) -> None:
         self._write(self.folder.removable.writing(self.folder.earlier_checkpoint(self.step)))
@@ -346,7 +346,7 @@ class Trainer:
         return round(time.monotonic() - self.began, 1)
 
     def _finish(self, lines: list[Line]) -> None:
-        """Write the result. A run that collapsed has one too, so that it is not trained again, and then fails."""
+        """Write the result. A collapsed run gets one too, so that it is not retrained, and then fails or warns."""
         scores, peak = lines[-1], highest(lines, self.peak, self.record.score_key)
         collapsed = peak and collapse(peak, replace(self.record, details=scores))
         details = {
@@ -371,7 +371,7 @@ class Trainer:
             failure = self._diverged(collapsed, before=peak["step"])
             if "chosen" not in details:
                 raise failure
-            log.warning(f"Warning: {failure}")  # its folder stands for sound weights
+            log.warning(f"Warning: {failure}")  # only a warning, since `load(RUN)` opens best.pt
             return
         if result.is_near_chance:
             log.warning(f"Warning: {near_chance_advice(result)}")
@@ -380,7 +380,7 @@ class Trainer:
         log.info(f"Done: {self.folder.result}")
 
     def _prefers_best(self) -> bool:
-        """Fine-tuning can end under its start. The paper's experiments always stand for their last epoch."""
+        """Whether `load(RUN)` may open best.pt: fine-tuning can end below its start. Experiments use last.pt."""
         config = self.config
         return bool(config.init and config.experiment is None and may_choose_best(self.record.first_format))
 

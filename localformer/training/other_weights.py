@@ -14,18 +14,18 @@ from localformer.weights.saved import SavedModel, read_checkpoint, write_checkpo
 class OtherWeights:
     """The averaged weights in ema.pt, and the best weights in best.pt.
 
-    Each file opens wherever last.pt does, and holds its own scores, but cannot resume a run. Only the main rank
+    Each file loads wherever last.pt does and holds its own scores, but cannot resume a run. Only the main rank
     has one of these.
     """
 
     def __init__(self, folder: RunFolder, metadata: SavedModel) -> None:
         self.folder, self.metadata = folder, metadata
-        # The file has the last word, since a run can be killed after it wrote best.pt and go back to an earlier step.
+        # Read the best score from best.pt itself: a run that was killed after writing it resumes from an earlier step.
         is_resumed = folder.checkpoint.exists() and folder.has_written(folder.best)
         self.best: Line | None = read_checkpoint(folder.best)["scores"] if is_resumed else None
 
     def take_over_best(self, source: RunFolder, record: RunRecord) -> None:
-        """A run with `continue_from` keeps the best weights of that run as a candidate, such as a fitted probe."""
+        """With `continue_from`, start from the source run's best.pt, which may hold a fitted linear probe."""
         if record.training.train.keep_best and source.has_written(source.best):
             content = read_checkpoint(source.best)
             self.best = content["scores"]
@@ -34,7 +34,7 @@ class OtherWeights:
     def keep(
         self, record: RunRecord, step: int, scores: Line, model: nn.Module, averaged: nn.Module | None
     ) -> None:
-        """After an evaluation. `scores` has those of both models."""
+        """Update ema.pt and best.pt after an evaluation. `scores` covers both the model and its EMA."""
         if self.folder.result.exists():  # a finished run that is scored in another way
             return
         shared = {"step": step, "num_images": scores["num_images"]}

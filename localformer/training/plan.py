@@ -22,7 +22,7 @@ class StepPlan:
     total: int
     warmup: int
     eval_every: int
-    lr_scale: float  # on the whole schedule
+    lr_scale: float  # multiplies the whole learning rate schedule
     kept: list[int]  # the steps whose checkpoints stay until the run has finished well
 
     def evaluates(self, step: int) -> bool:
@@ -44,7 +44,7 @@ def make_plan(train: TrainConfig, seed: int, size: int, repeats: int, ranks: Ran
         log.info(f"The warm-up is cut from {warmup} steps to {total // 2}, half of this short run.")
         if train.keep_warmup_slope:
             lr_scale = total / 2 / warmup
-            log.info(f"So the rate peaks at {lr_scale:.1%} of optimizer.lr, by train.keep_warmup_slope.")
+            log.info(f"The learning rate peaks at {lr_scale:.1%} of optimizer.lr (train.keep_warmup_slope).")
         warmup = total // 2
     log.info(
         f"{total:,} steps ({epoch:,} an epoch) of {batch} images: "
@@ -60,7 +60,7 @@ def total_memory(device: torch.device) -> int:
 
 
 def check_memory(model: Any, images: int, precision: str, device: torch.device) -> None:
-    """By a lower bound that the model gives, so a micro-batch that would fit is never refused."""
+    """Refuse a micro-batch that cannot fit in memory. The estimate is a lower bound, so one that fits always passes."""
     if not hasattr(model, "activations_per_image") or not all(p.requires_grad for p in model.parameters()):
         return
     needed = images * model.activations_per_image() * (4 if precision == "fp32" else 2)

@@ -1,4 +1,4 @@
-"""Starting the ranks: this process alone, one spawned for each device, or those that `torchrun` or `srun` made."""
+"""Starting the ranks: run in this process, spawn one per device, or join those that `torchrun` or `srun` started."""
 
 import multiprocessing
 import os
@@ -50,7 +50,7 @@ class _Rendezvous:
 
 @dataclass(frozen=True)
 class _Job:
-    """It pickles, to reach spawned ranks."""
+    """What each rank runs. It must be picklable, because it is sent to spawned ranks."""
 
     work: Work
     config: JobConfig
@@ -63,7 +63,7 @@ class _Job:
 
 
 def launch(work: Work, config: JobConfig, folder: RunFolder, devices: int | None, stop: StopFlag) -> None:
-    """Call `work(config, folder, ranks, stop)` on every rank of this node, and raise here what ended it."""
+    """Call `work(config, folder, ranks, stop)` on every rank of this node, and re-raise any rank's error here."""
     check_gpus(config.slurm.gpus if config.launcher == "slurm" else 0)
     with stop.listening():
         _start(_Job(work, config, folder), devices, stop)
@@ -85,10 +85,10 @@ def _start(job: _Job, devices: int | None, stop: StopFlag) -> None:
 
 
 def _join(job: _Job, given: GivenRank, devices: int | None, stop: StopFlag) -> None:
-    """As one of the ranks that `torchrun` or `srun` started."""
+    """Run the job as one of the ranks that `torchrun` or `srun` started."""
     if devices not in (None, given.on_this_node):
         raise UserError(
-            f"{given.on_this_node} processes were started here, but train.devices={devices}. Drop that key."
+            f"{given.on_this_node} processes were started here, but train.devices={devices}. Drop train.devices."
         )
     store, own_cores, local_rank = None, None, given.local_rank
     if not under_torchrun():
@@ -125,7 +125,7 @@ def _device(local_rank: int) -> torch.device:
 
 
 def _spawn(job: _Job, rendezvous: _Rendezvous, stop: StopFlag) -> None:
-    """Not by torch's `start_processes`, which ends the survivors with SIGTERM: they would take it for pre-emption."""
+    """Avoids torch's `start_processes`, which sends SIGTERM to surviving ranks: they would take it for pre-emption."""
     context, notes = multiprocessing.get_context("spawn"), job.folder.rank_notes
     children = [
         context.Process(target=_spawned, args=(local_rank, job, rendezvous, stop))
@@ -175,11 +175,11 @@ def _spawned(local_rank: int, job: _Job, rendezvous: _Rendezvous, stop: StopFlag
         with stop.listening():
             _run_rank(job, ranks, stop, _open_store(rendezvous.host, rendezvous.port))
     except Stopped as stopped:
-        stop.record(stopped.number)  # it may have reached only another node
+        stop.record(stopped.number)  # the signal may have reached only another node
         sys.exit(STOPPED)
     except Exception:
         sys.stdout.flush()
-        os._exit(1)  # its note is written, and an orderly exit could wait for the other ranks
+        os._exit(1)  # the error is already on disk, and a normal exit could wait for the other ranks
 
 
 def _run_rank(job: _Job, ranks: Ranks, stop: StopFlag, store: dist.Store | None) -> None:
@@ -220,7 +220,7 @@ def driver_report() -> tuple[str | None, list[str]]:
 
 
 def check_gpus(asked_for: int = 0) -> None:
-    """`asked_for` is the number in the job's request. Without this check, such a job would train on the CPU."""
+    """Refuse GPUs that torch cannot use, or the job would train on the CPU. `asked_for` is the job's GPU request."""
     if torch.cuda.is_available():
         return _check_architecture()
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")

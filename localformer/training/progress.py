@@ -1,6 +1,6 @@
 """What the user sees of a run: the log, the progress bar, the metrics, the plot and wandb.
 
-The local files are the record, so nothing that happens in wandb ends training.
+The local files hold the full record, so a wandb failure never stops training.
 """
 
 import logging
@@ -168,7 +168,7 @@ class Progress:
         if self.is_main_rank and (step == self.total or time.monotonic() - self._plotted_at > PLOT_SECONDS):
             plot_run(self.lines, self.folder.path.name, self.folder.plot)
             self._plotted_at = time.monotonic()
-        self._logged_at = time.monotonic()  # the rate is that of training alone
+        self._logged_at = time.monotonic()  # images per second excludes the time spent evaluating
 
     def close(self) -> None:
         self.bar.close()
@@ -206,7 +206,7 @@ def plot_run(lines: Sequence[Line], title: str, path: Path) -> None:
 def costs(model: nn.Module, shape: tuple[int, int], lines: Sequence[Line]) -> Line:
     """For a run's result: its model's size, one image's multiply-adds, and the median speed of its training."""
     found: Line = {"parameters": sum(weight.numel() for weight in model.parameters())}
-    # A user's model may need real numbers to run. That must not cost a finished run its result.
+    # A user's model may fail on the meta device. The finished run must still get its result.
     with suppress(Exception):
         found["multiply_adds"] = multiply_adds(deepcopy(model).to("meta"), shape)
     if speeds := [line["images_per_second"] for line in lines if "images_per_second" in line]:

@@ -44,7 +44,7 @@ class Ranks:
         return min(max(self.cores - 1, 1), 16) if self.device.type == "cuda" else 0
 
     def sum(self, values: Tensor) -> Tensor:
-        """Over all ranks, in place. A CPU tensor travels by gloo, which leaves the GPU's queue undisturbed."""
+        """Sum over all ranks, in place. A CPU tensor is reduced by gloo, which does not synchronise the GPU."""
         if self.world > 1:
             dist.all_reduce(values)
         return values
@@ -109,7 +109,7 @@ def cpu_has_bf16() -> bool:
 
 
 def fp32_kernels() -> torch.library.Library:
-    """Sends the CPU's bf16 products to the fp32 kernels, for as long as the result is kept.
+    """Run the CPU's bf16 matmuls and convolutions on fp32 kernels, for as long as the returned library is alive.
 
     Without instructions for bf16, torch's own kernels are about ten times slower than fp32. Those instructions add
     up in fp32 and round the result, and so does this. A bf16 run can therefore be repeated on any CPU.
@@ -124,7 +124,7 @@ def fp32_kernels() -> torch.library.Library:
 
 @cache
 def emulate_bf16() -> torch.library.Library:
-    """For the rest of this process."""
+    """Apply `fp32_kernels` for the rest of this process. The cache keeps the library alive."""
     return fp32_kernels()
 
 

@@ -22,9 +22,9 @@ from localformer.errors import UserError, suggest
 from localformer.models.registry import Abilities, abilities
 
 DEFAULT_CURVE = "zigzag"
-# A model that has no use for one of these goes without it.
+# These arguments are dropped for a model that does not accept them.
 OFFERED = ("flatten", "img_size", "identity_start")
-# With these `timm.create_model` would read files or reach the network, at the word of a checkpoint.
+# With these arguments, a checkpoint could make `timm.create_model` read files or use the network.
 REFUSED = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint_path", "cache_dir")
 
 
@@ -40,7 +40,7 @@ class Architecture:
             raise UserError(f"Cannot build {self.name} from {self.arguments}: {error}") from error
         if "flatten" in self.arguments and (abilities(model).curve or DEFAULT_CURVE) != self.curve:
             raise UserError(
-                f"{self.name} reads no order, so flatten={self.curve} would change nothing. Drop it. "
+                f"{self.name} reads no order, so flatten={self.curve} would change nothing. Drop flatten. "
                 "A model that reads one takes the argument `flatten`, and keeps it as `self.curve`."
             )
         return model
@@ -70,7 +70,7 @@ class Architecture:
         return self.arguments
 
     def _droppable(self) -> Iterator[tuple[str, ...]]:
-        """Fewest first. A model without a switch already has that switch's default."""
+        """The sets of arguments that may be dropped, smallest first. A switch may be dropped if it has its default."""
         defaults = {SWITCHES[name].argument: default for name, default in NEUTRAL.items()}
         optional = [
             key
@@ -81,11 +81,11 @@ class Architecture:
 
     @cached_property
     def skeleton(self) -> Any:
-        """The module without storage for its weights, to ask questions of. It draws no random numbers."""
+        """The model on the meta device, for inspecting its structure. Building it consumes no random numbers."""
         try:
             return _without_storage(self.name, self.accepted_arguments)
         except (TypeError, AssertionError, RuntimeError):
-            return self.build()  # which words the error
+            return self.build()  # raises the error with a clear message
 
     @property
     def abilities(self) -> Abilities:
@@ -106,7 +106,7 @@ class Architecture:
         return Architecture(self.name, self.arguments | arguments)
 
     def with_windows(self, windows: WindowConfig) -> "Architecture":
-        """What `windows` leaves open stays as it is. A window of 0 brings back full attention."""
+        """Settings that are None in `windows` stay unchanged. A window of 0 restores full attention."""
         return Architecture(self.name, with_windows(self.arguments, asdict(windows)))
 
 
@@ -126,13 +126,13 @@ def _named_arguments(name: str, model: nn.Module) -> set[str]:
 
 
 def plain_vit(**arguments: object) -> Architecture:
-    """Under the name of our nearest model, which is the one that `init=` then needs."""
+    """A plain ViT, named after our vit_* model of the nearest width, which is the model that `init=` then needs."""
     size = min(VIT_SIZES, key=lambda size: abs(VIT_SIZES[size]["embed_dim"] - arguments["embed_dim"]))
     return Architecture(f"vit_{size}", {"flatten": "zigzag", **arguments})
 
 
 def fold_layer_scale(weights: dict[str, Tensor]) -> None:
-    """A gain on each output of a linear layer is exactly a change of that layer."""
+    """Fold each LayerScale gain into the linear layer before it, in place. The model's function is unchanged."""
     for key in [key for key in weights if key.endswith((".ls1.gamma", ".ls2.gamma"))]:
         gain = weights.pop(key)
         layer = key.replace("ls1.gamma", "attn.proj").replace("ls2.gamma", "mlp.fc2")

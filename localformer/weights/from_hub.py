@@ -43,7 +43,7 @@ RENAMES = (
     (r"layer_scale(\d)\.lambda1", r"ls\1.gamma"),
 )
 KINDS = ("vit", "dinov2", "dinov2_with_registers")
-UNUSED = ("mask_token", "pooler.")  # neither has a part in the tokens or the logits
+UNUSED = ("mask_token", "pooler.")  # neither affects the tokens or the logits
 
 
 def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
@@ -110,7 +110,7 @@ def _classes(config: Json, count: int, source: str) -> list[str]:
 
 
 def _stored_processor(repo: str) -> Json:
-    """As in `transformers`, one that is saved as part of a whole processor comes first."""
+    """The image processor's settings. As in `transformers`, processor_config.json takes precedence."""
     with suppress(UserError, KeyError):
         return json.loads(_fetch(repo, "processor_config.json").read_bytes())["image_processor"]
     return json.loads(_fetch(repo, "preprocessor_config.json").read_bytes())
@@ -176,7 +176,7 @@ def _check_supported(config: Json, source: str) -> None:
     for key in ("quantization_config", "pruned_heads", "transformers_weights"):
         if config.get(key):
             raise UserError(
-                f"{source} has {key}={config[key]}, which we cannot follow. Name the original model."
+                f"{source} has {key}={config[key]}, which is not supported. Name the original model."
             )
 
 
@@ -194,13 +194,13 @@ def _rename(theirs: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _place_registers(weights: dict[str, Tensor]) -> int:
-    """Theirs have no positions, so they get rows of zeros in our table. Returns their number."""
+    """Add rows of zeros to `pos_embed` for the registers, which have no position embedding. Returns their number."""
     table, registers = weights["pos_embed"], weights["reg_token"]
     weights["pos_embed"] = torch.cat([table[:, :1], torch.zeros_like(registers), table[:, 1:]], dim=1)
     return registers.shape[1]
 
 
-# What each class of processor takes for a key that is missing.
+# The default settings of each image processor class.
 _VIT: Json = {
     **dict.fromkeys(("do_resize", "default_to_square", "do_rescale", "do_normalize"), True),
     **{"size": {"height": 224, "width": 224}, "resample": Image.Resampling.BILINEAR},

@@ -123,7 +123,7 @@ def _stored(model: Any, name: str) -> Json:
 
 
 def _classes(model: Any, source: str) -> tuple[list[str], list[str]]:
-    """The classes as timm describes them, and their short names, such as WNIDs, if those are others."""
+    """The classes as timm describes them, and their short names, such as WNIDs, if those differ."""
     config, outputs = model.pretrained_cfg, range(model.num_classes)
     info: DatasetInfo
     if config.get("label_names"):
@@ -174,7 +174,7 @@ def _preprocessing(model: object, source: str) -> Preprocessing:
 
 @torch.no_grad()
 def _as_ours(model: object, keep_layer_scale: bool) -> tuple[Architecture, dict[str, Tensor]] | None:
-    """timm's ViT has dozens of variants. One counts as plain if our model, with its weights, gives its output."""
+    """Convert a timm ViT to our plain ViT. None unless ours gives the same output, as timm has dozens of variants."""
     if type(model) is not VisionTransformer or model.pos_embed is None:
         return None
     weights = dict(model.state_dict())

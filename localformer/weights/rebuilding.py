@@ -39,7 +39,7 @@ def read_saved(
 
 
 def open_weights(source: str | Path, other_order: bool = False) -> SavedModel:
-    """Weights to use as they are. They are refused if a curve no longer gives the order that they were trained on."""
+    """Read weights for inference. Refuse them if a curve no longer gives the order that they were trained on."""
     saved = read_saved(source)
     if saved.changed_orders and not other_order:
         raise UserError(
@@ -90,7 +90,7 @@ def check_size(saved: SavedModel, size: Size) -> None:
     if not saved.architecture.abilities.resize_methods:
         raise UserError(
             f"{saved.source} works only at the size that it was trained on, {size_label(saved.preprocessing.shape)}. "
-            "A scan, and a ViT or a Localformer on patches, take others."
+            "Only scans, and ViTs and Localformers with tokens=patches, take other sizes."
         )
     _check_resizable(saved.architecture)
     patch = image_shape(saved.architecture.skeleton.patch_size)[0]
@@ -102,7 +102,7 @@ def check_size(saved: SavedModel, size: Size) -> None:
 
 
 def _check_resizable(architecture: Architecture) -> None:
-    """A user's model may say that it can be resized, and lack what that takes."""
+    """Refuse a user's model that declares `resize_methods` but lacks what resizing needs."""
     model, methods = architecture.skeleton, architecture.abilities.resize_methods
     needs = {
         "a method set_input_size(size)": callable(getattr(model, "set_input_size", None)),
@@ -112,7 +112,7 @@ def _check_resizable(architecture: Architecture) -> None:
     if lacking := [need for need, is_met in needs.items() if not is_met]:
         raise UserError(
             f"{architecture.name} has resize_methods, and so says that it can be resized. But it lacks "
-            f"{' and '.join(lacking)}. Add that to the model, or remove resize_methods."
+            f"{' and '.join(lacking)}. Add what is missing to the model, or remove resize_methods."
         )
 
 

@@ -43,7 +43,7 @@ class Checkpoint(TypedDict, total=False):
     trained_on_unknown: bool
     orders: Orders | None
     scores: Line  # only in best.pt and ema.pt
-    # What a resume needs. Those two files lack it.
+    # What a resume needs. best.pt and ema.pt lack these keys.
     optimizer: Json
     scaler: Json
     ema: dict[str, Tensor]
@@ -65,14 +65,14 @@ class SavedModel:
     weights: dict[str, Tensor]
     wnids: list[str] = field(default_factory=list)  # of public ImageNet classes, whose own names are in words
     dataset: Json = field(default_factory=dict)  # the settings of a run's data
-    segmenter: Json = field(default_factory=dict)  # what surrounds `architecture`, its backbone
+    segmenter: Json = field(default_factory=dict)  # a segmentation model's settings, other than its backbone
     imports: list[str] = field(default_factory=list)  # the user's modules that the run had
-    new_layers: list[str] = field(default_factory=list)  # those that `init=` added. Layer decay spares them
+    new_layers: list[str] = field(default_factory=list)  # added by `init=`, and exempt from layer decay
     # The scores of best.pt or ema.pt, which are not the run's result.
     scores: Json = field(default_factory=dict)
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
-    orders: Orders = field(default_factory=dict)  # that its run read. Empty before format 5
+    orders: Orders = field(default_factory=dict)  # the orders that the run used. Empty before format 5
 
     @cached_property
     def changed_orders(self) -> Orders:
@@ -118,7 +118,7 @@ class SavedModel:
         return saved
 
     def digest(self) -> str:
-        """Of the weights alone."""
+        """A digest of the weights alone."""
         total = hashlib.sha256()
         for key in sorted(self.weights):
             total.update(self.weights[key].flatten().view(torch.uint8).numpy().data)
@@ -145,7 +145,7 @@ class SavedModel:
 
 
 def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:
-    """Importing a module runs code. So those that a checkpoint names are left for the user to import."""
+    """Ask the user to import the modules that a checkpoint needs. Importing them here would run untrusted code."""
     if imports and not (timm.is_model(architecture.name) and is_known(architecture.curve)):
         named = shlex.quote(f"imports=[{','.join(imports)}]")
         raise UserError(
@@ -171,7 +171,7 @@ def fill(model: nn.Module, weights: dict[str, Tensor], source: str, fix: str) ->
 
 
 def write_checkpoint(writing: AbstractContextManager[Path], content: Json) -> None:
-    """`writing` yields the place to write, as `files.replacing` does."""
+    """`writing` yields the path to write, as `files.replacing` does."""
     with writing as partial, partial.open("wb") as file:
         try:
             torch.save({"format_version": FORMAT_VERSION, **_on_cpu(content)}, file)
@@ -200,7 +200,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
 
 
 def _on_cpu(value: object) -> Any:
-    """So that a plain `torch.load` opens the file on a machine with no GPU."""
+    """Move all tensors to the CPU, so that a plain `torch.load` opens the file on a machine with no GPU."""
     if isinstance(value, dict):
         return {key: _on_cpu(item) for key, item in value.items()}
     return value.cpu() if isinstance(value, torch.Tensor) else value

@@ -32,14 +32,14 @@ def read_init(init: str | None, config: ModelConfig, image_size: Size) -> SavedM
 
 
 def _usual(config: ModelConfig) -> Architecture:
-    """The model at its usual size, to ask what it can do."""
+    """The model at its default size, for looking up its `abilities`."""
     return Architecture(config.name, {"num_classes": 2})
 
 
 def choose_architecture(
     config: ModelConfig, curve: str, image_size: Size, num_classes: int, source: SavedModel | None
 ) -> Architecture:
-    """Arguments that the settings leave open are left to `source`, and then to the model's own defaults."""
+    """Each argument comes from the settings if given, then from `source`, then from the model's own defaults."""
     for key, own in (("num_classes", num_classes), ("in_chans", 3)):
         require(
             config.extra.get(key, own) == own,
@@ -51,13 +51,16 @@ def choose_architecture(
         config.name, model_arguments(config.name, config.given_switches(), others, inherited)
     )
     if architecture.arguments.get("window") and curve == "zigzag":
-        log.warning("Along zigzag, a window is a thin strip. flatten=hilbert makes it a compact region.")
+        log.warning(
+            "Along zigzag, a window is a thin strip. For a pretrained ViT on large images, use flatten=hilbert. "
+            "In a small model that is trained from scratch, we detect no harm from strips (docs/orders.md)."
+        )
     if (
         source is not None
         and config.residual is not False
         and _adds_aggregator(source, architecture.skeleton)
     ):
-        # Its gain of zero keeps the pretrained function. The recipes for fine-tuning were chosen with this start.
+        # A gain of zero keeps the pretrained function. The fine-tuning recipes were tuned with this initialisation.
         start = architecture.arguments.get("identity_start", False)
         return architecture.changed(residual=True, identity_start=start)
     return architecture
@@ -94,7 +97,7 @@ def _adds_aggregator(source: SavedModel, model: nn.Module) -> bool:
 
 
 def pinned(architecture: Architecture, model: Any) -> Architecture:
-    """With the choices that the model made for itself written out, for a checkpoint to record."""
+    """Add the patch size and pooling that the model chose for itself, so that a checkpoint records them."""
     able = abilities(model)
     if able.takes_vit_weights:
         return architecture.changed(patch_size=model.patch_embed.patch_size[0], global_pool=model.global_pool)
@@ -116,11 +119,11 @@ def transfer(
     weights, fresh, before = dict(source.weights), model.state_dict(), source.architecture
     if before.curve != architecture.curve and before.abilities.depends_on_order:
         log.warning(
-            f"These weights were trained on the {before.curve} curve, and go on with {architecture.curve}."
+            f"These weights were trained on the {before.curve} curve, and training continues on {architecture.curve}."
         )
     was, now = (side.arguments.get("tokens", "patches") for side in (before, architecture))
     if was != now:
-        log.warning(f"These weights were trained on {was}, and go on with {now}.")
+        log.warning(f"These weights were trained on {was}, and training continues on {now}.")
     if not keeps_head(source, classes):
         for name in {*classifier_names(model), *classifier_names(before.skeleton)}:
             _renew(weights, fresh, f"{name}.*")
@@ -155,7 +158,7 @@ def _advice(theirs: Architecture, ours: Architecture) -> str:
         and value != ours.arguments.get(option.argument, preset and preset.default(option))
     ]
     if theirs.name != ours.name:
-        return f"They are from {' '.join([f'model={theirs.name}', *switches])}. Choose that."
+        return f"They are from {' '.join([f'model={theirs.name}', *switches])}. Use those settings."
     return f"They need {' '.join(switches) or theirs.arguments}."
 
 
@@ -166,7 +169,7 @@ def _renew(weights: dict[str, Tensor], fresh: dict[str, Tensor], pattern: str) -
 
 
 def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> None:
-    """timm's final norm comes before token pooling, and after average pooling under another name."""
+    """Rename or drop the final norm. In timm it is `norm` before token pooling, and `fc_norm` after average pooling."""
     for old, new in (("norm", "fc_norm"), ("fc_norm", "norm")):
         if f"{old}.weight" in weights and f"{old}.weight" not in fresh:
             moved = {f"{new}.{part}": weights.pop(f"{old}.{part}") for part in ("weight", "bias")}

@@ -35,7 +35,7 @@ class OnGrid:
 
 
 def on_grid(vit: Any, images: Tensor, attn_mask: "Tensor | OnGrid | None") -> "Tensor | OnGrid":
-    """A real mask is left for the attention to refuse."""
+    """The `attn_mask` that carries the grid. A real mask is passed on unchanged, and the attention refuses it."""
     if attn_mask is not None:
         return attn_mask
     grid = vit.patch_embed.dynamic_feat_size((images.shape[-2], images.shape[-1]))
@@ -109,7 +109,7 @@ def _attend(
 
 
 class _Mask:
-    """torch hands a call to any argument that has `__torch_function__`, so this one receives the attention."""
+    """A fake mask that intercepts `scaled_dot_product_attention` through `__torch_function__`, and applies windows."""
 
     def __init__(self, windowed: WindowedLayer, grid: Grid) -> None:
         self.windowed, self.grid = windowed, grid

@@ -66,12 +66,12 @@ def _pass_grid(vit: nn.Module, convolution: nn.Conv2d, layers: list[nn.Module], 
 
 
 def _passes_keywords_on(module: nn.Module) -> bool:
-    """Its `forward` has **kwargs in its signature, and again in a call."""
+    """Whether the module's `forward` takes **kwargs and passes them on."""
     return inspect.getsource(type(module).forward).count("**kwargs") > 1
 
 
 def _grid(convolution: Any, args: tuple[Tensor, ...], kwargs: Keywords) -> Grid:
-    """Of the images in a ViT's arguments."""
+    """The patch grid of the images in a ViT's arguments."""
     images = args[0] if args else kwargs["pixel_values"]
     padding = (0, 0) if convolution.padding == "valid" else convolution.padding
     sides = zip(images.shape[-2:], convolution.kernel_size, convolution.stride, padding, strict=True)
@@ -105,7 +105,7 @@ class GridWatch:
 
     @torch.compiler.disable
     def grid(self, patches: int) -> Grid | None:
-        """Outside a call, as when a checkpoint repeats a block, it is certain only if no other grid could be meant."""
+        """The current call's grid. Outside a call (checkpoint recomputation), the only seen grid that fits, or None."""
         fitting = [grid for grid in self.seen.copy() if grid[0] * grid[1] == patches]
         return _GRID_OF_CALL.get() or (fitting[0] if len(fitting) == 1 else None)
 

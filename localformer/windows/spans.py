@@ -148,7 +148,7 @@ def pool_spans(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """[B, N, C] -> the keys, values and biases, [B, about 2 N, C or 1], of the tokens and then of the spans.
 
-    `mean_query` is [B, C, 1], and already scaled. `patches` are the places of the patches, in curve order.
+    `mean_query` is [B, C, 1], and already scaled. `patches` are the indices of the patches, in curve order.
     """
     keys, values = [key], [value]
     totals: list[Tensor] = []
@@ -181,20 +181,20 @@ class Layout(NamedTuple):
 
     height: int
     width: int
-    curve: str  # along which they lie: zigzag in other people's models
+    curve: str  # the order of the patches: zigzag in timm and transformers
     before: int
     after: int
 
 
 class Plan(NamedTuple):
-    patches: Tensor  # [height * width]: their places in the sequence, along the windows' curve
-    extras: Tensor  # [before + after]: the places of the other tokens
-    queries: Tensor  # [windows, window]: each window's places. A short window repeats its last
+    patches: Tensor  # [height * width]: their indices in the sequence, along the windows' curve
+    extras: Tensor  # [before + after]: the indices of the other tokens
+    queries: Tensor  # [windows, window]: each window's indices. A short window repeats its last
     keys: (
         Tensor  # [windows, extras + keys]: rows of the tables of `pool_spans`, which begin with the sequence
     )
     mask: Tensor  # `span_mask`, or for windows alone [1, windows, 1, extras + keys], false on the repeats
-    outputs: Tensor  # [N]: each token's place among the outputs of `queries` and then of `extras`
+    outputs: Tensor  # [N]: each token's index among the outputs of `queries` and then of `extras`
 
 
 def plan(layout: Layout, curve: str, window: int, keys: int, shift: bool, device: torch.device) -> Plan:
@@ -216,7 +216,7 @@ def _find(
 
 
 def _untraced(*arguments: Any) -> Plan:
-    """Tracing is local to a thread, so another finds the plan."""
+    """Compute the plan in another thread, where it is not traced."""
     with ThreadPoolExecutor(1) as thread:
         return thread.submit(_find, *arguments).result()
 

@@ -73,7 +73,7 @@ def _attach(module: nn.Module, vit: Vit, windows: Windows) -> Change:
 
 
 def disable(model: nn.Module) -> None:
-    """Undo `enable`. A model without its windows is left as it is."""
+    """Undo `enable`. A model that `enable` has not changed is left as it is."""
     for layer in _modules(model):
         if change := vars(layer).get(CHANGE):
             change.undo()
