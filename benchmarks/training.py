@@ -36,7 +36,7 @@ LEAST_FILES = 20_000  # a shorter list is repeated. Full-size images are then to
 
 class _Unscored(Classification):
     def evaluate(self, model: Any, final: bool) -> dict[str, Any]:
-        return {"top1": 0, "num_images": 0}
+        return {"top1": 0, "num_images": 1}
 
 
 def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps: int) -> Block:

@@ -51,7 +51,7 @@ def check_choice(key: str, value: str, choices: Collection[str]) -> None:
 
 def check_range(key: str, value: float | None, low: float, high: float) -> None:
     if value is not None and not (low <= value <= high and math.isfinite(value)):
-        limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        limits = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
         raise UserError(f"{key}={value} is out of range. Give a number {limits}.")
 
 

@@ -96,4 +96,6 @@ def _report_done(config: RunConfig, folder: RunFolder, result: RunRecord, differ
     if result.shortfall:
         log.warning(f"Warning: {result.shortfall}")
     if config.train.keep_best and not folder.best.exists():
-        log.warning("Warning: it kept no best.pt. To get one, train it again in another run_dir.")
+        log.warning(
+            "Warning: the run was trained without keeping a best.pt. To get one, train it again in another run_dir."
+        )

@@ -21,7 +21,7 @@ COLUMNS = {"top1": "Top-1", "top5": "Top-5"}
 PAIR = (("vit", "zigzag"), ("localformer", "hilbert"))
 CELLS = (("vit", "zigzag"), ("vit", "hilbert"), ("localformer", "zigzag"), ("localformer", "hilbert"))
 SECOND_READING = (
-    "Runs are a second reading of the paper, which does not say that it did this: the pixels are flattened "
+    "Runs are a second interpretation of the paper, which does not say that it did this: the pixels are flattened "
     "along the curve, and each token is a run of them."
 )
 RERUNS = (

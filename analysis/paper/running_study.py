@@ -24,7 +24,8 @@ def study_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> 
 
 def orders_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> Layout:
     require(
-        0 not in options.seeds, 'Seed 0 chooses the rates, so it cannot confirm them. Give SEEDS="1 2 3".'
+        0 not in options.seeds,
+        'Seed 0 chooses the learning rates, so it cannot confirm them. Give SEEDS="1 2 3".',
     )
     _refuse_overrides(options, "The benchmark", "model.window", "model.by_direction", "model.taps")
     found = _results(options, plan)

@@ -62,10 +62,10 @@ def study_layout(scale: str, result: ResultOf, is_forecast: bool = False) -> Lay
     if sweep.read(VIT, *READINGS):
         chosen = max(READINGS, key=sweep.best_score)
     sections = [*_aggregator(sweep, chosen), *_fpn_mlp(sweep), _windows(scale)]
-    notes = ["An arm is confirmed at its own best rate, once it and its rivals are screened."]
+    notes = ["An arm is confirmed at its own best learning rate, once it and its rivals are screened."]
     if chosen:
         notes.append(
-            f"The screening chose the reading '{chosen.label}' at rate {sweep.best_rate(chosen)}, and "
+            f"The screening chose the interpretation '{chosen.label}' at learning rate {sweep.best_rate(chosen)}, and "
             f"{sweep.best_rate(VIT)} for the ViT."
         )
     if chosen and scale in HEADLINE:

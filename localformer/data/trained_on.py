@@ -39,14 +39,13 @@ class TrainedOn:
 
     def with_benchmark(self, config: Json) -> "TrainedOn":
         """Add the dataset of the run with the settings `config`, if it is a benchmark of image files."""
+        if (dataset := config["dataset"])["name"] not in FILE_BENCHMARKS:
+            return self
         own = {
-            "dataset": config["dataset"] | {"skip": None}
-            if "skip" in config["dataset"]
-            else config["dataset"]
+            "dataset": dataset | {"skip": None} if "skip" in dataset else dataset,
+            "runs_dir": config["runs_dir"],
         }
-        own["runs_dir"] = config["runs_dir"]
-        is_new = config["dataset"]["name"] in FILE_BENCHMARKS and own not in self.benchmarks
-        return replace(self, benchmarks=[*self.benchmarks, own]) if is_new else self
+        return self if own in self.benchmarks else replace(self, benchmarks=[*self.benchmarks, own])
 
     def to_export(self) -> Json:
         """What `from_export` reads. It has no paths, so it cannot say where a benchmark lies."""

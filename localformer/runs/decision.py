@@ -105,7 +105,7 @@ def check_files_are_safe(stored: StoredRun) -> None:
         )
     if not config.overwrite and (file := folder.foreign_file()):
         raise UserError(
-            f"{folder.path} is no run, and holds other files, such as {file.name}. "
+            f"{folder.path} is not the folder of a run, and holds other files, such as {file.name}. "
             "Choose a new or empty folder as run_dir, or add overwrite=true."
         )
 

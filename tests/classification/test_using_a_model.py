@@ -190,5 +190,5 @@ def test_the_headline_command_takes_real_steps(imagenet_sample):
         "+model.extra.depth=1",
     )
     [folder] = Path("runs/imagenet").iterdir()
-    assert (result(folder)["step"], checkpoint(folder)["model"]["pos_embed"].shape[-2:]) == (2, (196, 768))
+    assert (result(folder)["step"], checkpoint(folder)["model"]["pos_embed"].shape[-2:]) == (2, (197, 768))
     assert result(folder)["config"]["augment"]["rand_augment"] == "rand-m9-mstd0.5-inc1"

@@ -114,7 +114,9 @@ def test_one_checkpoint_scores_the_sample_alike_in_every_layout(imagenet_sample)
     shutil.copytree("folders/val", "folders/train")
     train(*RUN, "train.max_steps=2", "dataset.root=folders", "run_dir=run")
     for root in LAYOUTS:
-        command("eval_extrapolation", "checkpoint=run", f"dataset.root={root}", f"run_dir=on_{root}")
+        words = ("checkpoint=run", f"dataset.root={root}", f"run_dir=on_{root}")
+        assert "20 of the 20 images" in refusal(command, "eval_extrapolation", *words)
+        command("eval_extrapolation", *words, "score_training_images=true")
         assert rows(f"on_{root}/per_class.csv") == rows("run/per_class.csv")
         assert result(f"on_{root}")["data"] == result("on_folders")["data"]
 

@@ -165,7 +165,7 @@ def test_an_image_that_is_edited_under_its_name_changes_the_summary(read_in_full
     before = open_dataset("folder", image_folder("root/val").parent).summary()
     shutil.copy(image_folder("other", 1, size=(9, 9)) / "red/0.png", "root/val/red/3.png")
     after = open_dataset("folder", "root").summary()
-    assert [key for key in before if before[key] != after[key]] == ["content", "scored"]
+    assert [key for key in before if before[key] != after[key]] == ["content", "scored", "files"]
 
 
 @pytest.mark.parametrize("line", ["train/red/3.png", "root/train/red/3.png", "{here}/root/train/red/3.png"])

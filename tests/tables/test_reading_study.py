@@ -57,7 +57,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     started = run_study(top1)
     assert f"In all: {len(started)} job(s)" in capsys.readouterr().out
     assert (
-        "chose the reading 'residual' at rate 4e-3, and 1e-3 for the ViT"
+        "chose the interpretation 'residual' at learning rate 4e-3, and 1e-3 for the ViT"
         in Path("results/smoke/study.md").read_text()
     )
     assert difference("residual, hilbert", "ViT, zigzag") == 70 - 60

@@ -56,7 +56,7 @@ def test_the_records_give_the_committed_study_and_the_recommended_reading():
     text = printed("study")
     assert "To fill the missing cells" not in text
     assert text == page("results/small/study.md")
-    assert "chose the reading 'identity start'" in text
+    assert "chose the interpretation 'identity start'" in text
     assert compose("train_cls", ["experiment=localformer_b16"]).model.identity_start
 
 

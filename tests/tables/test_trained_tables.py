@@ -191,13 +191,15 @@ def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, cap
     assert ours("results/smoke/table4.csv") == ours(filled / "results/smoke/table4.csv")
 
     (run,) = filled.glob("runs/digits/vit_nano*seed0")
-    write_result(run.relative_to(filled), result(run) | {"top1": result(run)["top1"] + 10})
+    write_result(
+        run.relative_to(filled), result(run) | {"top1": result(run)["top1"] + 1}
+    )  # too little to tell it from chance
     assert "and 1 are yours" in printed()
     mine, recorded = (
         float(ours(folder / "results/smoke/table4.csv")["digits", "ViT-nano, average", "Top-1"]["value"])
         for folder in (Path(), filled)
     )
-    assert mine == pytest.approx(recorded + 5)
+    assert mine == pytest.approx(recorded + 0.5)
 
 
 def test_args_leave_the_fine_tuning_recipe_alone_and_the_table_says_so(capsys):

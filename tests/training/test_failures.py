@@ -173,7 +173,9 @@ def test_a_folder_of_the_users_files_is_no_run_dir(whole, name, file):
     Path("mine").mkdir()
     Path("mine", file).write_text("lr: 1\n")
     words = (*(RUN if name == "train_cls" else [f"checkpoint={whole}"]), "run_dir=mine")
-    assert f"is no run, and holds other files, such as {file}" in refusal(command, name, *words)
+    assert f"is not the folder of a run, and holds other files, such as {file}" in refusal(
+        command, name, *words
+    )
     assert {path.name: path.read_text() for path in Path("mine").iterdir()} == {file: "lr: 1\n"}
     if file == "config.yaml":
         command(name, *words, "overwrite=true")
