@@ -59,7 +59,9 @@ def rescue_advice(
         return f"There is no checkpoint. Retrain at a lower learning rate with:\n  {shlex.join(again)}"
     step = max((step for step in steps if step <= last_step), default=min(steps))
     command = [program, f"continue_from={steps[step]}", *changes]
-    return f"This command continues from step {step:,} at a lower learning rate, with clipping:\n  {shlex.join(command)}"
+    return (
+        f"This continues from step {step:,} at a lower learning rate, with clipping:\n  {shlex.join(command)}"
+    )
 
 
 def _last_sound_step(losses: Losses) -> int:

@@ -10,6 +10,7 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from PIL import Image
 
 from localformer.data.imagenet import layout
 from localformer.data.images import FileImages
@@ -112,11 +113,11 @@ def test_one_checkpoint_scores_the_sample_alike_in_every_layout(imagenet_sample)
         shutil.copytree(folder, f"folders/val/{folder.name}")
     copy_as_kaggle_and_shards(Path("folders"))
     shutil.copytree("folders/val", "folders/train")
+    for path in Path("folders/train").glob("*/*"):  # or the scored images would be training images
+        Image.open(path).rotate(180).save(path)
     train(*RUN, "train.max_steps=2", "dataset.root=folders", "run_dir=run")
     for root in LAYOUTS:
-        words = ("checkpoint=run", f"dataset.root={root}", f"run_dir=on_{root}")
-        assert "20 of the 20 images" in refusal(command, "eval_extrapolation", *words)
-        command("eval_extrapolation", *words, "score_training_images=true")
+        command("eval_extrapolation", "checkpoint=run", f"dataset.root={root}", f"run_dir=on_{root}")
         assert rows(f"on_{root}/per_class.csv") == rows("run/per_class.csv")
         assert result(f"on_{root}")["data"] == result("on_folders")["data"]
 

@@ -17,6 +17,7 @@ from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.options import declared
 from localformer.config.schema import ModelConfig
 from localformer.errors import UserError
+from localformer.files import replacing
 from localformer.weights.rebuilding import read_saved
 from localformer.weights.saved import write_checkpoint
 from localformer.weights.transfer import choose_architecture
@@ -85,7 +86,7 @@ def test_init_from_a_run_keeps_its_logits(config, name):
         for weight in trained.parameters():
             weight.data += 0.1 * torch.randn_like(weight)
         stored = {"model": trained.state_dict(), "config": {"dataset": {"name": "digits"}}}
-        write_checkpoint(Path("last.pt"), stored | about.description())
+        write_checkpoint(replacing(Path("last.pt")), stored | about.description())
         config.model = ModelConfig(name=name)
         started, _ = first_model(config, CLASSES, read_saved("last.pt"))
         assert torch.equal(started.eval()(images), trained.eval()(images)), switches
