@@ -98,6 +98,15 @@ class Planner:
         if unused := foreign and set.intersection(*foreign):
             raise UserError(f"No row has a model that {min(unused)} applies to. Drop it from ARGS.")
 
+    def has_own_root(self, arm: Arm) -> bool:
+        """Whether the user gave a folder of images. It may hold any images, so no record of ours applies to it."""
+        return any(
+            key_of(word) == "dataset.root"
+            for each in lineage(arm)
+            if isinstance(each, Training)
+            for word in self.shared(each.command)
+        )
+
     def dataset(self, arm: Arm) -> str:
         """As DATA names it, whichever way its images are stored."""
         dataset = self.own_settings(arm).dataset

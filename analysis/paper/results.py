@@ -52,7 +52,9 @@ class Results:
         chosen, run = dict(versions[0]) if versions else {}, {seed for each in versions for seed in each}
         self._note_left_out(versions)
         self.ended |= {jobs[seed].path for seed in run}
-        for seed in sorted(jobs.keys() - run) if self.uses_records else ():
+        for seed in (
+            sorted(jobs.keys() - run) if self.uses_records and not self.plan.has_own_root(arm) else ()
+        ):
             chosen |= self._borrowed(seed, jobs[seed], chosen)
         self._lost[arm] = lost | (run - chosen.keys()) | dead_seeds(chosen)
         return dict(sorted(chosen.items()))

@@ -14,7 +14,7 @@ from localformer import curves
 from localformer.config.families.fpn_mlp import PRESETS, FpnMlpOptions
 from localformer.curves.flattening import indices as curve_indices
 from localformer.errors import UserError
-from localformer.models.layers import Grid, chosen_layers, neighbour_conv, only_pools
+from localformer.models.layers import Grid, PoolingClassifier, chosen_layers, neighbour_conv, only_pools
 from localformer.models.registry import register
 
 
@@ -39,7 +39,7 @@ class Stage(nn.Sequential):
         return tokens
 
 
-class FpnMlp(nn.Module):
+class FpnMlp(PoolingClassifier):
     """Each stage merges every 4 consecutive tokens, and adds the image at half the previous scale.
 
     By Eq. 14 the two branches describe the same places under Hilbert and Morton, and not under zigzag. The
@@ -59,15 +59,16 @@ class FpnMlp(nn.Module):
         depth: int = 2,
         mlp_ratio: float = 4,
         drop_path_rate: float = 0.0,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
         **switches: object,
     ) -> None:
-        super().__init__()
+        super().__init__(widths[-1], global_pool, drop_rate)
         options, unknown = FpnMlpOptions.take(switches)
         if unknown:
             raise TypeError(f"FPN-MLP has no argument {', '.join(unknown)}.")
         self.merge = options.merge
         self.curve, self.patch_size, self.grad_checkpointing = flatten, patch_size, False
-        self.num_features = self.head_hidden_size = widths[-1]
         self.reduction = patch_size * 2 ** (len(widths) - 1)
         curves.order(flatten, 1, 1)  # refuses an unknown curve now, not at the first batch
         rates = torch.linspace(0, drop_path_rate, len(widths) * depth, device="cpu").view(-1, depth).tolist()
@@ -113,9 +114,6 @@ class FpnMlp(nn.Module):
         """[B, 3, H, W] -> the last stage's [B, N, C], in raster order."""
         return self.forward_intermediates(x, 1)[0]
 
-    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        return x.mean(1) if pre_logits else self.head(x.mean(1))
-
     def forward(self, x: Tensor) -> Tensor:
         if only_pools(self, FpnMlp):
             return self.forward_head(self.norm(list(self._stage_outputs(x))[-1]))
@@ -147,13 +145,6 @@ class FpnMlp(nn.Module):
             "stem": r"^pyramid\.0",
             "blocks": [(r"^(?:stages|pyramid)\.(\d+)", None), (r"^merges\.(\d+)", (1,))],
         }
-
-    def get_classifier(self) -> nn.Module:
-        return self.head
-
-    def reset_classifier(self, num_classes: int) -> None:
-        self.num_classes = num_classes
-        self.head = nn.Linear(self.num_features, num_classes) if num_classes else nn.Identity()
 
     def set_grad_checkpointing(self, enable: bool = True) -> None:
         self.grad_checkpointing = enable

@@ -6,14 +6,14 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import PatchEmbed
+from timm.layers import PatchEmbed, global_pool_nlc
 from torch import Tensor, nn
 
 from localformer import curves
 from localformer.config.options import NeighbourOptions
 from localformer.curves.flattening import indices
 from localformer.curves.names import in_turn
-from localformer.errors import UserError
+from localformer.errors import UserError, check_choice
 
 
 class RunEmbed(PatchEmbed):
@@ -96,6 +96,31 @@ def only_pools(model: nn.Module, family: type[nn.Module]) -> bool:
     """
     is_patched = "forward_features" in model.__dict__ or "forward_head" in model.__dict__
     return type(model) is family and not is_patched and bool(getattr(model, "global_pool", "avg"))
+
+
+class PoolingClassifier(nn.Module):
+    """The end of a network whose features are tokens, [B, N, C]. Its arguments and methods are those of timm's ViT."""
+
+    def __init__(self, num_features: int, global_pool: str, drop_rate: float) -> None:
+        super().__init__()
+        self.num_features = self.head_hidden_size = num_features
+        self.global_pool, self.drop_rate = global_pool, drop_rate
+
+    def get_classifier(self) -> nn.Module:
+        return self.head
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        global_pool = self.global_pool if global_pool is None else global_pool
+        if global_pool:  # an empty one keeps all the tokens
+            check_choice("global_pool", global_pool, ("avg", "max", "avgmax"))
+        self.num_classes, self.global_pool = num_classes, global_pool
+        self.head = nn.Linear(self.num_features, num_classes) if num_classes else nn.Identity()
+
+    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
+        x = F.dropout(
+            global_pool_nlc(x, self.global_pool, num_prefix_tokens=0), self.drop_rate, self.training
+        )
+        return x if pre_logits else self.head(x)
 
 
 Grid = tuple[int, int]

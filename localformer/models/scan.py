@@ -5,6 +5,7 @@ import sys
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from timm.layers import DropPath, Mlp, PatchEmbed, trunc_normal_
 from timm.models import checkpoint
 from torch import Tensor, nn
@@ -14,7 +15,7 @@ from localformer.config.families.scan import PRESETS, ScanOptions
 from localformer.config.options import Arguments, declared
 from localformer.curves.names import in_turn
 from localformer.errors import UserError
-from localformer.models.layers import DirectionConv, chosen_layers, resize_positions
+from localformer.models.layers import DirectionConv, PoolingClassifier, chosen_layers, resize_positions
 from localformer.models.registry import register
 
 
@@ -88,6 +89,24 @@ class ScanBlock(nn.Module):
             self.scan.chunk_size = size
 
     def _scanned(self, tokens: Tensor) -> Tensor:
+        """[B, N, C] -> [B, N, C]."""
+        device, length = tokens.device.type, tokens.shape[1]
+        if torch.compiler.is_exporting() and isinstance(length, torch.SymInt):
+            # The layer branches on whether its last chunk is full, and an export would freeze that branch.
+            # So we fill the chunk ourselves. A token never affects the ones before it.
+            chunks = (length + self.scan.chunk_size - 1) // self.scan.chunk_size
+            tokens = F.pad(tokens, (0, 0, 0, chunks * self.scan.chunk_size - length))
+            return self._layer(tokens).index_select(1, torch.arange(length, device=tokens.device))
+        if (
+            device != "meta"
+            and torch.is_autocast_enabled(device)
+            and torch.get_autocast_dtype(device) == torch.half
+        ):
+            with torch.autocast(device, enabled=False):  # the recurrence's sums overflow the range of fp16
+                return self._layer(tokens.to(self.scan.in_proj.weight.dtype))
+        return self._layer(tokens)
+
+    def _layer(self, tokens: Tensor) -> Tensor:
         # The layer's wrapper chooses among kernels from the hub, which we do not use. It also assigns a variable.
         if torch.compiler.is_dynamo_compiling():
             return inspect.unwrap(type(self.scan).forward)(self.scan, tokens)
@@ -120,7 +139,7 @@ def block_curves(flatten: str, depth: int) -> list[str]:
     return [both_ways[index % len(both_ways)] for index in range(depth)]
 
 
-class Scan(nn.Module):
+class Scan(PoolingClassifier):
     """Patches with a position table, a stack of `ScanBlock`, and the mean of the tokens.
 
     Its methods and its other arguments mean what they do in timm's ViT.
@@ -144,16 +163,17 @@ class Scan(nn.Module):
         depth: int,
         in_chans: int = 3,
         num_classes: int = 1000,
+        global_pool: str = "avg",
+        drop_rate: float = 0.0,
         drop_path_rate: float = 0.0,
         final_norm: bool = True,
         dynamic_img_size: bool = False,
         **arguments: object,
     ) -> None:
-        super().__init__()
+        super().__init__(embed_dim, global_pool, drop_rate)
         options, block = ScanOptions.take(arguments)
         self.curve, self.resize, self.dynamic_img_size = flatten, options.resize, dynamic_img_size
-        self.embed_dim = self.num_features = self.head_hidden_size = embed_dim
-        self.grad_checkpointing = False
+        self.embed_dim, self.grad_checkpointing = embed_dim, False
         self.patch_embed = PatchEmbed(
             img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC", strict_img_size=not dynamic_img_size
         )
@@ -173,13 +193,6 @@ class Scan(nn.Module):
         ]
         self.norm = nn.LayerNorm(embed_dim, eps=1e-6) if final_norm else nn.Identity()
         self.reset_classifier(num_classes)
-
-    def get_classifier(self) -> nn.Module:
-        return self.head
-
-    def reset_classifier(self, num_classes: int) -> None:
-        self.num_classes = num_classes
-        self.head = nn.Linear(self.embed_dim, num_classes) if num_classes else nn.Identity()
 
     def no_weight_decay(self) -> set[str]:
         return {"pos_embed"}
@@ -241,9 +254,6 @@ class Scan(nn.Module):
         for block in self.blocks:
             maps = self._through(block, maps)
         return self._tokens(maps)
-
-    def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        return x.mean(1) if pre_logits else self.head(x.mean(1))
 
     def forward(self, x: Tensor) -> Tensor:
         return self.forward_head(self.forward_features(x))

@@ -7,7 +7,9 @@ from itertools import combinations
 from pathlib import Path
 
 import pytest
+import timm
 import torch
+from torch import nn
 
 import localformer
 from localformer.classification.task import first_model
@@ -157,3 +159,14 @@ def test_each_declared_switch_is_a_typed_setting_and_the_commands_start_without_
     assert settings - {"name", "layer_scale", "extra"} == SWITCHES.keys()
     program = "import sys, localformer.cli.commands, localformer.cli.doctor; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+@pytest.mark.parametrize("name", NANOS)
+def test_every_family_takes_timms_usual_arguments(name):
+    model = timm.create_model(name, num_classes=3, drop_rate=0.5, global_pool="avg", drop_path_rate=0.0)
+    images = torch.randn(2, 3, 32, 32)
+    nn.init.normal_(model.get_classifier().weight)  # the Mixer's starts at zero
+    assert not torch.equal(model(images), model(images))
+    assert torch.equal(model.eval()(images), model(images))
+    model.reset_classifier(0, "")
+    assert model(images).shape == model.forward_features(images).shape

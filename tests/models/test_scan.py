@@ -193,3 +193,21 @@ def test_the_shuffle_follows_the_seed_and_its_seeds_are_pooled_with_their_costs(
         multiply_adds(localformer.load(runs[0]), (8, 8)) / 1e9, abs=1e-6
     )
     assert float(found["images/s"]["value"]) > 1
+
+
+@torch.no_grad()
+def test_large_activations_stay_finite_under_fp16_autocast():
+    torch.manual_seed(0)
+    block, maps = ScanBlock(64, "hilbert").eval(), torch.randn(2, 64, 16, 16)
+    block.scan.in_proj.weight *= 25
+    with torch.autocast("cpu", torch.half):
+        half = block(maps)
+    torch.testing.assert_close(half.float(), block(maps), atol=0.02, rtol=0)
+
+
+def test_a_segmenter_is_exported_for_any_size():
+    pytest.importorskip("onnxruntime")
+    head = ("head.channels=4", "head.auxiliary_channels=4", "+model.extra.embed_dim=8")
+    command("train_seg", "model=scan_nano", "dataset=digit_scenes", *head, "train.max_steps=1", "run_dir=run")
+    command("export", "checkpoint=run", "out=scan.onnx", "format=onnx")  # it compares outputs at other sizes
+    assert Path("scan.onnx").exists()

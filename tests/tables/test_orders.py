@@ -97,3 +97,10 @@ def test_a_budget_pays_for_a_screening_only_with_the_comparison_that_follows_it(
     started = run_orders(lambda config: 50, "--seeds=1", f"--budget={2.3 * sum(hours)}")
     assert len({config.model.name for config in started}) == 1
     assert [bool(config.dataset.holdout) for config in started] == [True, True, False, False]
+
+
+def test_our_records_never_stand_in_for_a_users_images(capsys):
+    Path("mine").mkdir()
+    tables("orders", "table4", "--scale=small", "--args=dataset.root=mine")
+    printed = capsys.readouterr().out
+    assert "not run" in printed and "(n=" not in printed
