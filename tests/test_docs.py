@@ -43,7 +43,10 @@ def commands():
     typed = "".join(block for page in pages for block in blocks(page, "(?:sh|console)"))
     lines = [line.removeprefix("$ ") for line in typed.replace("\\\n", " ").splitlines()]
     found = (shlex.split(line, comments=True) for line in lines)
-    return [words for words in found if words and words[0] in ("make", "python", *INSTALLED)]
+    ours = (words for words in found if words and words[0] in ("make", "python", *INSTALLED))
+    return [
+        words for words in ours if words[:2] != ["python", "-c"]
+    ]  # tests/curves/test_alone.py runs that one
 
 
 class Understood(Exception):

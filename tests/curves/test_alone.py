@@ -1,6 +1,7 @@
 """`localformer/curves/` is also the distribution `localformer-curves`, which needs nothing but torch."""
 
 import ast
+import re
 import subprocess
 import sys
 import tomllib
@@ -32,7 +33,12 @@ def test_both_distributions_have_one_version():
 def test_the_installed_curves_work_alone_and_beside_the_package(tmp_path):
     install = ["install", "--no-deps", "--no-build-isolation", "--no-index", "--target", tmp_path, FOLDER]
     subprocess.run([sys.executable, "-m", "pip", *install], check=True)
-    program = """
+    [documented] = {
+        re.search(r'^python -c "(.*)"$', (REPO / page).read_text(), re.MULTILINE)[1]
+        for page in ("README.md", "docs/curves.md")
+    }
+    program = f"""
+{documented}
 import sys, torch, localformer_curves as alone
 print(alone.flatten(torch.arange(15).view(3, 5), "hilbert").tolist(), "localformer" in sys.modules)
 import localformer
@@ -40,4 +46,4 @@ print(localformer.flatten(torch.arange(15).view(3, 5), "hilbert").tolist())
 """
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     expected = order("hilbert", 3, 5).tolist()
-    assert printed.splitlines() == [f"{expected} False", str(expected)]
+    assert printed.splitlines() == [str(order("hilbert", 4, 4)), f"{expected} False", str(expected)]

@@ -316,10 +316,10 @@ def test_a_stored_segmenter_that_pooled_trainset_and_testset_keeps_its_split(see
     trained, scores = seen
     for folder in ("trainset", "testset"):
         add_images(Path("data", folder, "images"), np.random.default_rng(len(folder)), 5)
-    config = compose("train_seg", [*SEGMENTER, "dataset.root=data", "run_dir=old"])
-    run_training(replace(config, dataset=replace(config.dataset, split="name")))
+    words = [*SEGMENTER, "dataset.root=data", "run_dir=old"]
+    run_training(compose("train_seg", [*words, "dataset.split=name"]))
     as_format_3("old")
-    run_training(config)
+    run_training(compose("train_seg", words))
     assert "already done" in capsys.readouterr().out
     evaluate("old")
     held_out = (25196870, 896586730)  # as format 3 chose

@@ -113,7 +113,8 @@ def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
     study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
     line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
     findings = page("README.md").partition("## What we found")[2].partition("##")[0]
-    headline, flip_only, curve, order_alone, on_runs, *scans = re.findall(INTERVAL, findings)
+    headline, flip_only, curve, shuffled, order_alone, on_runs, *scans = re.findall(INTERVAL, findings)
+    assert shuffled in page("results/small/table7.md").replace("\\", "")
     assert set(scans) <= set(re.findall(INTERVAL, page("docs/orders.md")))
     assert quotes(headline, line)
     assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])

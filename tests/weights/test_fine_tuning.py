@@ -162,7 +162,7 @@ def test_a_fine_tuned_folder_stands_for_its_better_weights(trained, capsys):
         said = capsys.readouterr().out
         assert f"top-1 {result('run')['top1']:.2f}, top-5" in said
         assert (
-            f"top-1 {start:.2f} on 360 images, chosen on validation (best.pt, from step 0). The folder"
+            f"top-1 {start:.2f} on 360 images, chosen on validation (best.pt, from step 0). load(RUN) opens"
             in said
         )
     assert (result("run")["chosen"], result("run")["top1"] < start) == ("best.pt", True)
