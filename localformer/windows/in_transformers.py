@@ -142,6 +142,10 @@ def _attention(
             "known. Call the whole model. Under gradient checkpointing, give it images of one shape."
         )
     mask = position_bias if attention_mask is None else attention_mask
+    if torch.compiler.is_exporting() and mask is not None and mask.dtype == torch.bool:
+        # In an export, and under torch 2.11's compiler, `transformers` makes a mask even if it hides nothing.
+        torch._assert_async(mask.all(), "Attention that is masked cannot take windows.")
+        mask = None
     is_causal = layer.is_causal if is_causal is None else is_causal
     mixed = layer.windowed(grid, query, key, value, mask, dropout, is_causal, scaling)
     return mixed.transpose(1, 2).contiguous(), None

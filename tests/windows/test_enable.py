@@ -247,6 +247,16 @@ def test_after_a_graph_break_an_image_is_read_on_its_own_grid(name):
         assert_close(tree_leaves(compiled(x)), tree_leaves(model(x)))
 
 
+def test_a_traced_model_drops_only_a_mask_that_hides_nothing(monkeypatch):
+    model, x = of_any_size("DINOv2"), images((5, 8))
+    plain, mask = model(x).last_hidden_state, torch.ones(len(x), 41, dtype=torch.bool)
+    monkeypatch.setattr(torch.compiler, "is_exporting", lambda: True)
+    assert_close(model(x).last_hidden_state, plain)
+    mask[:, 3] = False
+    with pytest.raises(RuntimeError, match="masked cannot take windows"):
+        model(x, attention_mask=mask)
+
+
 @pytest.mark.parametrize("name", ["timm ViT", "ours", "DINOv2"])
 def test_a_block_that_is_compiled_alone_inside_a_checkpoint_gives_the_right_gradients(name):
     torch.compiler.reset()
