@@ -61,6 +61,9 @@ class ModelConfig(WindowConfig):
     every_block: bool | None = None
     pooling: str | None = None
     merge: str | None = None
+    grid_conv: bool | None = None
+    scan: bool | None = None
+    merge_curves: bool | None = None
     by_direction: bool | None = None
     name: str = MISSING  # any name that timm.create_model knows
     layer_scale: bool = False  # keeps the LayerScale of public weights as parameters, and does not fold it

@@ -65,7 +65,7 @@ def effective_default(name: str, switch: str, has_init: bool) -> object:
     preset, option = PRESETS.get(name), SWITCHES[switch]
     if preset is None or (has_init and option.weights_depend and hasattr(preset.options, switch)):
         return None
-    return preset.default(option)
+    return preset.default(declared(preset.options).get(switch, option))
 
 
 def aggregator_start(model: Arguments, has_init: bool, default: bool = True) -> bool | None:

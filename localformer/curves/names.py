@@ -17,6 +17,7 @@ BUILT_IN: tuple[str, ...] = (
     "spiral",
     "diagonal",
     "peano",
+    "shuffled_rows",
 )
 SHUFFLE = "shuffle"  # a random order that follows the run's seed. `shuffle3` is that of seed 3
 

@@ -173,6 +173,12 @@ def random(*size: int) -> Tensor:
     return _shuffled(size, "")
 
 
+@curve
+def shuffled_rows(*size: int) -> Tensor:
+    """Whole rows, each from left to right, in a fixed random order: straight, but with no locality between rows."""
+    return torch.arange(prod(size)).view(-1, size[-1])[_shuffled((*size[:-1], 1), "rows of ")].flatten()
+
+
 def _shuffled(size: tuple[int, ...], salt: str) -> Tensor:
     """From a standard hash, because no library promises to keep the stream of its random generator."""
     if size[:-2] == (1,):  # one frame has its image's order, as under every other curve

@@ -1,133 +1,19 @@
-"""A state-space model that scans an image's patches along curves. Its layer is Mamba-2, from `transformers`."""
+"""A state-space model that scans an image's patches along curves."""
 
-import inspect
-import sys
 from typing import Any
 
 import torch
-import torch.nn.functional as F
-from timm.layers import DropPath, Mlp, PatchEmbed, trunc_normal_
+from timm.layers import PatchEmbed, trunc_normal_
 from timm.models import checkpoint
 from torch import Tensor, nn
 
-from localformer import curves
 from localformer.config.families.scan import PRESETS, ScanOptions
-from localformer.config.options import Arguments, declared
-from localformer.curves.names import in_turn
+from localformer.config.options import declared
+from localformer.curves.names import in_turn, shortest
 from localformer.errors import UserError
-from localformer.models.layers import DirectionConv, PoolingClassifier, chosen_layers, resize_positions
+from localformer.models.layers import PoolingClassifier, chosen_layers, resize_positions
 from localformer.models.registry import register
-
-
-def _mamba(width: int, num_heads: int, state_size: int) -> Any:
-    try:
-        from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
-    except ImportError as error:
-        raise UserError(
-            f"A scan needs an extra ({error}). Run pip install -e '.[scan]' in the checkout."
-        ) from error
-    if width % num_heads:
-        raise UserError(f"A scan's width must be a multiple of its {num_heads} heads, not {width}.")
-    sizes: Arguments = {"num_heads": num_heads, "head_dim": width // num_heads, "state_size": state_size}
-    config = Mamba2Config(
-        hidden_size=width, expand=1, n_groups=1, num_hidden_layers=1, chunk_size=16, **sizes
-    )
-    return Mamba2Mixer(config, layer_idx=0)
-
-
-def _chunk_size(tokens: int) -> int:
-    """The chunk size does not change the output. Without the fused kernels, each chunk is compared with every other, so
-    a long sequence needs longer chunks to keep its cost in proportion. An export of free size takes the longest.
-    """
-    if torch.compiler.is_exporting() and isinstance(tokens, torch.SymInt):
-        return 64
-    return 16 if tokens <= 1024 else 32 if tokens <= 4096 else 64
-
-
-class ScanBlock(nn.Module):
-    """A scan along one curve, then an MLP, each with a residual: [B, C, H, W] -> [B, C, H, W], for any H and W.
-
-    A cell sees only the cells before it on the curve. So give a later block the curve's `_reversed` variant.
-
-    Args:
-        width: C.
-        curve: the name of any curve.
-        state_size: the numbers that the scan keeps for each channel.
-        by_direction: as in `ScanOptions`.
-    """
-
-    def __init__(
-        self,
-        width: int,
-        curve: str = "zigzag",
-        *,
-        num_heads: int = 8,
-        state_size: int = 64,
-        mlp_ratio: float = 4,
-        drop_path: float = 0.0,
-        by_direction: bool = False,
-    ) -> None:
-        super().__init__()
-        curves.order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
-        self.curve = curve
-        self.norm1, self.norm2 = nn.LayerNorm(width, eps=1e-6), nn.LayerNorm(width, eps=1e-6)
-        self.scan = _mamba(width, num_heads, state_size)
-        # `transformers` has now imported these packages if it could, and on CUDA it calls their fused kernels.
-        has_scan, has_convolution = "mamba_ssm" in sys.modules, "causal_conv1d" in sys.modules
-        self.is_compilable = not (has_scan or has_convolution)  # pytorch#146129, state-spaces/mamba#740
-        self.lacks_convolution = has_scan and not has_convolution
-        self.mlp = Mlp(width, int(width * mlp_ratio))
-        self.drop_path = DropPath(drop_path)
-        self.neighbours = DirectionConv(width, curve) if by_direction else None
-        if self.neighbours is not None:  # it adds nothing at first
-            nn.init.zeros_(self.neighbours.weight)
-            nn.init.zeros_(self.neighbours.bias)
-
-    def fit_chunks(self, maps: Tensor) -> None:
-        """Call this before a checkpoint of the block, since `torch.compile` allows no assignment inside one."""
-        if self.scan.chunk_size != (size := _chunk_size(maps.shape[2] * maps.shape[3])):
-            self.scan.chunk_size = size
-
-    def _scanned(self, tokens: Tensor) -> Tensor:
-        """[B, N, C] -> [B, N, C]."""
-        device, length = tokens.device.type, tokens.shape[1]
-        if torch.compiler.is_exporting() and isinstance(length, torch.SymInt):
-            # The layer branches on whether its last chunk is full, and an export would freeze that branch.
-            # So we fill the chunk ourselves. A token never affects the ones before it.
-            chunks = (length + self.scan.chunk_size - 1) // self.scan.chunk_size
-            tokens = F.pad(tokens, (0, 0, 0, chunks * self.scan.chunk_size - length))
-            return self._layer(tokens).index_select(1, torch.arange(length, device=tokens.device))
-        if (
-            device != "meta"
-            and torch.is_autocast_enabled(device)
-            and torch.get_autocast_dtype(device) == torch.half
-        ):
-            with torch.autocast(device, enabled=False):  # the recurrence's sums overflow the range of fp16
-                return self._layer(tokens.to(self.scan.in_proj.weight.dtype))
-        return self._layer(tokens)
-
-    def _layer(self, tokens: Tensor) -> Tensor:
-        # The layer's wrapper chooses among kernels from the hub, which we do not use. It also assigns a variable.
-        if torch.compiler.is_dynamo_compiling():
-            return inspect.unwrap(type(self.scan).forward)(self.scan, tokens)
-        return self.scan(tokens)
-
-    def forward(self, maps: Tensor) -> Tensor:
-        if maps.ndim != 4 or maps.shape[1] != self.scan.hidden_size:
-            raise UserError(f"This block takes [B, {self.scan.hidden_size}, H, W], not {list(maps.shape)}.")
-        if self.lacks_convolution and self.training and maps.is_cuda:
-            raise UserError(
-                "mamba-ssm is installed, and its kernel for training needs causal-conv1d, which could not be "
-                "imported. Install causal-conv1d, or uninstall mamba-ssm."
-            )
-        self.fit_chunks(maps)
-        cells, grid = maps.permute(0, 2, 3, 1), (maps.shape[2], maps.shape[3])
-        tokens = curves.flatten(self.norm1(cells), self.curve, dims=(1, 2))  # [B, N, C]
-        if self.neighbours is not None:
-            tokens = tokens + self.neighbours(tokens, grid)
-        cells = cells + self.drop_path(curves.fold(self._scanned(tokens), grid, self.curve, dim=1))
-        cells = cells + self.drop_path(self.mlp(self.norm2(cells)))
-        return cells.permute(0, 3, 1, 2)
+from localformer.models.scan_block import ScanBlock
 
 
 def block_curves(flatten: str, depth: int) -> list[str]:
@@ -137,6 +23,12 @@ def block_curves(flatten: str, depth: int) -> list[str]:
         raise UserError(f"{flatten} is {len(names)} curves, and the model has {depth} blocks. Give fewer.")
     both_ways = [*names, *(f"{name}_reversed" for name in names)]
     return [both_ways[index % len(both_ways)] for index in range(depth)]
+
+
+def merged_curves(flatten: str) -> list[str]:
+    """Every curve, forwards and backwards. A direction that is named twice is scanned once."""
+    names = in_turn(flatten)
+    return list(dict.fromkeys(map(shortest, [*names, *(f"{name}_reversed" for name in names)])))
 
 
 class Scan(PoolingClassifier):
@@ -181,10 +73,12 @@ class Scan(PoolingClassifier):
             trunc_normal_(torch.empty(1, self.patch_embed.num_patches, embed_dim), std=0.02)
         )
         rates = torch.linspace(0, drop_path_rate, depth, device="cpu").tolist()
+        block |= {name: getattr(options, name) for name in ("grid_conv", "scan", "kernel", "by_direction")}
+        curves = [merged_curves(flatten)] * depth if options.merge_curves else block_curves(flatten, depth)
         self.blocks = nn.Sequential(
             *(
-                ScanBlock(embed_dim, curve, drop_path=rate, by_direction=options.by_direction, **block)
-                for curve, rate in zip(block_curves(flatten, depth), rates, strict=True)
+                ScanBlock(embed_dim, curve, drop_path=rate, **block)
+                for curve, rate in zip(curves, rates, strict=True)
             )
         )
         self.feature_info = [

@@ -137,7 +137,7 @@ def _other_families(config: JobConfig) -> list[str]:
         return []
     families = {name: preset.options.__module__.rpartition(".")[2] for name, preset in PRESETS.items()}
     others = sorted(set(families.values()) - {families[config.model.name]})
-    return [f"{folder}/{family}.py" for family in others for folder in ("models", "config/families")]
+    return [f"{folder}/{family}*.py" for family in others for folder in ("models", "config/families")]
 
 
 @lru_cache(maxsize=4096)

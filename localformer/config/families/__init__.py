@@ -7,10 +7,9 @@ from localformer.config.options import Option, Preset, declared
 PRESETS: dict[str, Preset] = {
     preset.name: preset for family in (localformer, fpn_mlp, mixer, scan, swin) for preset in family.PRESETS
 }
-# Families that share a switch inherit it from one declaration.
-SWITCHES: dict[str, Option] = {
-    name: each
-    for preset in PRESETS.values()
-    for name, each in declared(preset.options).items()
-    if each.is_switch
-}
+# The first declaration of each switch. A later family may give it another default, as a scan does for `kernel`.
+SWITCHES: dict[str, Option] = {}
+for _preset in PRESETS.values():
+    for _option in declared(_preset.options).values():
+        if _option.is_switch:
+            SWITCHES.setdefault(_option.name, _option)

@@ -15,8 +15,16 @@ from localformer.config.options import (
 class ScanOptions(PositionOptions):
     is_backbone: ClassVar[bool] = True
 
+    # Each block starts with a residual 3x3 depthwise convolution on the grid.
+    grid_conv: bool = option(False, weights_depend=True)
+    # False is a control that reads no order: it keeps Mamba's gate, around a 3x3 convolution.
+    scan: bool = option(True, weights_depend=True)
+    # The tokens that Mamba's own convolution sees: a token, and those before it on the curve.
+    kernel: int = option(4, weights_depend=True, limits=(1, 1023), needs="scan")
+    # Every block scans each curve forwards and backwards, and takes the mean. Otherwise the blocks take turns.
+    merge_curves: bool = option(False, weights_depend=True, needs="scan")
     # Before each scan, a token gets its two neighbours on the curve, weighted by the direction in which they lie.
-    by_direction: bool = option(False, weights_depend=True)
+    by_direction: bool = option(False, weights_depend=True, needs="scan")
 
     @classmethod
     def takes_several_curves(cls, arguments: Arguments) -> bool:
