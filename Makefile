@@ -6,6 +6,8 @@ RUNS = runs
 OUT = results
 RUN =
 DATA =
+MIXERS =
+ORDERS =
 SEEDS =
 BUDGET =
 ARGS =
@@ -23,10 +25,11 @@ HEADLESS = $(PYTHON) -m pip install -q --force-reinstall --no-deps opencv-python
 
 # A variable's text as one shell word. Neither make nor the shell expands anything in it.
 quoted = '$(subst ','\'',$(value $1))'
-unexport SCALE RUNS OUT RUN DATA SEEDS BUDGET ARGS CHECKPOINTS IMAGES
+unexport SCALE RUNS OUT RUN DATA MIXERS ORDERS SEEDS BUDGET ARGS CHECKPOINTS IMAGES
 TABLES = $(PYTHON) $(HERE)analysis/tables.py --scale=$(call quoted,SCALE) --runs=$(call quoted,RUNS) \
 	--out=$(call quoted,OUT) --run=$(call quoted,RUN) --data=$(call quoted,DATA) \
-	--seeds=$(call quoted,SEEDS) --budget=$(call quoted,BUDGET) --args=$(call quoted,ARGS)
+	--seeds=$(call quoted,SEEDS) --budget=$(call quoted,BUDGET) --args=$(call quoted,ARGS) \
+	--mixers=$(call quoted,MIXERS) --orders=$(call quoted,ORDERS)
 # The tables of one command line share one plan and one submission, which the first of them makes.
 TABLE_TARGETS = $(addprefix table,1 2 3 4 5 6 7 8) study orders tables
 ASKED = $(filter $(TABLE_TARGETS),$(MAKECMDGOALS))
@@ -42,7 +45,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 	$(addprefix tests/models/test_,localformer.py readings.py symmetry.py) tests/training/test_optimizer.py
 
 .DEFAULT_GOAL := help
-.PHONY: help install demo doctor compare test test-all test-gpu lint benchmark study orders tables status manual claims figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
+.PHONY: help install demo doctor compare test test-all test-gpu lint benchmark study orders tables status manual claims scans figures gallery windows $(addprefix table,1 2 3 4 5 6 7 8) \
 	$(addprefix figure,1 2 3 4 7 8 9 10 11)
 
 help: ## list the targets
@@ -86,10 +89,11 @@ table6: ## resolution extrapolation
 table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
 study: ## the headline, and other readings of the models: screened, then confirmed
-orders: ## which order suits a scan, a convolution and windows; ARGS="flatten=CURVE model=NAME" adds yours
+orders: ## which order suits a scan, a convolution and windows; it also takes DATA=folder, MIXERS and ORDERS
 tables: ## all tables
 status: ## every run in RUNS and in the tables: its state, epoch, latest score and time left
-table5 tables $(if $(filter table5 tables,$(ASKED)),$(ASKED)): $(SEG)
+DENSE = $(filter table5 tables,$(ASKED)) $(filter camvid seg_folder ade20k digit_scenes,$(value DATA))
+table5 tables $(if $(strip $(DENSE)),$(ASKED)): $(SEG)
 $(TABLE_TARGETS) status: $(BASE)
 	@$(if $(TOGETHER),$(TABLES) $(TOGETHER),:)
 
@@ -110,6 +114,8 @@ manual: $(BASE) ## write the figures of the manual's tables from the records
 	@$(PYTHON) analysis/manual.py
 claims: $(BASE) ## the paper's gains beside ours, and the headline's learning curves
 	@$(PYTHON) analysis/claims.py $(FIGURES)
+scans: $(BASE) ## the scan's top-1 against straightness and DeGrid, and its gap by epoch, from the records
+	@$(PYTHON) analysis/scans.py $(FIGURES) --runs=$(call quoted,RUNS)
 figure1: $(BASE) ## token similarity
 	@$(DRAW) analysis/token_similarity.py $(LOOK)
 figure7: $(SEG) ## segmentations, side by side

@@ -5,15 +5,15 @@ from matplotlib.axes import Axes
 from drawing.command import drawing, options
 from drawing.curves import draw_box_path, draw_path
 from localformer.curves import order
-from localformer.curves.names import BUILT_IN, SYMMETRIES
-from localformer.measures import degrid, dilation, drift
+from localformer.curves.names import BUILT_IN, SHUFFLED_ROWS, SYMMETRIES
+from localformer.measures import degrid, dilation, drift, straightness
 from localformer.plotting import figure, wrapped
 from localformer.text import write_csv
 
 SIDE, BOX = 8, (4, 4, 4)  # as drawn
 IMAGE, LARGER, VIDEO = (14, 14), (24, 24), (8, 14, 14)  # as measured: ViT/16 at 224 and at 384 pixels
-IN_A_BOX = ("zigzag", "hilbert", "morton", "snake", "random")
-COLUMNS = 5
+IN_A_BOX = ("zigzag", "hilbert", "morton", "snake", "random", SHUFFLED_ROWS, "local2")
+COLUMNS = 6
 
 
 def draw(axes: Axes, curve: str, side: int, title: str) -> None:
@@ -31,6 +31,7 @@ def locality(curve: str) -> list[str]:
         f"{dilation(indices, IMAGE):.1f}",
         f"{drift(indices, IMAGE, order(curve, *LARGER), LARGER):.3f}",
         f"{degrid(order(curve, *VIDEO), VIDEO).mean():.3f}" if curve in IN_A_BOX else "",
+        f"{straightness(indices, IMAGE):.2f}",
     ]
 
 
@@ -39,7 +40,7 @@ def main() -> None:
     parser.add_argument("--extra", nargs="+", default=[], help="curves to add after the built-in ones")
     given = parser.parse_args()
     with drawing(given) as stem:
-        curves = list(dict.fromkeys([*BUILT_IN, *given.extra]))
+        curves = list(dict.fromkeys([*BUILT_IN, SHUFFLED_ROWS, "local2", *given.extra]))
         table = [locality(curve) for curve in curves]
         rows = len(curves) // COLUMNS + 1  # with room for the box
         with figure(stem, size=(7.5, 1.65 * rows + 1.5)) as page:
@@ -57,7 +58,11 @@ def main() -> None:
                 axes.title.set_fontsize(8)
             bottom.suptitle("The variants of hilbert. Every curve has them")
             bottom.supxlabel("Each order starts at the dot, and runs from dark to light", fontsize=8)
-        write_csv(stem.with_suffix(".csv"), ("curve", "degrid", "dilation", "drift", "degrid_3d"), table)
+        write_csv(
+            stem.with_suffix(".csv"),
+            ("curve", "degrid", "dilation", "drift", "degrid_3d", "straightness"),
+            table,
+        )
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """`make tableN`, `make study`, `make orders`, `make tables` and `make status`."""
 
+import re
 from contextlib import ExitStack
 from dataclasses import replace
+from pathlib import Path
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing, slurm_request, slurm_settings
@@ -11,6 +13,7 @@ from localformer.launch.findings import read_measurements
 from localformer.launch.jobs import Job, describe, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
+from localformer.runs.metrics import SCORES
 from localformer.runs.reuse import run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
@@ -45,7 +48,7 @@ def main() -> None:
         overwrite = "overwrite=true" in options.overrides
         with ExitStack() as claims:
             for name in _names(options):
-                stem = options.out / options.scale / name
+                stem = _stem(name, options)
                 claims.enter_context(claim_report(stem, "tables", overwrite, option='ARGS="overwrite=true"'))
             _make_tables(options, snapshot, *planned)
 
@@ -66,14 +69,22 @@ def _make_tables(
             sheet = (
                 _sheet(name, layouts[name], options, plan) if name in layouts else _curve_sheet(name, options)
             )
-            write_sheet(sheet, stem := options.out / options.scale / name)
+            write_sheet(sheet, stem := _stem(name, options))
             print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
             if name == "orders":
                 from drawing.orders import draw_orders  # matplotlib is slow to import
 
-                if draw_orders(sheet, stem):
+                if draw_orders(sheet, stem, SCORES[layouts[name].sections[0].scores()[0].key]):
                     print(f"Wrote {stem}.png and .pdf\n", flush=True)
     require(not failed, "Not every run finished:\n" + "\n".join(failed))
+
+
+def _stem(name: str, options: Options) -> Path:
+    """The benchmark on other data has files of its own, named after the folder or the dataset."""
+    if name == "orders" and (dataset := options.dataset_of_orders):
+        roots = [word.partition("=")[2] for word in options.overrides if key_of(word) == "dataset.root"]
+        name += "-" + re.sub(r"\W+", "_", resolved(Path(roots[-1])).name if roots else dataset)
+    return options.out / options.scale / name
 
 
 def _names(options: Options) -> list[str]:
@@ -121,6 +132,9 @@ def _layouts(options: Options, plan: Planner, is_forecast: bool = False) -> dict
         return layouts
     datasets, kept = set(), {}
     for name, layout in layouts.items():
+        if name == "orders":  # it has followed DATA already
+            kept[name] = layout
+            continue
         on = [plan.dataset(section.arms()[0]) for section in layout.sections]
         datasets.update(on)
         if sections := [each for each, data in zip(layout.sections, on, strict=True) if data == options.data]:
@@ -213,8 +227,9 @@ def _sheet(name: str, layout: Layout, options: Options, plan: Planner) -> Sheet:
     sheet = fill(layout, plan, papers, with_papers=name not in IN_ROUNDS)
     if name == "table5":
         add_sizes(sheet, layout, plan)
-    sheet.title += f" ({options.scale} scale{f', only {options.data}' if options.data else ''})"
-    changed = options.departures("segmentation" if name == "table5" else "classification")
+    only = f", only {options.data}" if options.data and name != "orders" else ""
+    sheet.title += f" ({options.scale} scale{only})"
+    changed = options.departures(plan.own_settings(next(layout.arms())).task)
     cautions = [
         f"Changed from this scale's recipe: {' '.join(changed)}." if changed else "",
         "Seconds of training: this tests the code, and no claim." if options.scale == "smoke" else "",

@@ -14,6 +14,7 @@ from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
 from localformer.runs.sheet import Block, Cell
+from localformer.training.extra_losses import Loss
 from localformer.training.learner import Learner
 from localformer.training.ranks import Ranks
 
@@ -49,7 +50,9 @@ def _measure(config: ClassificationConfig, compiled: bool, rounds: int, steps: i
         held = repeat(Batch(images, torch.randint(1000, (micro_batch,))))
     learner = Learner(
         model,
-        lambda wrapped, batch: mixed_cross_entropy(wrapped(batch.images), batch, config.augment.smoothing),
+        lambda wrapped, batch: Loss(
+            mixed_cross_entropy(wrapped(batch.images), batch, config.augment.smoothing)
+        ),
         Sampler(SHARE, SHARE, micro_batch, 0),
         config.train,
         config.optimizer,

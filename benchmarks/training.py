@@ -26,6 +26,7 @@ from localformer.runs.metrics import read_metrics
 from localformer.runs.sheet import Block, Cell
 from localformer.runs.source import cores
 from localformer.training.context import StopFlag
+from localformer.training.extra_losses import Loss
 from localformer.training.learner import Learner
 from localformer.training.loop import Trainer
 from localformer.training.progress import WandbLogger
@@ -129,7 +130,7 @@ def compare_ema(config: ClassificationConfig, rounds: int, steps: int) -> Block:
     def learner(ema: float | None) -> Any:
         return Learner(
             copy.deepcopy(model),
-            lambda wrapped, given: mixed_cross_entropy(wrapped(given.images), given, 0),
+            lambda wrapped, given: Loss(mixed_cross_entropy(wrapped(given.images), given, 0)),
             Sampler(batch, batch, batch, 0),
             replace(config.train, ema=ema),
             config.optimizer,

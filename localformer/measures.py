@@ -19,7 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from localformer.curves.orders import Numbers, as_permutation, size_text
 from localformer.errors import UserError
 
-__all__ = ["Cka", "degrid", "dilation", "drift", "dtw_distance", "gram", "scale_robustness"]
+__all__ = ["Cka", "degrid", "dilation", "drift", "dtw_distance", "gram", "scale_robustness", "straightness"]
 
 MAX_DILATION_CELLS = 512 * 512  # at worst it compares every pair
 
@@ -73,6 +73,13 @@ def dilation(order: Numbers, size: Sequence[int]) -> float:
             squared = farthest(lag)
             best, reach = max(best, squared / lag), math.sqrt(squared)
     return best
+
+
+def straightness(order: Numbers, size: Sequence[int]) -> float:
+    """The share of steps that repeat the step before, in direction and length. The first step does not count."""
+    steps = _cells(order, size).diff()
+    repeats = (steps[:, 1:] == steps[:, :-1]).all(0)
+    return float(repeats.double().mean()) if len(repeats) else 1.0
 
 
 def scale_robustness(order: Numbers, size: Sequence[int], finer: Numbers, finer_size: Sequence[int]) -> float:

@@ -8,7 +8,7 @@ from localformer.runs.sheet import Block, Cell, Sheet
 Marks = tuple[float, float, float]  # an interval's low end, its mean and its high end
 
 
-def draw_orders(sheet: Sheet, stem: Path) -> bool:
+def draw_orders(sheet: Sheet, stem: Path, score: str) -> bool:
     """False if no difference has an interval yet."""
     blocks = [(block, found) for block in sheet.blocks if (found := _intervals(block))]
     if not blocks:
@@ -27,13 +27,13 @@ def draw_orders(sheet: Sheet, stem: Path) -> bool:
             labels += [f"{first} \N{MINUS SIGN} {second}" for first, second, *_ in block.rows]
         for axes, column in zip(panels, columns, strict=True):
             axes.axvline(0, color="0.7", linewidth=0.8, zorder=0)
-            axes.set_title(f"{column} pixels, {'as trained' if column == columns[0] else 'untuned'}")
+            axes.set_title(f"{column} pixels, {'as trained' if column == columns[0] else 'no fine-tuning'}")
             axes.tick_params(left=False)
         panels[0].set_yticks(range(len(labels)), [wrapped(label, 60, lines=1) for label in labels])
         for index in headings:
             panels[0].get_yticklabels()[index].set_fontweight("bold")
         panels[0].set_ylim(len(labels) - 0.5, -0.5)
-        page.supxlabel("the difference in top-1 points, with its 95% interval", size=8)
+        page.supxlabel(f"the difference in points of {score}, with its 95% interval", size=8)
         page.suptitle(sheet.title)
     return True
 

@@ -71,8 +71,11 @@ class Section:
     after: Sequence[Training] = ()  # the screening runs that must finish before its own runs are chosen
     condition: str = ""  # in a forecast, the outcome on which it depends. Empty if it is certain
 
+    def scores(self) -> list[Score]:
+        return [score for row in self.rows for score in row.scores if score]
+
     def arms(self) -> list[Arm]:
-        return [score.arm for row in self.rows for score in row.scores if score]
+        return [score.arm for score in self.scores()]
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from localformer.cli.overrides import COMMANDS, TRAININGS, key_of
 from localformer.cli.settings import LAUNCHER_KEYS
+from localformer.config.checks import choices
 from localformer.config.identity import leaves, role
 from localformer.errors import UserError, check_choice, require
 from paper.layout import SCALES
@@ -16,6 +17,7 @@ CURVE_TABLES = ("table1", "table2", "table3")
 # The keys of ARGS that add rows to a target.
 ADDS_ROWS = {table: {"flatten"} for table in CURVE_TABLES} | {"orders": {"flatten", "model"}}
 MAX_SEEDS = 100
+OWN_DATASETS = {"paper": "imagenet", "medium": "imagenet100", "small": "cifar10", "smoke": "digits"}
 # What ARGS may not set, because a table does. A row would otherwise hold another model than it names.
 RESERVED = {
     "seed": 'Use SEEDS="0 1 2".',
@@ -38,7 +40,7 @@ class Options:
     targets: list[str]
     scale: str
     run: str
-    data: str  # the dataset whose rows are kept; empty: all
+    data: str  # the dataset whose rows are kept, or on which the benchmark of orders runs
     seeds: list[int]
     budget: float | None  # in GPU-hours
     runs: Path
@@ -46,6 +48,17 @@ class Options:
     overrides: list[str]
     curves: list[str]  # further rows of Tables 1 to 3, or of the benchmark of orders
     models: list[str]  # further mixers of that benchmark
+    mixers: list[str]  # the mixers and the orders of that benchmark. Empty: its own
+    orders: list[str]
+
+    @property
+    def dataset_of_orders(self) -> str | None:
+        """The dataset that DATA names for the benchmark of orders, unless it is the scale's own."""
+        if not self.data or self.data == OWN_DATASETS[self.scale]:
+            return None
+        names = {name.replace("_", ""): name for name in choices("dataset")}
+        check_choice("DATA", name := names.get(self.data.replace("_", ""), self.data), list(names.values()))
+        return name
 
     @property
     def trains(self) -> bool:
@@ -84,6 +97,8 @@ class Options:
             if self.scale == "paper" and not self.data
             else "local",
             "DATA": self.data,
+            "MIXERS": " ".join(self.mixers),
+            "ORDERS": " ".join(self.orders),
             "SEEDS": " ".join(map(str, self.seeds)),
             "RUNS": "" if self.runs == Path("runs") else str(self.runs),
             "OUT": "" if self.out == Path("results") else str(self.out),
@@ -103,7 +118,7 @@ def read_options(targets: list[str]) -> Options:
         description="Print the paper's tables. `make help` explains the options."
     )
     parser.add_argument("targets", nargs="+", choices=targets)
-    for name in ("scale", "run", "data", "seeds", "budget", "runs", "out", "args"):
+    for name in ("scale", "run", "data", "seeds", "budget", "runs", "out", "args", "mixers", "orders"):
         parser.add_argument(f"--{name}", default="", type=str.strip)
     given = parser.parse_args()
     scale, run = given.scale.lower() or "paper", given.run.lower()
@@ -112,6 +127,10 @@ def read_options(targets: list[str]) -> Options:
         check_choice("RUN", run, ("local", "slurm", "plan"))
     runs, out = Path(given.runs or "runs").expanduser(), Path(given.out or "results").expanduser()
     require(runs.is_dir() or not runs.exists(), f"RUNS={runs} is a file. Give a folder.")
+    mixers, orders = (list(dict.fromkeys(_words(text))) for text in (given.mixers.lower(), given.orders))
+    require(
+        "orders" in given.targets or not (mixers or orders), "MIXERS and ORDERS are only for make orders."
+    )
     return Options(
         list(dict.fromkeys(given.targets)),
         scale,
@@ -121,12 +140,18 @@ def read_options(targets: list[str]) -> Options:
         _budget(given.budget),
         runs,
         out,
-        *_overrides(given.args, scale, given.targets),
+        *_overrides(given.args, scale, given.targets, bool(given.data)),
+        mixers,
+        orders,
     )
 
 
+def _words(text: str) -> list[str]:
+    return re.findall(r"[^\s,]+", text)
+
+
 def _seeds(text: str) -> list[int]:
-    words = re.findall(r"[^\s,]+", text)
+    words = _words(text)
     require(
         len(words) <= MAX_SEEDS and all(re.fullmatch(r"[0-9]{1,10}", word) for word in words),
         f'SEEDS takes up to {MAX_SEEDS} whole numbers, as in SEEDS="0 1 2", not `{text[:80]}`.',
@@ -142,7 +167,9 @@ def _budget(text: str) -> float | None:
     return float(text.replace(",", "")) if text else None
 
 
-def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], list[str], list[str]]:
+def _overrides(
+    text: str, scale: str, targets: list[str], has_data: bool
+) -> tuple[list[str], list[str], list[str]]:
     """The overrides, and the curves and the models that are to be added as rows."""
     try:
         words = shlex.split(text)
@@ -154,12 +181,13 @@ def _overrides(text: str, scale: str, targets: list[str]) -> tuple[list[str], li
         for key in ("flatten", "model")
     )
     words = [word for word in words if key_of(word) not in keys]
+    free = ("dataset.image_size", "model.patch_size") if has_data and targets == ["orders"] else ()
     for word in words:
         require(
             "=" in word and not word.startswith("-"),
             f"ARGS takes key=value, not `{word}`. Quote a value with spaces: ARGS=\"data_dir='my data'\".",
         )
-        if key_of(word) in RESERVED and (scale, word) != ("small", "dataset=cifar10"):
+        if key_of(word) in RESERVED.keys() - free and (scale, word) != ("small", "dataset=cifar10"):
             raise UserError(f"ARGS cannot set {key_of(word)}. {RESERVED[key_of(word)]}")
     return words, curves, models
 

@@ -1,172 +1,132 @@
 """`make orders`: which order suits which mixer of tokens.
 
-Each mixer has one rate for all of its orders. It is chosen on held-out images along the shuffle, which favours
-neither contender, and the orders are then compared on fresh seeds. Where Hilbert loses to rows, both are trained
-again with weights for each direction, which tests the cause that we found for FPN-MLP.
+Each mixer has one learning rate for all of its orders. It is chosen on held-out images along the shuffle, which
+favours no contender, and the orders are then compared on fresh seeds.
 """
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
-from localformer.config.families import PRESETS
-from localformer.curves.names import in_turn
 from localformer.runs.record import RunRecord
 from localformer.runs.sheet import Cell, Scored, difference_cell
-from paper.arms import DATA, SETTINGS
 from paper.layout import Evaluation, Layout, Row, Score, Section, Training
-from paper.study_steps import RateSweep
+from paper.mixers import CROSSED, Data, Mixer
+from paper.study_steps import FRESH_SEEDS, RateSweep
 
-ORDERS = ("zigzag", "hilbert", "shuffle")  # the first is the baseline
-CROSSED = ("zigzag+column", "hilbert+hilbert_transposed")  # a scan also takes these
 SEEDS = 3
-
-
-class Scale(NamedTuple):
-    size: str
-    settings: tuple[str, ...]
-    sides: tuple[int, ...]  # trained, and 1.5 and 2 times that
-    window: int  # a quarter of the tokens
-    rates: tuple[str, ...]
-
-
-SCALES = {
-    "paper": Scale("t16", (), (224, 336, 448), 49, ("5e-4", "1e-3", "2e-3")),
-    "medium": Scale("t16", ("dataset=imagenet100",), (224, 336, 448), 49, ("5e-4", "1e-3", "2e-3")),
-    "small": Scale("nano", SETTINGS["small"], (32, 48, 64), 16, ("2e-3", "4e-3", "8e-3")),
-    "smoke": Scale("nano", SETTINGS["smoke"], (8, 12, 16), 4, ("2e-3", "8e-3")),
-}
-
-
-class Mixer(NamedTuple):
-    label: str
-    settings: tuple[str, ...]
-    orders: tuple[str, ...]
-    remedy: tuple[str, ...] = ()  # the setting that gives it weights for each direction
-    is_resized: bool = True
-    curve: str = "shuffle"  # its rate is chosen along this one
-
-    @property
-    def name(self) -> str:
-        return self.label
-
-    def along(self, curve: str, *more: str) -> "Mixer":
-        return self._replace(curve=curve, settings=(*self.settings, *more))
-
-    def training(self, scale: str, *more: str, seeds: int = 1, first_seed: int = 0) -> Training:
-        words = (*self.settings, *SCALES[scale].settings, f"flatten={self.curve}", *more)
-        return Training(words, seeds, first_seed=first_seed)
+WIDENINGS = 2  # the most learning rates that are added to a search whose best value is at its edge
+Results = Callable[[Training], Sequence[RunRecord | None]]
 
 
 @dataclass
 class Benchmark:
     """`results(arm)` gives the result of each of its seeds, or None for one that is not finished."""
 
-    scale: str
-    results: Callable[[Training], Sequence[RunRecord | None]]
-    own_curves: Sequence[str] = ()
-    own_models: Sequence[str] = ()
+    data: Data
+    mixers: Sequence[Mixer]
+    results: Results
+    lr: str | None = None  # the user's, which replaces the search
     is_forecast: bool = False  # the layout then has the later rounds too
 
     def __post_init__(self) -> None:
         self.sweep = RateSweep[Mixer](
-            self.scale, SCALES[self.scale].rates, lambda arm: self.results(arm)[0], self.is_forecast
+            "",
+            self.data.rates,
+            lambda arm: self.results(arm)[0],
+            self.is_forecast,
+            WIDENINGS,
+            self.data.score,
         )
+        self.column = f"At {self.data.size}"
 
     def layout(self) -> Layout:
         """The benchmark as far as its finished runs have decided it."""
-        mixers, sections, notes = list(self._mixers()), [], []
-        for mixer in filter(self.sweep.allows, mixers):
-            sections.append(self._orders(mixer))
-            if (gap := self._against_zigzag(mixer, "shuffle")) and gap[0] <= 0 <= gap[1]:
-                notes.append(
-                    f"{mixer.label}: this mixer does not tell the shuffle from zigzag, so it is no test of orders."
-                )
-            if mixer.remedy and (gap := self._against_zigzag(mixer, "hilbert")) and gap[1] < 0:
-                sections += self._remedy(mixer)
-            elif mixer.remedy and self.is_forecast and not self._is_finished(mixer, "hilbert", "zigzag"):
-                sections += [replace(each, condition="if Hilbert loses") for each in self._remedy(mixer)]
-        sections.append(self.sweep.section("The rates", mixers))
-        notes += [
-            "Larger images are scored untuned, with positions resized in 2-D. The shuffle follows each run's seed.",
-            *self.sweep.cautions(),
+        ready = {each.key: each for each in self.mixers if self.lr or self.sweep.allows(each.screened)}
+        sections = [self._orders(mixer) for mixer in ready.values()]
+        sections += [
+            self._against(mixer, ready[key])
+            for mixer in ready.values()
+            for key in mixer.against
+            if key in ready
         ]
-        return Layout(f"Orders and mixers on {DATA[self.scale]}", sections, notes)
+        if not self.lr:
+            screened = list(dict.fromkeys(mixer.screened for mixer in self.mixers))
+            sections += [self.sweep.section("The learning rates", screened), *self.sweep.possible(screened)]
+            if {"scan", "plain_scan"} <= ready.keys():
+                sections.append(self._choice(ready["scan"], ready["plain_scan"]))
+        return Layout(f"Orders and mixers on {self.data.name}", sections, list(self._notes(ready)))
 
-    def _mixers(self) -> Iterator[Mixer]:
-        scale = SCALES[self.scale]
+    def confirmed(self, mixer: Mixer, order: str) -> Training:
+        lr = self.lr or self.sweep.best_rate(mixer.screened)
+        return mixer.along(order).training("", f"optimizer.lr={lr}", seeds=SEEDS, first_seed=FRESH_SEEDS)
 
-        def orders(*more: str, takes_several: bool = False) -> tuple[str, ...]:
-            own = [curve for curve in self.own_curves if takes_several or len(in_turn(curve)) == 1]
-            return tuple(dict.fromkeys([*ORDERS, *more, *own]))
+    def _notes(self, ready: dict[str, Mixer]) -> Iterator[str]:
+        for mixer in ready.values():
+            first = mixer.orders[0]
+            if "shuffle" in mixer.orders[1:] and self._may_be_equal(mixer, "shuffle", first):
+                yield f"{mixer.label}: this mixer does not tell the shuffle from {first}, so it is no test of orders."
+        if self.data.larger:
+            yield "Larger images are scored without fine-tuning, with positions resized in 2-D."
+        yield "The shuffle follows each run's seed."
+        yield from self.sweep.cautions()
 
-        scans = orders(*CROSSED, takes_several=True)
-        yield Mixer("Scan", (f"model=scan_{scale.size}",), scans, ("model.by_direction=true",))
-        yield Mixer("Convolution", (f"model=localformer_{scale.size}",), orders(), ("model.taps=direction",))
-        # Windows alone: on so few tokens, pooled keys would bring a window close to full attention.
-        windows = (f"model=vit_{scale.size}", f"model.window={scale.window}", "model.pool=0")
-        yield Mixer("Windows", windows, orders(takes_several=True))
-        for name in dict.fromkeys(self.own_models):
-            # The nanos' recipe comes with their config, and a user's model must have the same.
-            base = "vit_nano" if scale.size == "nano" else "timm"
-            settings = (f"model={name}",) if name in PRESETS else (f"model={base}", f"model.name={name}")
-            yield Mixer(name, settings, orders(), is_resized=False)
-
-    def _confirmed(self, mixer: Mixer, order: str, *more: str) -> Training:
-        return self.sweep.at_best_rate(mixer.along(order, *more), seeds=SEEDS, rate_of=mixer)
-
-    def _scores(self, arm: Training) -> dict[int, Scored] | None:
-        """By seed, once every seed is finished."""
-        records = self.results(arm)
-        scores = {each.training.seed: Scored(each.score, each) for each in records if each}
-        return scores if len(scores) == len(records) else None
-
-    def _is_finished(self, mixer: Mixer, *orders: str) -> bool:
-        return all(self._scores(self._confirmed(mixer, order)) for order in orders)
-
-    def _against_zigzag(self, mixer: Mixer, order: str) -> tuple[float, float] | None:
-        """The 95% interval of this order minus zigzag, once both are finished."""
-        ours, zigzags = (self._scores(self._confirmed(mixer, each)) for each in (order, "zigzag"))
-        cell = ours and zigzags and difference_cell(ours, zigzags)
+    def _may_be_equal(self, mixer: Mixer, *orders: str) -> bool:
+        """Whether both orders are finished, and the 95% interval of their difference includes 0."""
+        records = [self.results(self.confirmed(mixer, order)) for order in orders]
+        scores = [{each.training.seed: Scored(each.score, each) for each in arm if each} for arm in records]
+        cell = difference_cell(*scores) if all(map(all, records)) else None
         if isinstance(cell, Cell) and cell.low95 is not None and cell.high95 is not None:
-            return cell.low95, cell.high95
-        return None
+            return cell.low95 <= 0 <= cell.high95
+        return False
+
+    def _screenings(self, *mixers: Mixer) -> list[Training]:
+        return [] if self.lr else self.sweep.runs(*(mixer.screened for mixer in mixers))
 
     def _orders(self, mixer: Mixer) -> Section:
-        own, *larger = SCALES[self.scale].sides
-        larger = larger if mixer.is_resized else []
-        rows = []
+        larger, key, rows = self.data.larger if mixer.is_resized else (), self.data.score, []
         for order in mixer.orders:
-            arm = self._confirmed(mixer, order)
-            resized = Evaluation(arm, tuple(larger), curves=(), resize=("grid",))
-            scores = [Score(arm, "top1"), *(Score(resized, "top1", cell=(side, "grid")) for side in larger)]
-            rows.append(Row((order,), scores))
+            arm = self.confirmed(mixer, order)
+            resized = Evaluation(arm, larger, curves=(), resize=("grid",))
+            scores = [Score(arm, key), *(Score(resized, key, cell=(side, "grid")) for side in larger)]
+            rows.append(Row((mixer.shown(order),), scores))
         pairs = [(index, 0) for index in range(1, len(rows))]
-        if set(CROSSED) <= set(mixer.orders):
+        if set(CROSSED) <= set(mixer.orders[1:]):
             pairs.append((mixer.orders.index(CROSSED[1]), mixer.orders.index(CROSSED[0])))
-        rate = f"the rate {self.sweep.best_rate(mixer)}" if mixer in self.sweep.screened else "its best rate"
-        columns = [f"At {side}" for side in (own, *larger)]
+        is_chosen = self.lr or mixer.screened in self.sweep.screened
+        lr = f"lr {self.lr or self.sweep.best_rate(mixer.screened)}" if is_chosen else "its best lr"
+        columns = [self.column, *(f"At {side}" for side in larger)]
         return Section(
-            f"{mixer.label}, at {rate}", ["Order"], columns, rows, pairs, after=self.sweep.runs(mixer)
+            f"{mixer.label}, at {lr}", ["Order"], columns, rows, pairs, after=self._screenings(mixer)
         )
 
-    def _remedy(self, mixer: Mixer) -> Iterator[Section]:
-        title, orders = f"{mixer.label} with weights for each direction", ("zigzag", "hilbert")
-        columns, rate = [f"At {SCALES[self.scale].sides[0]}"], self.sweep.best_rate(mixer)
-        tried = {order: self.sweep.held_out(mixer.along(order, *mixer.remedy), rate) for order in orders}
-        rows = [Row((order,), [Score(arm, "top1")]) for order, arm in tried.items()]
-        yield Section(f"{title}: top-1 on held-out training images", ["Order"], columns, rows, [])
-        if self.is_forecast or all(map(self._scores, tried.values())):
-            rows = [
-                Row((order, weights), [Score(self._confirmed(mixer, order, *more), "top1")])
-                for weights, more in (("shared", ()), ("by direction", mixer.remedy))
-                for order in orders
-            ]
-            yield Section(
-                title,
-                ["Order", "Weights"],
-                columns,
-                rows,
-                [(2, 0), (3, 1), (3, 2)],
-                after=list(tried.values()),
-            )
+    def _against(self, mixer: Mixer, other: Mixer) -> Section:
+        """Two blocks along the same orders. A block that reads no order is compared with each of them."""
+        arms = [
+            ((mixer, order), (other, order if other.reads_order else other.orders[0]))
+            for order in mixer.orders
+            if order in other.orders or not other.reads_order
+        ]
+        listed = list(dict.fromkeys(arm for both in zip(*arms, strict=True) for arm in both))
+        rows = [
+            Row((each.label, each.shown(order)), [Score(self.confirmed(each, order), self.data.score)])
+            for each, order in listed
+        ]
+        pairs = [(listed.index(first), listed.index(second)) for first, second in arms]
+        title = f"{mixer.label} against {other.label.lower()}"
+        return Section(
+            title, ["Mixer", "Order"], [self.column], rows, pairs, after=self._screenings(mixer, other)
+        )
+
+    def _choice(self, *blocks: Mixer) -> Section:
+        """How the scan's default is chosen: the better block along the shuffle, and then its best order."""
+        is_known = all(block in self.sweep.screened for block in blocks)
+        block = max(blocks, key=self.sweep.best_score) if is_known else blocks[0]
+        arms = {
+            order: self.sweep.held_out(block.along(order), self.sweep.best_rate(block))
+            for order in blocks[0].orders
+        }
+        rows = [Row((block.label, order), [Score(arm, self.data.score)]) for order, arm in arms.items()]
+        section = Section(
+            self.sweep.title("The better block's orders"), ["Mixer", "Order"], [self.column], rows, []
+        )
+        return replace(section, after=self._screenings(*blocks))

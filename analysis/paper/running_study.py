@@ -1,11 +1,13 @@
 """`make study` and `make orders`, as far as the runs that are finished have decided them, or as a forecast."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from localformer.cli.overrides import key_of
-from localformer.errors import require
+from localformer.config.checks import check_curve_name
+from localformer.errors import check_choice, require
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
+from paper.mixers import CAUSES, SCALES, USUAL, Data, Mixer, all_mixers, other_data
 from paper.options import Options
 from paper.orders import Benchmark
 from paper.plan import Planner
@@ -17,29 +19,54 @@ def study_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> 
     require(
         not options.seeds, "The study fixes its seeds, so that none both screens and confirms. Drop SEEDS."
     )
-    _refuse_overrides(options, "The study")
+    _refuse_overrides(options, "The study", "optimizer.lr", "dataset.holdout")
     found = _results(options, plan)
     return study_layout(options.scale, lambda arm: found.of(arm).get(0), is_forecast)
 
 
 def orders_so_far(options: Options, plan: Planner, is_forecast: bool = False) -> Layout:
+    given = {key_of(word): word.partition("=")[2] for word in options.overrides}
+    lr = given.get("optimizer.lr")
     require(
-        0 not in options.seeds,
+        lr or 0 not in options.seeds,
         'Seed 0 chooses the learning rates, so it cannot confirm them. Give SEEDS="1 2 3".',
     )
-    _refuse_overrides(options, "The benchmark", "model.window", "model.by_direction", "model.taps")
-    found = _results(options, plan)
+    keys = ("dataset.holdout", "model.window", "model.grid_conv", "model.scan")
+    _refuse_overrides(options, "The benchmark", *keys)
+    dataset, found = options.dataset_of_orders, _results(options, plan)
+    data = other_data(dataset, options.scale, plan) if dataset else SCALES[options.scale]
 
     def results(arm: Training) -> Sequence[RunRecord | None]:
         return [found.of(arm).get(seed) for seed in plan.seeds(arm)]
 
-    return Benchmark(options.scale, results, options.curves, options.models, is_forecast).layout()
+    return Benchmark(data, list(_chosen_mixers(options, data)), results, lr, is_forecast).layout()
+
+
+def _chosen_mixers(options: Options, data: Data) -> Iterator[Mixer]:
+    """Those that MIXERS names, or else the default ones that can run as asked, and then the user's models."""
+    for key in options.mixers:
+        check_choice("MIXERS", key, (*USUAL, *CAUSES))
+    for curves in options.orders:
+        check_curve_name(curves, [word for word in options.overrides if key_of(word) == "imports"])
+    chosen = options.mixers or (*USUAL, *(CAUSES if data == SCALES["small"] else ()))
+    for mixer in all_mixers(data, options.orders, options.curves, options.models):
+        is_named = mixer.key in options.mixers or mixer.label in options.models
+        clashes = {*map(key_of, mixer.switches)} & {*map(key_of, options.overrides)} - {"model.pool"}
+        if is_named:
+            require(
+                mixer.orders, f"{mixer.label} reads one curve at a time. Add one to ORDERS, such as zigzag."
+            )
+            require(
+                not clashes, f"ARGS cannot set {' or '.join(sorted(clashes))}, since MIXERS={mixer.key} does."
+            )
+        if is_named or (mixer.key in chosen and mixer.orders and not clashes):
+            yield mixer
 
 
 def _refuse_overrides(options: Options, subject: str, *keys: str) -> None:
     for key in map(key_of, options.overrides):
         require(
-            key not in ("optimizer.lr", "dataset.holdout", *keys),
+            key not in keys,
             f"ARGS cannot set {key}. {subject} sets it for each run.",
         )
 

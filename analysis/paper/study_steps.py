@@ -1,10 +1,10 @@
 """The two steps of the study and of `make orders`: screening rates on held-out images, and confirming the best."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from localformer.runs.metrics import SCORES
 from localformer.runs.record import RunRecord
 from localformer.runs.selection import Screening, Values, cautions, first_fresh_seed
 from localformer.runs.sheet import Scored
@@ -13,6 +13,13 @@ from paper.layout import Row, Score, Section, Training
 
 FRESH_SEEDS = first_fresh_seed([0])  # of a confirmation. The screening has seed 0
 ResultOf = Callable[[Training], RunRecord | None]  # None for a run that is not finished
+AT_EDGE = "if its best is at an edge"
+
+
+def lr_text(lr: float) -> str:
+    """As in 5e-4 and 1.6e-2."""
+    digits, exponent = f"{lr:.5e}".split("e")
+    return f"{float(digits):g}e{int(exponent)}"
 
 
 class Contender(Protocol):
@@ -63,50 +70,102 @@ class RateSweep(Generic[A]):
     rates: Sequence[str]
     result: ResultOf
     is_forecast: bool = False
+    widenings: int = 0  # how often an arm whose best rate is at an edge gets the next rate beyond it
+    score: str = "top1"
     screened: dict[A, Screening] = field(default_factory=dict)
+    added: dict[A, list[str]] = field(default_factory=dict)
 
     def read(self, *arms: A) -> bool:
         """Whether all of these arms are screened. Only then are their scores kept."""
-        scores: dict[A, dict[Values, dict[int, Scored]]] = {arm: {} for arm in arms}
-        for arm, rate in product(arms, self.rates):
-            if (record := self.result(self.held_out(arm, rate))) is None:
+        found = {}
+        for arm in arms:
+            if (screening := self._screening(arm)) is None:
                 return False
-            scores[arm][float(rate),] = {0: Scored(record.score, record)}
-        self.screened |= {arm: Screening(arm.name, ["optimizer.lr"], scores[arm]) for arm in arms}
+            found[arm] = screening
+        self.screened |= found
         return True
+
+    def _screening(self, arm: A) -> Screening | None:
+        scores: dict[Values, dict[int, Scored]] = {}
+        for rate in self._rates(arm):
+            if (record := self.result(self.held_out(arm, rate))) is None:
+                return None
+            scores[float(rate),] = {0: Scored(record.score, record)}
+        screening = Screening(arm.name, ["optimizer.lr"], scores)
+        if len(scores) == len(self.rates) + self.widenings or not any(screening.edges()):
+            return screening
+        factor = 0.5 if screening.best == min(scores) else 2
+        self.added.setdefault(arm, []).append(lr_text(screening.best[0] * factor))
+        return self._screening(arm)
+
+    def _rates(self, arm: A) -> list[str]:
+        return [*self.rates, *self.added.get(arm, ())]
 
     def allows(self, *arms: A) -> bool:
         """Whether the round after the screening of these arms is laid out."""
         return self.read(*arms) or self.is_forecast
 
     def runs(self, *arms: A) -> list[Training]:
-        return [self.held_out(arm, rate) for arm, rate in product(arms, self.rates)]
+        """A forecast includes those that widening may add, so that a budget keeps enough for them."""
+        return [
+            self.held_out(arm, rate) for arm in arms for rate in self._rates(arm) + self._possible_rates(arm)
+        ]
 
     def best_rate(self, arm: A) -> str:
         if self.is_forecast and arm not in self.screened:
             return self.rates[-1]  # it is not the recipe's, whose runs may be in the plan already
-        return next(rate for rate in self.rates if (float(rate),) == self.screened[arm].best)
+        return next(rate for rate in self._rates(arm) if (float(rate),) == self.screened[arm].best)
 
     def best_score(self, arm: A) -> float:
         return self.screened[arm].mean(self.screened[arm].best)
 
-    def at_best_rate(self, arm: A, *more: str, seeds: int, rate_of: A | None = None) -> Training:
-        """`rate_of` is the screened arm whose rate it takes, if it was not screened itself."""
-        rate = f"optimizer.lr={self.best_rate(rate_of or arm)}"
+    def at_best_rate(self, arm: A, *more: str, seeds: int) -> Training:
+        rate = f"optimizer.lr={self.best_rate(arm)}"
         return arm.training(self.scale, rate, *more, seeds=seeds, first_seed=FRESH_SEEDS)
 
     def cautions(self) -> list[str]:
-        return list(cautions(list(self.screened.values())))
+        """Widened searches differ in their grids by design, so those are not compared."""
+        screenings = list(self.screened.values())
+        groups = [[each] for each in screenings] if self.widenings else [screenings]
+        return [caution for group in groups for caution in cautions(group)]
+
+    def title(self, subject: str) -> str:
+        return f"{subject}: {SCORES[self.score]} on held-out training images"
 
     def section(self, title: str, arms: Sequence[A], after: Sequence[Training] = ()) -> Section:
+        rates = sorted({rate for arm in arms for rate in self._rates(arm)}, key=float)
         rows = [
-            Row((arm.label, arm.curve), [Score(self.held_out(arm, rate), "top1") for rate in self.rates])
+            Row(
+                (arm.label, arm.curve),
+                [self._score(arm, rate) if rate in self._rates(arm) else None for rate in rates],
+            )
             for arm in dict.fromkeys(arms)
         ]
-        columns = [f"Rate {rate}" for rate in self.rates]
         return Section(
-            f"{title}: top-1 on held-out training images", ["Arm", "Order"], columns, rows, [], after=after
+            self.title(title), ["Arm", "Order"], [f"lr {rate}" for rate in rates], rows, [], after=after
         )
+
+    def possible(self, arms: Sequence[A]) -> Iterator[Section]:
+        """In a forecast, the runs that widening may add."""
+        for arm in arms:
+            if rates := self._possible_rates(arm):
+                row = Row((arm.label,), [self._score(arm, rate) for rate in rates])
+                yield Section(
+                    f"{arm.label}, at more learning rates", ["Arm"], rates, [row], [], condition=AT_EDGE
+                )
+
+    def _possible_rates(self, arm: A) -> list[str]:
+        """These are stand-ins, since all rates cost the same."""
+        tried = self._rates(arm)
+        left = (
+            len(self.rates) + self.widenings - len(tried)
+            if self.is_forecast and arm not in self.screened
+            else 0
+        )
+        return [lr_text(max(map(float, tried)) * 2**step) for step in range(1, left + 1)]
+
+    def _score(self, arm: A, rate: str) -> Score:
+        return Score(self.held_out(arm, rate), self.score)
 
     def held_out(self, arm: A, rate: str) -> Training:
         training = arm.training(self.scale, "dataset.holdout=0.1", f"optimizer.lr={rate}")

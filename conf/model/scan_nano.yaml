@@ -1,5 +1,6 @@
 # @package _global_
 defaults:
+  - override /flatten: zigzag+column
   - override /nano: ${dataset}
 
 model:

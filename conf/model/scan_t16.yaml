@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - override /flatten: zigzag+column
+
 model:
   name: scan_t16
   drop_path: 0.1 # as for the ViT of this size

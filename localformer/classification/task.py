@@ -75,8 +75,10 @@ class Classification(Task):
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[Batch, None, None]:
         return self.train.batches(index_batches)
 
-    def loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        return mixed_cross_entropy(model(batch.images), batch, self.smoothing)
+    def task_loss(self, model: nn.Module, batch: Batch, per_image: bool) -> Tensor:
+        return mixed_cross_entropy(
+            model(batch.images), batch, self.smoothing, "none" if per_image else "mean"
+        )
 
     def evaluate(self, model: nn.Module, final: bool) -> Line:
         places, guesses = classify(model, self.val, self.eval_batch, self.ranks, self.folder)
@@ -131,11 +133,11 @@ def _check_image_size(model: Any, name: str, shape: tuple[int, int]) -> None:
     model.train()
 
 
-def mixed_cross_entropy(logits: Tensor, batch: Batch, smoothing: float) -> Tensor:
-    own = F.cross_entropy(logits, batch.labels, label_smoothing=smoothing)
+def mixed_cross_entropy(logits: Tensor, batch: Batch, smoothing: float, reduction: str = "mean") -> Tensor:
+    own = F.cross_entropy(logits, batch.labels, label_smoothing=smoothing, reduction=reduction)
     if batch.weight == 1:
         return own
-    partner = F.cross_entropy(logits, batch.labels.flip(0), label_smoothing=smoothing)
+    partner = F.cross_entropy(logits, batch.labels.flip(0), label_smoothing=smoothing, reduction=reduction)
     return batch.weight * own + (1 - batch.weight) * partner
 
 

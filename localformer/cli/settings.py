@@ -27,7 +27,7 @@ from localformer.config.families import PRESETS
 from localformer.config.identity import RUN_SETTINGS, leaves
 from localformer.config.schema import SlurmConfig
 from localformer.config.sizes import as_setting, evaluation_crop
-from localformer.config.switches import aggregator_start
+from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.curves.names import shortest
 from localformer.errors import UserError, require
 from localformer.files import Json, resolved
@@ -176,6 +176,7 @@ def normalized_and_checked(config: Config) -> Config:
         config.dataset.image_size = as_setting(config.dataset.image_size)
         config.flatten.name = shortest(config.flatten.name)
         config.model.identity_start = aggregator_start(vars(config.model), has_init=config.init is not None)
+        config.model.grid_conv = recorded_grid_conv(vars(config.model), has_init=config.init is not None)
     if isinstance(config, schema.ExtrapolationConfig):
         config.curves = [shortest(curve) for curve in config.curves]
     if isinstance(config, schema.ClassificationConfig | schema.ExtrapolationConfig):

@@ -29,7 +29,7 @@ from localformer.config.schema import (
 from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
 from localformer.config.switches import model_arguments
-from localformer.curves.names import BUILT_IN, in_turn, shuffle_seed, split_name
+from localformer.curves.names import BUILT_IN, in_turn, is_provided, split_name
 from localformer.errors import check_choice, check_range, require, suggest
 from localformer.files import Json
 
@@ -187,7 +187,7 @@ def check_curve_name(curves: str, imports: Collection[str]) -> None:
     for name in in_turn(curves):
         base, known = split_name(name).base, sorted({*BUILT_IN, *choices("flatten")})
         require(
-            imports or base in known or shuffle_seed(base) is not None,
+            imports or base in known or is_provided(base),
             f"There is no flatten={name}.{suggest(name, known)} Choose from {', '.join(known)}. "
             "For a curve of your own, add imports=[MODULE].",
         )

@@ -17,7 +17,7 @@ Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
 RUN_SETTINGS = ("init", "continue_from", "checkpoint")  # they may name another run
 # Run names omit these values, not the current defaults, so a changed default never reuses an old run's name.
-UNNAMED = {"model.identity_start": False}
+UNNAMED = {"model.identity_start": False, "model.grid_conv": False}
 
 
 def leaves(tree: Settings, prefix: str = "") -> Iterator[tuple[str, Any]]:

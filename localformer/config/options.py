@@ -17,6 +17,7 @@ def option(
     needs: str | None = None,
     timm: str | None = None,
     is_switch: bool = True,
+    is_neutral: bool = True,
 ) -> Any:
     """Declare a field of a family's options. Its annotation is its type, and a `Literal` lists its choices.
 
@@ -27,9 +28,10 @@ def option(
         needs: another option, without which this one has no effect.
         timm: its name as one of timm's own arguments. The constructor passes those on to timm's class.
         is_switch: whether commands take it as `model.NAME`.
+        is_neutral: whether the default also describes a model without this option, which then accepts that value.
     """
     metadata = {"weights_depend": weights_depend, "limits": limits, "needs": needs, "timm": timm}
-    return field(default=default, metadata=metadata | {"is_switch": is_switch})
+    return field(default=default, metadata=metadata | {"is_switch": is_switch, "is_neutral": is_neutral})
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,7 @@ class Option:
     needs: str | None
     timm: str | None
     is_switch: bool
+    is_neutral: bool
 
     @property
     def argument(self) -> str:
@@ -65,6 +68,8 @@ class Options:
     """The options that every family has."""
 
     is_backbone: ClassVar[bool] = False  # whether the family serves segmentation
+    # What stored weights mean if their arguments lack these options. The weights are older than the option.
+    unrecorded: ClassVar[Arguments] = {}
 
     patch_size: int | None = option(None, weights_depend=True, limits=(1, 256), timm="patch_size")
     drop_path: float = option(0.0, weights_depend=False, limits=(0, 0.99), timm="drop_path_rate")
@@ -115,7 +120,8 @@ class Preset:
     choose_patch: Callable[[int], int] = nano_patch  # from the image's shorter side, if `arguments` has none
 
     def default(self, option: Option) -> Any:
-        return self.arguments.get(option.argument, option.default)
+        """A family may declare a shared switch again, with a default of its own."""
+        return self.arguments.get(option.argument, getattr(self.options, option.name, option.default))
 
     def complete(self, given: Mapping[str, Any]) -> Arguments:
         """All the constructor's arguments. An image size that the model cannot take is refused."""

@@ -88,6 +88,7 @@ class DatasetConfig:
     std: list[float] = field(default_factory=lambda: [0.229, 0.224, 0.225])
     own_normalization: bool = False  # with `init`: use this mean and std, not those of the weights
     pixel_range: list[float] | None = None  # the values of black and white in 16-bit, 32-bit and float images
+    holdout: float = 0.0  # validates on this share of the training set, and leaves the real one unseen
     # How your own images are held out: by content, or by name (up to format 3). A change shows in the data summary.
     split: str | None = runtime(None)  # null: as in the stored run or `continue_from`, or else by content
 
@@ -98,7 +99,6 @@ class ClassificationData(DatasetConfig):
     subset: str | None = runtime(None)  # a file with the classes to keep, one a line
     subset_classes: list[str] = field(default_factory=list)  # the same as a list; `subset` fills it
     skip: str | None = runtime(None)  # a file with the paths of unreadable images, one a line
-    holdout: float = 0.0  # validates on this share of the training set, and leaves the real one unseen
 
 
 @dataclass

@@ -11,7 +11,8 @@ from localformer.errors import UserError, require
 NEUTRAL: dict[str, object] = {
     name: each.default
     for name, each in SWITCHES.items()
-    if all(preset.default(each) == each.default for preset in PRESETS.values())
+    if each.is_neutral
+    and all(preset.arguments.get(each.argument, each.default) == each.default for preset in PRESETS.values())
 }
 
 
@@ -65,7 +66,7 @@ def effective_default(name: str, switch: str, has_init: bool) -> object:
     preset, option = PRESETS.get(name), SWITCHES[switch]
     if preset is None or (has_init and option.weights_depend and hasattr(preset.options, switch)):
         return None
-    return preset.default(declared(preset.options).get(switch, option))
+    return preset.default(option)
 
 
 def aggregator_start(model: Arguments, has_init: bool, default: bool = True) -> bool | None:
@@ -83,6 +84,13 @@ def aggregator_start(model: Arguments, has_init: bool, default: bool = True) -> 
     if given is not None or (has_init and model.get("residual") is not False):
         return given
     return default
+
+
+def recorded_grid_conv(model: Arguments, has_init: bool, default: bool = True) -> bool | None:
+    """`grid_conv` as a run records it, from the settings `model`. It is None where the weights of `init=` decide."""
+    given, preset = model.get("grid_conv"), PRESETS.get(model.get("name", ""))
+    is_open = given is None and not has_init and "grid_conv" not in model.get("extra", {})
+    return default if is_open and preset and hasattr(preset.options, "grid_conv") else given
 
 
 def has_use_for(name: str, switch: str) -> bool:
@@ -111,6 +119,9 @@ def _families(option: Option, with_need: bool = False) -> str:
         f"{preset.name.partition('_')[0]}_*"
         for preset in PRESETS.values()
         if option.name in declared(preset.options)
-        and not (with_need and _is_switched_off(preset, option, {}))
+        and not (
+            with_need
+            and (declared(preset.options)[option.name] != option or _is_switched_off(preset, option, {}))
+        )
     )
     return ", ".join(dict.fromkeys(names))

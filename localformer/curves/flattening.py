@@ -13,7 +13,16 @@ from torch import Tensor
 
 from .errors import UserError
 from .operators import as_operator, eager_without_operators, needs_operator
-from .orders import Numbers, as_permutation, cached_order, inverted, is_array, size_text
+from .orders import (
+    Numbers,
+    as_permutation,
+    as_tensor,
+    cached_order,
+    inverted,
+    is_array,
+    is_integer,
+    size_text,
+)
 
 Array = TypeVar("Array")  # a tensor or a NumPy array
 NameOrOrder: TypeAlias = "str | Numbers"
@@ -39,6 +48,9 @@ def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Arr
 
     `curve` is a name, or an order of one's own. `dims` are the axes of (height, width) or of (depth, height,
     width). The sequence takes the place of the leftmost, so (1, 2) turns [B, H, W, C] into [B, H * W, C].
+
+    An order of shape [B, N] gives each image its own, where B is the first axis. On a GPU it is checked there, so
+    the host does not wait.
 
     A list of K names gives K sequences, on a new axis after the batch: [B, C, H, W] -> [B, K, C, H * W].
     """
@@ -119,10 +131,45 @@ def _reordered(
     after: Sequence[int],
 ) -> Any:
     """[*before, cells, *after] -> [prod(before), N, prod(after)]. `index_select` is fastest in that form."""
+    if _is_for_each_image(curve):
+        return _each_reordered(x, curve, size, inverse, before, after)
     rows = x.reshape(prod(before), prod(size), prod(after))
     if isinstance(rows, Tensor):
         return rows.index_select(1, lookup(curve, size, inverse, rows.device))
     return rows.take(lookup(curve, size, inverse, torch.device("cpu")).numpy(), axis=1)
+
+
+def _is_for_each_image(curve: Any) -> bool:
+    if isinstance(curve, list | tuple):
+        return len(curve) > 0 and isinstance(curve[0], list | tuple)
+    return getattr(curve, "ndim", None) == 2
+
+
+def _each_reordered(
+    x: Any, given: Any, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
+) -> Any:
+    """[B, ..., cells, *after] -> [B, M, N, prod(after)], by an order for each image."""
+    orders, count = as_tensor(given, "An order"), prod(size)
+    if not before or orders.shape != (before[0], count) or not is_integer(orders):
+        for_each = f"[{before[0]}, {count}] with an order for each image" if before else ""
+        raise UserError(
+            f"An order must be integers of shape [{count}]{for_each and f', or {for_each}'}, but its shape is "
+            f"{list(orders.shape)} and its dtype is {orders.dtype}."
+        )
+    cells, inverses = orders.long().sort()
+    is_valid = (cells == torch.arange(count, device=cells.device)).all(1)
+    if not orders.is_cpu or needs_operator():
+        torch._assert_async(is_valid.all(), "Each image's order must hold each raster index once.")
+    elif not is_valid.all():
+        image = int(is_valid.int().argmin())
+        as_permutation(orders[image], size, f"The order of image {image}")
+    rows = x.reshape(before[0], prod(before[1:]), count, prod(after))
+    index = (inverses if inverse else orders.long())[:, None, :, None]
+    if isinstance(rows, Tensor):
+        return rows.gather(2, index.to(rows.device, non_blocking=index.is_cpu).expand(rows.shape))
+    import numpy as np
+
+    return np.take_along_axis(rows, index.cpu().numpy(), axis=2)
 
 
 def _checked(x: object) -> Any:

@@ -17,9 +17,9 @@ BUILT_IN: tuple[str, ...] = (
     "spiral",
     "diagonal",
     "peano",
-    "shuffled_rows",
 )
 SHUFFLE = "shuffle"  # a random order that follows the run's seed. `shuffle3` is that of seed 3
+SHUFFLED_ROWS = "shuffled_rows"
 
 
 class Symmetry(NamedTuple):
@@ -89,6 +89,19 @@ def renamed(curves: str, old: str, new: str) -> str:
     """Replace the base curve `old` by `new`, keeping the variant suffixes."""
     names = map(split_name, in_turn(curves))
     return "+".join(str(name._replace(base=new) if name.base == old else name) for name in names)
+
+
+def window_side(base: str) -> int | None:
+    """7 for `local7`, and None for any other curve."""
+    found = re.fullmatch(r"local([1-9][0-9]*)", base)
+    return int(found[1]) if found else None
+
+
+def is_provided(base: str) -> bool:
+    """Whether the name needs no module of the user's. Outside `BUILT_IN`, a user's curve of that name has priority."""
+    return (
+        base in (*BUILT_IN, SHUFFLED_ROWS) or shuffle_seed(base) is not None or window_side(base) is not None
+    )
 
 
 def shuffle_seed(base: str) -> int | None:

@@ -21,11 +21,14 @@ from .names import (
     BUILT_IN,
     IDENTITY,
     SHUFFLE,
+    SHUFFLED_ROWS,
     SYMMETRIES,
     in_turn,
+    is_provided,
     renamed,
     shuffle_seed,
     split_name,
+    window_side,
 )
 
 if TYPE_CHECKING:
@@ -73,7 +76,7 @@ def cached_order(name: str, size: tuple[int, ...], inverse: bool, device: torch.
 
 def is_known(curves: str) -> bool:
     bases = [split_name(name).base for name in in_turn(curves)]
-    return all(base in CURVES or shuffle_seed(base) is not None for base in bases)
+    return all(base in CURVES or is_provided(base) for base in bases)
 
 
 def of_seed(curves: str, seed: int) -> str:
@@ -89,10 +92,11 @@ def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
             "scan and attention in windows take several in turn, and flatten and fold take them as a list."
         )
     if not is_known(base):
+        names = dict.fromkeys([*CURVES, SHUFFLED_ROWS, "local2", "local7"])
         raise UserError(
             f"{SHUFFLE} follows a run's seed. Outside training, add the seed to its name, as in {SHUFFLE}0."
             if base == SHUFFLE
-            else f"There is no curve {name!r}.{suggest(base, CURVES)} The curves: {', '.join(CURVES)}. A name may "
+            else f"There is no curve {name!r}.{suggest(base, names)} The curves: {', '.join(names)}. A name may "
             f"end in _{', _'.join(SYMMETRIES)} and _reversed."
         )
     if symmetry == IDENTITY:
@@ -109,7 +113,11 @@ def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
 
 def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
     if name not in CURVES:
-        return _shuffled(size, f"seed {shuffle_seed(name)}: ")
+        if side := window_side(name):
+            return _in_windows(size, side)
+        return (
+            _shuffled_rows(size) if name == SHUFFLED_ROWS else _shuffled(size, f"seed {shuffle_seed(name)}: ")
+        )
     if not _takes(CURVES[name], len(size)):
         others = ", ".join(other for other, function in CURVES.items() if _takes(function, len(size)))
         raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
@@ -173,10 +181,17 @@ def random(*size: int) -> Tensor:
     return _shuffled(size, "")
 
 
-@curve
-def shuffled_rows(*size: int) -> Tensor:
+def _shuffled_rows(size: tuple[int, ...]) -> Tensor:
     """Whole rows, each from left to right, in a fixed random order: straight, but with no locality between rows."""
     return torch.arange(prod(size)).view(-1, size[-1])[_shuffled((*size[:-1], 1), "rows of ")].flatten()
+
+
+def _in_windows(size: tuple[int, ...], side: int) -> Tensor:
+    """Windows in raster order, and each window's cells in raster order. A window at an edge may be smaller."""
+    window = torch.zeros((), dtype=torch.int64)
+    for length in size:
+        window = window[..., None] * length + torch.arange(length) // min(side, length)
+    return window.flatten().argsort(stable=True)
 
 
 def _shuffled(size: tuple[int, ...], salt: str) -> Tensor:

@@ -162,6 +162,9 @@ class ArrayPairs:
     def select(self, chosen: np.ndarray) -> "ArrayPairs":
         return ArrayPairs(self.pixels[chosen], self.labels[chosen])
 
+    def name(self, index: int) -> str:
+        return f"image {index}"
+
     def content(self, index: int) -> bytes:
         return self.pixels[index].tobytes()
 
@@ -191,9 +194,20 @@ class PairSplits:
 def open_pairs(config: SegmentationData) -> PairSplits:
     assert config.num_classes is not None
     splits = read_pair_splits(config)
+    if config.holdout:
+        splits = _holdout(splits[0], config.holdout)
     digests, (train_pixels, val_pixels) = check_pairs(*splits)
     check_class_shares(train_pixels, val_pixels, Labelling.of(config))
     return PairSplits(*splits, config.num_classes, digests)
+
+
+def _holdout(pairs: Pairs, share: float) -> tuple[Pairs, Pairs]:
+    """Split the training pairs into those to train on and those to validate on."""
+    digests = (
+        content_digests(pairs) if isinstance(pairs, ArrayPairs) or pairs.digests is None else pairs.digests
+    )
+    held_out = held_out_by_content(digests, np.zeros(len(pairs), np.int64), share, second_draw=True)
+    return pairs.select(~held_out), pairs.select(held_out)
 
 
 def open_validation_pairs(config: SegmentationData, as_in_training: bool) -> Pairs:

@@ -55,7 +55,7 @@ def _register(family: type[nn.Module], preset: Preset) -> None:
     def create(pretrained: bool = False, **given: object) -> nn.Module:
         if pretrained and not isinstance(given.get("pretrained_cfg"), dict):  # an export has its own cfg
             raise UserError(f"{name} has no published weights. localformer.load(PATH) opens trained ones.")
-        arguments = preset.complete(given)
+        arguments = preset.complete(preset.options.unrecorded | given if pretrained else given)
         stages = preset.arguments.get("widths") or preset.arguments.get("depths")
         features = {"out_indices": tuple(range(len(stages))) if stages else 3, "feature_cls": "getter"}
         fit = partial(_at_own_size, preset, arguments)

@@ -47,7 +47,7 @@ class Scan(PoolingClassifier):
 
     def __init__(
         self,
-        flatten: str = "zigzag",
+        flatten: str = "zigzag+column",
         *,
         img_size: int | tuple[int, int],
         patch_size: int,
@@ -65,7 +65,7 @@ class Scan(PoolingClassifier):
         super().__init__(embed_dim, global_pool, drop_rate)
         options, block = ScanOptions.take(arguments)
         self.curve, self.resize, self.dynamic_img_size = flatten, options.resize, dynamic_img_size
-        self.embed_dim, self.grad_checkpointing = embed_dim, False
+        self.embed_dim, self.grad_checkpointing, self.depends_on_order = embed_dim, False, options.scan
         self.patch_embed = PatchEmbed(
             img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC", strict_img_size=not dynamic_img_size
         )

@@ -123,7 +123,7 @@ class ScanBlock(nn.Module):
         state_size: int = 64,
         mlp_ratio: float = 4,
         drop_path: float = 0.0,
-        grid_conv: bool = False,
+        grid_conv: bool = True,
         scan: bool = True,
         kernel: int = 4,
         by_direction: bool = False,

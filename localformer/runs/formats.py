@@ -7,12 +7,13 @@ from pathlib import Path
 
 import yaml
 
+from localformer.config.families import PRESETS
 from localformer.config.identity import OWN_DATA
-from localformer.config.switches import aggregator_start
+from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.errors import RunFailure, UserError
 from localformer.files import Json
 
-FORMAT_VERSION = 5  # of config.yaml, last.pt, cells.json and result.json
+FORMAT_VERSION = 6  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
     "pointwise": False,
@@ -74,7 +75,9 @@ def upgraded(content: object, path: Path) -> Json:
         found = _split_by_name(found)
     if version <= 3:
         found = _from_format_3(found)
-    return _from_format_4(found) if version <= 4 else found
+    if version <= 4:
+        found = _from_format_4(found)
+    return _from_format_5(found) if version <= 5 else found
 
 
 def _own_dataset(content: Json) -> Json | None:
@@ -128,6 +131,21 @@ def _from_format_4(content: Json) -> Json:
         and str(config.get("init")).startswith(("hf:", "timm:"))
     ):
         content["trained_on_unknown"] = True
+    return content
+
+
+def _from_format_5(content: Json) -> Json:
+    """Up to format 5, a scan had no convolution on the grid by default, and it ignored `model.kernel=3`."""
+    config, architecture = content.get("config"), content.get("architecture")
+    if not (isinstance(config, dict) and isinstance(model := config.get("model"), dict)):
+        return content
+    if (preset := PRESETS.get(model.get("name", ""))) is None or not preset.options.unrecorded:
+        return content
+    grid_conv = recorded_grid_conv(model, has_init=config.get("init") is not None, default=False)
+    kernel = None if model.get("kernel") == 3 else model.get("kernel")
+    content["config"] = config | {"model": model | {"grid_conv": grid_conv, "kernel": kernel}}
+    if isinstance(architecture, dict) and isinstance(arguments := architecture.get("arguments"), dict):
+        content["architecture"] = architecture | {"arguments": preset.options.unrecorded | arguments}
     return content
 
 

@@ -21,6 +21,7 @@ log = logging.getLogger(__name__)
 Line = Json
 SCORES = {"top1": "top-1", "top5": "top-5", "miou": "mIoU", "pixel_accuracy": "pixel accuracy"}
 EMA = "ema_"  # before the key of a score of the averaged weights
+TERM = "loss_"  # before the name of a term from the model's `extra_losses`
 
 
 def read_metrics(path: Path) -> list[Line]:

@@ -218,12 +218,21 @@ class Segmenter(EncoderDecoder):
             nn.init.normal_(each.conv_seg.weight, std=0.01)
             nn.init.zeros_(each.conv_seg.bias)
 
-    def loss(self, inputs: Tensor, labels: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
+        """mmseg's modes, and "image_losses", which gives each image's loss as [B]."""
+        if mode == "image_losses":
+            return self.loss(inputs, data_samples, "none").mean((1, 2))
+        return super().forward(inputs, data_samples, mode)
+
+    def loss(self, inputs: Tensor, labels: Tensor, reduction: str | None = None) -> Tensor:
         """mmseg's loss, less the accuracy that it logs, which would make the host wait for the device."""
         maps = self.extract_feat(inputs)
         main, auxiliary = (
             head.loss_decode(
-                F.interpolate(head(maps), labels.shape[1:], mode="bilinear"), labels, ignore_index=IGNORED
+                F.interpolate(head(maps), labels.shape[1:], mode="bilinear"),
+                labels,
+                ignore_index=IGNORED,
+                reduction_override=reduction,
             )
             for head in (self.decode_head, self.auxiliary_head)
         )

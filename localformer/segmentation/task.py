@@ -58,7 +58,7 @@ class Segmentation(Task):
         if ranks.world > 1 and ranks.device.type == "cuda":  # SyncBatchNorm works only on CUDA
             nn.SyncBatchNorm.convert_sync_batchnorm(model)
         model.source = str(folder)
-        super().__init__(config, data, ranks, model, metadata, init)
+        super().__init__(config, data, ranks, model, metadata, init, model.backbone.vit)
         self.has_trained_head = bool(init and init.segmenter and keeps_head(init, metadata.classes))
         self.pairs = replace(data, val=data.val.select(self.is_scored))
         self.classes, self.table = metadata.classes, folder / "per_class.csv"
@@ -81,8 +81,8 @@ class Segmentation(Task):
         ]
         return torch.from_numpy(np.stack(views))
 
-    def loss(self, model: nn.Module, batch: tuple[Tensor, Tensor]) -> Tensor:
-        return model(*batch, mode="loss")
+    def task_loss(self, model: nn.Module, batch: tuple[Tensor, Tensor], per_image: bool) -> Tensor:
+        return model(*batch, mode="image_losses" if per_image else "loss")
 
     def evaluate(self, model: nn.Module, final: bool) -> Line:
         total = count_areas(cast(Segmenter, model), self.whole, self.pairs.val, self.ranks, self.workers)

@@ -20,6 +20,7 @@ from localformer.data.sampling import Sampler, Stream, generator
 from localformer.errors import UserError
 from localformer.models.registry import classifier_names
 from localformer.training.compiling import CompileFailure, try_compiling
+from localformer.training.extra_losses import Loss, Terms
 from localformer.training.ranks import Precision, Ranks
 from localformer.weights.saved import Checkpoint
 
@@ -30,7 +31,7 @@ class Learner:
     def __init__(
         self,
         model: nn.Module,
-        loss: Callable[[nn.Module, Any], Tensor],
+        loss: Callable[[nn.Module, Any], Loss],
         sampler: Sampler,
         train: TrainConfig,
         optimizer: OptimizerConfig,
@@ -72,25 +73,28 @@ class Learner:
             self.parallel.require_forward_param_sync = True
         return failure
 
-    def _backward(self, model: Any, batch: Any, weight: float) -> Tensor:
+    def _backward(self, model: Any, batch: Any, weight: float) -> Loss:
         with self.precision.autocast():
-            loss = self.loss(model, batch) * weight
-        self.scaler.scale(loss).backward()
-        return loss.detach()
+            total, terms = self.loss(model, batch)
+            total = total * weight
+        self.scaler.scale(total).backward()
+        return Loss(total.detach(), {name: term.detach() * weight for name, term in terms.items()})
 
-    def update(self, step: int, lr: float, batches: Iterator[Any]) -> Tensor:
-        """Take one step, and return this rank's loss and the gradient's norm before clipping.
+    def update(self, step: int, lr: float, batches: Iterator[Any]) -> tuple[Tensor, Terms]:
+        """Take one step. Returns this rank's loss with the gradient's norm before clipping, and the model's own terms.
 
         Nothing here makes the host wait for the device.
         """
         self._seed_model(step)
         for group in self.optimizer.param_groups:
             group["lr"] = lr * group["lr_scale"]
-        total = torch.zeros((), device=self.ranks.device)
+        total, terms = torch.zeros((), device=self.ranks.device), Terms()
         for number, weight in enumerate(self.weights, start=1):
             batch, is_last = next(batches), number == len(self.weights)
             with nullcontext() if is_last or self.parallel is None else self.parallel.no_sync():
-                total += self._backward(self.wrapped, batch, weight)
+                loss = self._backward(self.wrapped, batch, weight)
+            total += loss.total
+            terms |= {name: terms.get(name, 0) + term for name, term in loss.terms.items()}
         self.scaler.unscale_(self.optimizer)
         norm = nn.utils.get_total_norm([each.grad for each in self.parameters if each.grad is not None])
         if self.clip_norm is not None:
@@ -100,7 +104,7 @@ class Learner:
         self.optimizer.zero_grad()
         if self.ema is not None:
             self.ema.update(self.model)
-        return torch.stack([total, norm.float()])
+        return torch.stack([total, norm.float()]), terms
 
     @property
     def averaged(self) -> nn.Module | None:

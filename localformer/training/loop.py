@@ -34,6 +34,7 @@ from localformer.runs.source import software
 from localformer.training.compiling import CompileFailure, should_compile
 from localformer.training.context import StopFlag, Stopped
 from localformer.training.divergence import collapse, highest, near_chance_advice, rescue_advice
+from localformer.training.extra_losses import ExtraLosses, Loss, Terms, mean_terms, read_terms
 from localformer.training.learner import Learner, batch_norms, freeze, learning_rate, set_training_mode
 from localformer.training.other_weights import OtherWeights
 from localformer.training.plan import check_memory, make_plan
@@ -58,8 +59,13 @@ class Task(ABC):
         model: nn.Module,
         metadata: SavedModel,
         init: SavedModel | None,
+        backbone: nn.Module | None = None,
     ) -> None:
-        """`metadata` is what a checkpoint needs to rebuild `model`, and `init` is what a new run starts from."""
+        """`metadata` is what a checkpoint needs to rebuild `model`, and `init` is what a new run starts from.
+
+        `backbone` is the model that the user chose, where that is only a part of `model`.
+        """
+        self.extra_losses = ExtraLosses(model if backbone is None else backbone)
         on_purpose = config.score_training_images
         before = init.trained_on.recovered(config.dataset.root, on_purpose) if init else metadata.trained_on
         trained_on, self.is_scored, self.summary = for_training(data, before, on_purpose)
@@ -76,8 +82,11 @@ class Task(ABC):
         """One batch on the device for each of `index_batches`."""
 
     @abstractmethod
-    def loss(self, model: nn.Module, batch: Any) -> Tensor:
-        """The mean over the batch. `model` is the wrapped one: bypassing it would bypass DDP."""
+    def task_loss(self, model: nn.Module, batch: Any, per_image: bool) -> Tensor:
+        """The mean over the batch, or [B]. `model` is the wrapped one: bypassing it would bypass DDP."""
+
+    def loss(self, model: nn.Module, batch: Any) -> Loss:
+        return self.extra_losses.added_to(self.task_loss(model, batch, self.extra_losses.takes_losses))
 
     @abstractmethod
     def evaluate(self, model: nn.Module, final: bool) -> Line:
@@ -172,9 +181,10 @@ class Trainer:
             config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
         )
         self.step, self.began, self.software = 0, time.monotonic(), software()
-        self.losses: list[float] = []  # losses and grad_norms cover the steps since the last log line
+        self.losses: list[float] = []  # these three cover the steps since the last log line
         self.grad_norms: list[float] = []
-        self.unread: list[Tensor] = []  # each step's loss and norm, still on the device
+        self.terms: list[dict[str, float]] = []
+        self.unread: list[tuple[Tensor, Terms]] = []  # each step's loss, norm and terms, still on the device
         self.peak: Line | None = None  # the best evaluation so far
         self.is_compiled = False  # in the latest step
         self.compile_failure: CompileFailure | None = None
@@ -199,7 +209,7 @@ class Trainer:
         self.learner.load_state_dict(saved)
         self.step, self.losses = saved["step"], saved["losses"]
         self.grad_norms, self.peak = saved.get("grad_norms", []), saved.get("peak")
-        self.is_compiled = saved.get("compiled", False)
+        self.terms, self.is_compiled = saved.get("terms", []), saved.get("compiled", False)
         self.began -= saved["wall_seconds"]
         log.info(f"Resuming after step {self.step}")
 
@@ -247,8 +257,9 @@ class Trainer:
                 if evaluating or self.step % train.log_every == 0:
                     self._read_losses()
                     grad_norm = fmean(self.grad_norms) if self.grad_norms else None
-                    progress.training(self.step, sum(self.losses) / len(self.losses), grad_norm, lr)
-                    self.losses, self.grad_norms = [], []
+                    loss = sum(self.losses) / len(self.losses)
+                    progress.training(self.step, loss, mean_terms(self.terms), grad_norm, lr)
+                    self.losses, self.grad_norms, self.terms = [], [], []
                 # The save comes before the evaluation, which can outlast a pre-emption's grace period.
                 if evaluating or signal or self.step % train.checkpoint_every == 0 or self.step in plan.kept:
                     self.peak = highest(progress.lines, self.peak, self.record.score_key)
@@ -286,7 +297,10 @@ class Trainer:
         """The only place where the host waits for a loss. All ranks see the same sums, so all stop together."""
         if not self.unread:
             return
-        losses, norms = (self.ranks.sum(torch.stack(self.unread)) / self.ranks.world).cpu().T
+        totals, terms = zip(*self.unread, strict=True)
+        losses, norms = (self.ranks.sum(torch.stack(totals)) / self.ranks.world).cpu().T
+        if self.task.extra_losses.method:
+            self.terms += read_terms(terms, self.ranks)
         self.losses += losses.tolist()
         self.grad_norms += norms[norms.isfinite()].tolist()  # under fp16, a step that overflows is skipped
         self.unread = []
@@ -338,7 +352,12 @@ class Trainer:
         if not self.ranks.is_main_rank:
             return
         state = {"model": self.task.model.state_dict(), **self.task.metadata.description()}
-        position = {"step": self.step, "losses": self.losses, "grad_norms": self.grad_norms}
+        position = {
+            "step": self.step,
+            "losses": self.losses,
+            "grad_norms": self.grad_norms,
+            "terms": self.terms,
+        }
         position |= {"peak": self.peak, "compiled": self.is_compiled, "wall_seconds": self._seconds()}
         write_checkpoint(writing, state | self.learner.state_dict() | position | self.record.content())
 

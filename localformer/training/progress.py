@@ -146,7 +146,8 @@ class Progress:
         scored = any(line["step"] == step and "num_images" in line for line in self.lines)
         return self.plan.evaluates(step) and not scored
 
-    def training(self, step: int, loss: float, grad_norm: float | None, lr: float) -> None:
+    def training(self, step: int, loss: float, terms: Line, grad_norm: float | None, lr: float) -> None:
+        """`terms` are the parts of `loss` that came from the model's `extra_losses`."""
         now = time.monotonic()
         elapsed = now - self._logged_at
         speed, wait = (step - self._logged_step) * self.batch / elapsed, self._waited / elapsed
@@ -154,12 +155,14 @@ class Progress:
         left = round((now - self._began) / (step - self._start) * (self.total - step))
         norm = {} if grad_norm is None else {"grad_norm": grad_norm}
         timings = {"images_per_second": round(speed, 1), "data_wait": round(wait, 4), "seconds_left": left}
-        self._write(step, {"loss": loss, **norm, "lr": lr, **timings})
+        self._write(step, {"loss": loss, **terms, **norm, "lr": lr, **timings})
         self.bar.set_postfix_str(f"loss {loss:.3f}, {speed:,.0f} img/s", refresh=False)
+        parts = "".join(f"{name} {value:.4f}  " for name, value in terms.items())
         log.log(
             logging.INFO if self.bar.disable else logging.DEBUG,  # on a terminal the bar says the same
-            f"{self._where(step)}  loss {loss:.4f}  grad norm {math.inf if grad_norm is None else grad_norm:.3g}  "
-            f"lr {lr:.2e}  {speed:,.0f} img/s  data wait {wait:.0%}  {tqdm.format_interval(left)} left",
+            f"{self._where(step)}  loss {loss:.4f}  {parts}"
+            f"grad norm {math.inf if grad_norm is None else grad_norm:.3g}  lr {lr:.2e}  "
+            f"{speed:,.0f} img/s  data wait {wait:.0%}  {tqdm.format_interval(left)} left",
         )
 
     def evaluated(self, step: int, scores: Line) -> None:

@@ -25,6 +25,7 @@ from timm.models import get_model_args
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor
 
+from localformer.config.families import PRESETS
 from localformer.config.sizes import Size, as_setting
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
@@ -75,7 +76,8 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
     classes, wnids = _classes(model, source)
     preprocessing = _preprocessing(model, source)
     problem_type = _stored(model, "config.json").get("problem_type")
-    own = Architecture(config["architecture"], get_model_args(model)), model.state_dict()
+    unrecorded = preset.options.unrecorded if (preset := PRESETS.get(config["architecture"])) else {}
+    own = Architecture(config["architecture"], unrecorded | get_model_args(model)), model.state_dict()
     architecture, weights = (timm_image_size is None and _as_ours(model, keep_layer_scale)) or own
     training = _stored(model, TRAINING_FILE)
     try:

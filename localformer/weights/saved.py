@@ -50,6 +50,7 @@ class Checkpoint(TypedDict, total=False):
     step: int
     losses: list[float]
     grad_norms: list[float]
+    terms: list[dict[str, float]]
     peak: Line | None
     compiled: bool
     wall_seconds: float

@@ -17,6 +17,7 @@ from tests.support import (
     DIGITS,
     FULL_AUGMENTATION,
     MIXING,
+    REPO,
     assert_same_weights,
     checkpoint,
     command,
@@ -139,8 +140,11 @@ def test_a_stopped_run_resumes(monkeypatch, precision):
     assert checkpoint("cut")["scaler"] == checkpoint("whole")["scaler"]
 
 
-@pytest.mark.parametrize("augmentation", [("augment.padding=1",), (*FULL_AUGMENTATION, *MIXING)])
-def test_the_host_never_waits_inside_a_step(monkeypatch, augmentation):
+LEARNT_ORDER = (f"imports=[{REPO}/examples/learnt_order.py]", "model=timm", "model.name=learnt_order")
+
+
+@pytest.mark.parametrize("words", [("augment.padding=1",), (*FULL_AUGMENTATION, *MIXING), LEARNT_ORDER])
+def test_the_host_never_waits_inside_a_step(monkeypatch, words):
     update = Learner.update
 
     def watched(self, step, *arguments):
@@ -151,7 +155,7 @@ def test_the_host_never_waits_inside_a_step(monkeypatch, augmentation):
             torch.cuda.set_sync_debug_mode("default")
 
     monkeypatch.setattr(Learner, "update", watched)
-    train(*DIGITS, *augmentation, "train.max_steps=6", "train.micro_batch_size=32", "run_dir=run")
+    train(*DIGITS, *words, "train.max_steps=6", "train.micro_batch_size=32", "run_dir=run")
     assert result("run")["step"] == 6
 
 

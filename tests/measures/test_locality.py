@@ -7,7 +7,7 @@ import torch
 
 from localformer import order
 from localformer.errors import UserError
-from localformer.measures import degrid, dilation, drift, dtw_distance
+from localformer.measures import degrid, dilation, drift, dtw_distance, straightness
 
 
 @pytest.mark.parametrize("seed", range(18))
@@ -24,6 +24,23 @@ def test_degrid_and_dilation_equal_their_definitions_on_any_order(seed):
     for i, cell in enumerate(cells):
         near = cells[max(i - 2, 0) : i] + cells[i + 1 : i + 3]
         assert found[cell] == pytest.approx(np.mean([math.dist(cell, x) for x in near]) / (max(size) - 1))
+
+
+@pytest.mark.parametrize(
+    ("curve", "size", "expected"),
+    [
+        ("zigzag", (8, 8), 48 / 62),  # 6 of a row's 7 steps, and no jump to the next row
+        ("snake", (8, 8), 48 / 62),
+        ("shuffled_rows", (8, 8), 48 / 62),
+        ("hilbert", (4, 4), 2 / 14),
+        ("local2", (4, 4), 0),
+        ("zigzag", (2, 1, 4), 4 / 6),
+        ("column", (5, 1), 1),
+        ("zigzag", (1, 2), 1),
+    ],
+)
+def test_straightness_is_the_share_of_steps_that_repeat(curve, size, expected):
+    assert straightness(order(curve, *size), size) == pytest.approx(expected)
 
 
 def test_hilbert_keeps_its_bounds():

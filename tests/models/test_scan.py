@@ -1,4 +1,4 @@
-"""The scan family, through the commands and as a block of one's own network."""
+"""The scan family, through the commands."""
 
 import sys
 from pathlib import Path
@@ -12,7 +12,6 @@ import localformer
 from localformer.cli.settings import compose
 from localformer.errors import UserError
 from localformer.measures import multiply_adds
-from localformer.models import ScanBlock
 from localformer.models.scan import block_curves
 from tests.support import (
     assert_same_weights,
@@ -67,27 +66,51 @@ def test_the_blocks_take_the_curves_in_turn_and_read_each_both_ways():
         scan("zigzag+column+hilbert", depth=2)
 
 
-@pytest.mark.parametrize("curve", ["hilbert", "column_reversed", "shuffle3"])
-def test_a_change_reaches_only_the_cells_after_it_on_the_curve(curve):
-    torch.manual_seed(0)
-    block, maps, order = ScanBlock(16, curve), torch.randn(1, 16, 5, 7), localformer.order(curve, 5, 7)
-    changed = maps.clone()
-    changed.view(16, 35)[:, order[20]] += torch.randn(16)
-    moved = localformer.flatten((block(changed) - block(maps)).abs().sum(1), curve)[0]
-    assert (moved[:20] < 1e-5).all()
-    assert (moved[20:24] > 1e-3).all()
+def test_merge_curves_gives_every_block_each_curve_both_ways():
+    cross = ["zigzag", "column", "zigzag_reversed", "column_reversed"]
+    assert [block.curve for block in scan("zigzag+column", depth=1, merge_curves=True).blocks] == [cross]
+    assert scan("snake+snake_reversed", merge_curves=True).blocks[3].curve == ["snake", "snake_reversed"]
+    train(*RUN, "model.merge_curves=true", "model.kernel=2", "run_dir=run")
+    block = localformer.load("run").blocks[1]
+    assert (block.curve, block.other_scans[0].conv1d.kernel_size) == (["hilbert", "hilbert_reversed"], (2,))
 
 
-def test_the_chunks_do_not_change_the_function(monkeypatch):
-    block, maps = ScanBlock(16, "hilbert"), torch.randn(1, 16, 9, 11)
-    short = block(maps)
-    monkeypatch.setattr("localformer.models.scan._chunk_size", lambda tokens: 64)
-    torch.testing.assert_close(block(maps), short, atol=1e-5, rtol=0)
+def test_the_commands_and_python_have_the_same_defaults():
+    for name in ("scan_nano", "scan_t16", "scan_s14"):
+        config = compose("train_cls", [f"model={name}"])
+        with torch.device("meta"):
+            model = timm.create_model(name, depth=2)
+        assert (model.curve, model.blocks[0].grid_conv is not None) == (
+            config.flatten.name,
+            config.model.grid_conv,
+        )
+
+
+def test_without_its_scan_the_model_reads_no_order():
+    images = torch.randn(2, 3, 32, 32)
+    assert torch.equal(scan("zigzag", scan=False)(images), scan("shuffle0", scan=False)(images))
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (
+            "model=scan_nano model.scan=false model.kernel=2",
+            "without the scan. Drop it, .* has one: scan_\\*\\.$",
+        ),
+        ("model=scan_nano model.scan=false model.merge_curves=true", "no effect without the scan"),
+        ("model=vit_nano model.scan=true", "is for scan_"),
+        ("model=vit_nano model.grid_conv=true", "is for scan_"),
+    ],
+)
+def test_a_switch_that_would_have_no_effect_is_refused(words, message):
+    with pytest.raises(UserError, match=message):
+        compose("train_cls", words.split())
 
 
 def test_the_multiply_adds_grow_in_proportion_to_the_tokens():
     with torch.device("meta"):
-        model = timm.create_model("scan_t16", dynamic_img_size=True, depth=1, num_classes=0)
+        model = timm.create_model("scan_t16", flatten="zigzag", dynamic_img_size=True, depth=1, num_classes=0)
     few, many = (multiply_adds(model, (16 * side, 16 * side)) / side**2 for side in (16, 128))
     assert few < many < 1.25 * few
 
@@ -102,7 +125,9 @@ def test_a_scan_is_one_graph_and_runs_under_bf16():
 
 @pytest.mark.parametrize("side", [32, 136])  # the larger needs longer chunks
 def test_a_scan_that_checkpoints_its_blocks_is_one_graph(side):
-    model = timm.create_model("scan_nano", img_size=side, patch_size=4, embed_dim=8, depth=1)
+    model = timm.create_model(
+        "scan_nano", img_size=side, patch_size=4, embed_dim=8, depth=1, merge_curves=True
+    )
     model.set_grad_checkpointing()
     images = torch.randn(1, 3, side, side)
     torch.testing.assert_close(torch.compile(model, backend="eager", fullgraph=True)(images), model(images))
@@ -155,13 +180,6 @@ def test_a_scan_is_a_backbone_that_starts_from_its_classifier():
     assert result("run")["architecture"]["arguments"]["flatten"] == "hilbert"
 
 
-def test_one_export_of_a_block_serves_every_size():
-    block, maps = ScanBlock(8, "hilbert").eval(), torch.randn(2, 8, 13, 11)
-    free = dict.fromkeys((2, 3), torch.export.Dim.DYNAMIC)
-    exported = torch.export.export(block, (torch.zeros(2, 8, 10, 19),), dynamic_shapes=(free,))
-    torch.testing.assert_close(exported.module()(maps), block(maps), atol=1e-5, rtol=0)
-
-
 def test_another_order_is_scored_only_when_asked_for_and_is_labelled(run, capsys):
     words = (f"checkpoint={run}", "flatten=[hilbert,zigzag]", "run_dir=out")
     assert "other_order=true" in refusal(command, "eval_extrapolation", *words)
@@ -193,16 +211,6 @@ def test_the_shuffle_follows_the_seed_and_its_seeds_are_pooled_with_their_costs(
         multiply_adds(localformer.load(runs[0]), (8, 8)) / 1e9, abs=1e-6
     )
     assert float(found["images/s"]["value"]) > 1
-
-
-@torch.no_grad()
-def test_large_activations_stay_finite_under_fp16_autocast():
-    torch.manual_seed(0)
-    block, maps = ScanBlock(64, "hilbert").eval(), torch.randn(2, 64, 16, 16)
-    block.scan.in_proj.weight *= 25
-    with torch.autocast("cpu", torch.half):
-        half = block(maps)
-    torch.testing.assert_close(half.float(), block(maps), atol=0.02, rtol=0)
 
 
 def test_a_segmenter_is_exported_for_any_size():

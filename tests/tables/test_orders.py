@@ -1,6 +1,7 @@
 """`make orders`."""
 
 import json
+import math
 from dataclasses import asdict
 from pathlib import Path
 
@@ -8,14 +9,15 @@ import pytest
 
 from localformer.config.schema import RunConfig
 from localformer.runs.reuse import run_path
-from paper import orders
-from tests.support import REPO, refusal, result, table, tables, write_result
+from paper import mixers
+from tests.segmentation.data import pair_folder
+from tests.support import REPO, image_folder, refusal, result, table, tables, write_result
 
 
 @pytest.fixture
 def run_orders(trained, monkeypatch):
     """Runs the benchmark with a function of the config in place of training, and returns the configs."""
-    monkeypatch.setitem(orders.SCALES, "smoke", orders.SCALES["smoke"]._replace(sides=(8,)))
+    monkeypatch.setitem(mixers.SCALES, "smoke", mixers.SCALES["smoke"]._replace(larger=()))
 
     def run(top1, *options):
         started = []
@@ -35,35 +37,100 @@ def run_orders(trained, monkeypatch):
     return run
 
 
-def test_rates_are_chosen_along_the_shuffle_and_only_a_losing_hilbert_gets_the_remedy(run_orders):
+def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
     def top1(config):
-        """Only the scan tells orders apart, and only it likes the high rate."""
-        is_scan, is_high = config.model.name == "scan_nano", config.optimizer.lr > 4e-3
-        loss = {"hilbert": 1 if config.model.by_direction else 4, "shuffle": 6}.get(config.flatten.name, 0)
-        return 50 + 10 * (is_scan == is_high) + config.seed - is_scan * loss
+        """Only the scan tells orders apart. Its best learning rate is 1.6e-2, and that of windows is out of reach."""
+        is_scan, best = config.model.name == "scan_nano", 1.6e-2 if config.model.name == "scan_nano" else 1e-9
+        loss = {"hilbert": 4, "shuffle": 6}.get(config.flatten.name, 0)
+        return 80 - abs(math.log2(config.optimizer.lr / best)) + config.seed - is_scan * loss
 
-    started = run_orders(top1, "--seeds=1 2")
+    started = run_orders(top1, "--seeds=1 2", "--mixers=Scan, windows")
     assert all(isinstance(config, RunConfig) for config in started)
-    screened = [config for config in started if config.dataset.holdout and not config.model.by_direction]
+    screened = [config for config in started if config.dataset.holdout]
     assert {(config.flatten.name, config.seed) for config in screened} == {("shuffle", 0)}
-    assert {(c.model.name, c.optimizer.lr, c.seed) for c in started if not c.dataset.holdout} == {
-        (*choice, seed)
-        for choice in (("scan_nano", 8e-3), ("localformer_nano", 2e-3), ("vit_nano", 2e-3))
-        for seed in (1, 2)
-    }
-    assert {c.flatten.name for c in started if c.model.by_direction} == {"zigzag", "hilbert"}
-    assert not any(config.model.taps for config in started)
-    found = table("results/smoke/orders.csv")
-    assert float(found["Scan, at the rate 8e-3: differences", "hilbert, zigzag", "At 8"]["value"]) == -4
-    remedy = "Scan with weights for each direction: differences"
-    assert float(found[remedy, "hilbert, by direction, hilbert, shared", "At 8"]["value"]) == 3
-    text = Path("results/smoke/orders.md").read_text()
-    assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Convolution", "Windows")] == [
-        False,
-        True,
-        True,
+    assert [config.optimizer.lr for config in screened if config.model.window] == [2e-3, 8e-3, 1e-3, 5e-4]
+    assert [config.optimizer.lr for config in screened if not config.model.window] == [
+        2e-3,
+        8e-3,
+        16e-3,
+        32e-3,
     ]
+    assert {(c.model.name, c.optimizer.lr, c.seed) for c in started if not c.dataset.holdout} == {
+        (*choice, seed) for choice in (("scan_nano", 16e-3), ("vit_nano", 5e-4)) for seed in (1, 2)
+    }
+    found = table("results/smoke/orders.csv")
+    assert float(found["Scan, at lr 1.6e-2: differences", "hilbert, zigzag", "At 8"]["value"]) == -4
+    text = Path("results/smoke/orders.md").read_text()
+    assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Windows")] == [False, True]
+    assert "beyond it: Windows (optimizer.lr=0.0005)." in text
     assert Path("results/smoke/orders.png").stat().st_size
+
+
+def test_blocks_are_compared_along_the_same_orders_and_a_given_lr_needs_no_search(run_orders):
+    def top1(config):
+        model = config.model
+        return 50 + 8 * model.grid_conv - 4 * (model.scan is False) - 2 * (model.kernel == 1) + config.seed
+
+    chosen = ("--mixers=scan no_scan plain_scan kernel1", "--orders=snake local2", "--args=optimizer.lr=3e-3")
+    started = run_orders(top1, "--seeds=0", *chosen)
+    assert [(config.optimizer.lr, config.dataset.holdout) for config in started] == [(3e-3, 0)] * 7
+    found = table("results/smoke/orders.csv")
+    gaps = {
+        row: float(line["value"])
+        for (block, row, _), line in found.items()
+        if "against" in block and ":" in block
+    }
+    short = "Plain scan with a kernel of 1"
+    assert gaps == {
+        row: gap
+        for order in ("snake", "local2")
+        for row, gap in (
+            (f"Scan, {order}, Plain scan, {order}", 8),
+            (f"Scan, {order}, No scan, none", 4),
+            (f"{short}, {order}, Plain scan, {order}", -2),
+        )
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["orders", "--mixers=scna"], "scan"),
+        (["orders", "--orders=hilbret"], "hilbert"),
+        (["orders", "--mixers=convolution", "--orders=zigzag+column"], "reads one curve at a time"),
+        (["orders", "--mixers=kernel1", "--args=model.kernel=2"], "cannot set model.kernel"),
+        (["orders", "--data=foldr"], "folder"),
+        (["orders", "--data=folder"], "dataset.root"),
+        (["table4", "--mixers=scan"], "only for make orders"),
+    ],
+)
+def test_a_wrong_choice_is_refused(words, message):
+    assert message in refusal(tables, *words, "--scale=smoke")
+
+
+@pytest.mark.parametrize("data", ["folder", "seg_folder"])
+def test_it_runs_on_a_users_images_and_masks(data, monkeypatch):
+    monkeypatch.setattr(mixers, "lr_text", lambda lr: "1e-3")  # a search of one run
+    if data == "folder":
+        image_folder("my pets", 8)
+        words = "dataset.image_size=16"
+    else:
+        pair_folder(Path("my pets"))
+        words = "dataset.image_size=16 dataset.scale=[24,16] dataset.num_classes=3 head.channels=4 train.batch_size=2"
+    own = f"--args=dataset.root='my pets' +model.extra.embed_dim=8 {words}"
+    chosen = ("--mixers=windows", "--orders=hilbert snake", "--seeds=1")
+    tables("orders", "--scale=smoke", "--run=local", f"--data={data}", own, *chosen)
+    runs = [result(path) for path in Path("runs", data).iterdir()]
+    assert {run["config"]["model"]["window"] for run in runs} == {16}
+    [held_out] = [run["data"] for run in runs if run["config"]["dataset"]["holdout"]]
+    confirmed = {
+        run["config"]["flatten"]["name"]: run for run in runs if not run["config"]["dataset"]["holdout"]
+    }
+    assert held_out["train"] + held_out["val"] == confirmed["snake"]["data"]["train"]
+    found, key = table("results/smoke/orders-my_pets.csv"), "top1" if data == "folder" else "miou"
+    for order, run in confirmed.items():
+        assert float(found["Windows, at lr 1e-3", order, "At 16"]["value"]) == pytest.approx(run[key])
+    assert Path("results/smoke/orders-my_pets.md").read_text().startswith("# Orders and mixers on my pets")
 
 
 def test_one_word_adds_a_users_curve_or_model(run_orders):
@@ -81,10 +148,10 @@ def test_a_seed_cannot_both_choose_and_confirm():
 def test_the_plan_counts_every_round(capsys):
     tables("orders", "--scale=medium", "--run=plan")
     printed = capsys.readouterr().out
-    # Three mixers at three rates, then 11 arms of three seeds, each with an evaluation.
-    assert f"In all: {3 * 3 + 11 * 3 * 2} job(s)" in printed
-    assert f"up to {2 * (2 + 2 * 3)} more job(s)" in printed
-    assert "RUN=slurm would submit 9 job(s)" in printed
+    # Four mixers at three rates. Then three seeds of the control, and of 10 arms that also have an evaluation.
+    assert f"In all: {4 * 3 + 3 + 10 * 3 * 2} job(s)" in printed
+    assert f"up to {4 * 2} more job(s)" in printed
+    assert "RUN=slurm would submit 12 job(s)" in printed
     assert "imagenet100/scan_t16" in printed
 
 
@@ -93,10 +160,11 @@ def test_a_budget_pays_for_a_screening_only_with_the_comparison_that_follows_it(
     Path("site.speeds.json").write_text(json.dumps([speed]))
     tables("orders", "--scale=smoke", "--run=plan", "--seeds=1")
     hours = [float(line.split()[5]) for line in capsys.readouterr().out.splitlines() if "vit_nano-" in line]
-    assert run_orders(lambda config: 50, "--seeds=1", f"--budget={1.1 * sum(hours)}") == []
-    started = run_orders(lambda config: 50, "--seeds=1", f"--budget={2.3 * sum(hours)}")
+    assert run_orders(lambda config: 50, "--seeds=1", f"--budget={2.3 * sum(hours)}") == []
+    started = run_orders(lambda config: 50, "--seeds=1", f"--budget={3.3 * sum(hours)}")
     assert len({config.model.name for config in started}) == 1
-    assert [bool(config.dataset.holdout) for config in started] == [True, True, False, False]
+    # The search was widened once. What was kept for a second widening buys one more order.
+    assert [bool(config.dataset.holdout) for config in started] == [True] * 3 + [False] * 3
 
 
 def test_our_records_never_stand_in_for_a_users_images(capsys):

@@ -14,11 +14,12 @@ from localformer.config.options import (
 @dataclass(frozen=True, kw_only=True)
 class ScanOptions(PositionOptions):
     is_backbone: ClassVar[bool] = True
+    unrecorded: ClassVar[Arguments] = {"grid_conv": False}
 
     # Each block starts with a residual 3x3 depthwise convolution on the grid.
-    grid_conv: bool = option(False, weights_depend=True)
+    grid_conv: bool = option(True, weights_depend=True, is_neutral=False)
     # False is a control that reads no order: it keeps Mamba's gate, around a 3x3 convolution.
-    scan: bool = option(True, weights_depend=True)
+    scan: bool = option(True, weights_depend=True, is_neutral=False)
     # The tokens that Mamba's own convolution sees: a token, and those before it on the curve.
     kernel: int = option(4, weights_depend=True, limits=(1, 1023), needs="scan")
     # Every block scans each curve forwards and backwards, and takes the mean. Otherwise the blocks take turns.

@@ -1,0 +1,2 @@
+# Rows and columns in turn: the default of a scan.
+name: zigzag+column
