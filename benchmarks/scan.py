@@ -1,4 +1,4 @@
-"""How a scan's time and memory grow with the tokens, beside a ViT's."""
+"""How a plain scan's time and memory grow with the tokens, beside a ViT's."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -8,10 +8,11 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.timing import cost, interleaved, precision, rate, spread
+from localformer.config.options import Arguments
 from localformer.runs.sheet import Block, Cell
 from localformer.training.ranks import Ranks
 
-MODELS = ("scan_t16", "vit_t16")
+MODELS: dict[str, Arguments] = {"scan_t16": {"flatten": "zigzag", "grid_conv": False}, "vit_t16": {}}
 PATCH = 16
 DEPTH = 2  # all blocks cost the same, and twelve would not fit a laptop's memory in training
 TOKENS = (256, 1024, 4096, 16384)
@@ -24,7 +25,10 @@ def measure_scan(rounds: int) -> Iterator[Block]:
         for tokens in TOKENS:
             side = PATCH * round(tokens**0.5)
             image = torch.randn(1, 3, side, side, device=device)
-            models = {name: timm.create_model(name, img_size=side, depth=DEPTH) for name in MODELS}
+            models = {
+                name: timm.create_model(name, img_size=side, depth=DEPTH, **own)
+                for name, own in MODELS.items()
+            }
             work = {
                 name: partial(_run, model.to(device).train(is_training), image)
                 for name, model in models.items()

@@ -168,7 +168,8 @@ class ScanBlock(nn.Module):
         """`order` replaces the curve. It is [N], or [B, N] with an order for each image, or a list of those with
         one for each curve.
         """
-        orders = self._curves() if order is None else [order] if isinstance(order, Tensor) else list(order)
+        is_list = isinstance(order, list | tuple) and all(hasattr(each, "shape") for each in order)
+        orders: Any = self._curves() if order is None else order if is_list else [order]
         self._check(maps, len(orders), has_own_order=order is not None)
         self.fit_chunks(maps)
         cells = maps.movedim(1, -1)

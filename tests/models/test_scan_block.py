@@ -62,6 +62,7 @@ def test_each_image_gets_its_own_order():
     orders = torch.stack([localformer.order(name, 4, 6) for name in names])
     alone = torch.cat([block(name)(image[None]) for name, image in zip(names, maps, strict=True)])
     torch.testing.assert_close(block("zigzag")(maps, order=orders), alone)
+    torch.testing.assert_close(block("zigzag")(maps, order=orders.numpy()), alone)
     compiled = torch.compile(block("zigzag"), backend="eager", fullgraph=True)
     torch.testing.assert_close(compiled(maps, order=orders), alone)
     both_ways = block(CROSS[:2])(maps, order=[orders, orders[0].flip(0)])

@@ -3,15 +3,17 @@
 import json
 import math
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
 
 import pytest
 
+from localformer.cli.settings import compose
 from localformer.config.schema import RunConfig
 from localformer.runs.reuse import run_path
 from paper import mixers
 from tests.segmentation.data import pair_folder
-from tests.support import REPO, image_folder, refusal, result, table, tables, write_result
+from tests.support import REPO, image_folder, refusal, result, rows, script, table, tables, write_result
 
 
 @pytest.fixture
@@ -172,3 +174,16 @@ def test_our_records_never_stand_in_for_a_users_images(capsys):
     tables("orders", "table4", "--scale=small", "--args=dataset.root=mine")
     printed = capsys.readouterr().out
     assert "not run" in printed and "(n=" not in printed
+
+
+def test_the_gap_by_epoch_is_paired_by_seed(trained):
+    longer = ("model=scan_nano", "dataset=cifar10_folder", "model.grid_conv=false", "train.epochs=12")
+    for (curve, slope), seed in product({"zigzag": 2, "hilbert": 1}.items(), (10, 11, 12)):
+        config = compose("train_cls", [*longer, "augment.padding=4", f"flatten={curve}", f"seed={seed}"])
+        write_result(run := run_path(config), result(trained) | {"config": asdict(config)})
+        lines = [{"step": epoch, "epoch": epoch, "top1": 5 * seed + slope * epoch} for epoch in (1, 2, 3)]
+        (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
+    script("analysis/scans.py")
+    gaps = [[float(value) for value in line.values()] for line in rows("results/figures/scans-gap.csv")]
+    assert gaps == [[epoch, -epoch, -epoch, -epoch] for epoch in (1, 2, 3)]
+    assert Path("results/figures/scans.csv").read_text() == (REPO / "results/figures/scans.csv").read_text()
