@@ -38,6 +38,7 @@ class Scan(PoolingClassifier):
 
     Args:
         flatten: a curve, or several for the blocks to take in turn, as in "zigzag+column".
+            With `merge_curves`, every block takes all of them.
         **arguments: those of `ScanOptions`, and `num_heads`, `state_size` and `mlp_ratio` of `ScanBlock`.
     """
 

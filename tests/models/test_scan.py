@@ -99,6 +99,7 @@ def test_without_its_scan_the_model_reads_no_order():
             "without the scan. Drop it, .* has one: scan_\\*\\.$",
         ),
         ("model=scan_nano model.scan=false model.merge_curves=true", "no effect without the scan"),
+        ("model=scan_nano model.by_direction=true model.merge_curves=true", "reads one curve"),
         ("model=vit_nano model.scan=true", "is for scan_"),
         ("model=vit_nano model.grid_conv=true", "is for scan_"),
     ],

@@ -1,4 +1,4 @@
-"""The options and the presets of the scans, whose model is in `models/scan.py`."""
+"""The options and the presets of the scans, whose model is in `models/scan.py` and `models/scan_block.py`."""
 
 from dataclasses import dataclass
 from typing import ClassVar
@@ -9,6 +9,7 @@ from localformer.config.options import (
     Preset,
     option,
 )
+from localformer.errors import require
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +27,11 @@ class ScanOptions(PositionOptions):
     merge_curves: bool = option(False, weights_depend=True, needs="scan")
     # Before each scan, a token gets its two neighbours on the curve, weighted by the direction in which they lie.
     by_direction: bool = option(False, weights_depend=True, needs="scan")
+
+    def check(self) -> None:
+        require(
+            not (self.merge_curves and self.by_direction), "by_direction reads one curve. Drop merge_curves."
+        )
 
     @classmethod
     def takes_several_curves(cls, arguments: Arguments) -> bool:
