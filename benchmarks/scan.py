@@ -12,7 +12,7 @@ from localformer.config.options import Arguments
 from localformer.runs.sheet import Block, Cell
 from localformer.training.ranks import Ranks
 
-MODELS: dict[str, Arguments] = {"scan_t16": {"flatten": "zigzag", "grid_conv": False}, "vit_t16": {}}
+MODELS: dict[str, Arguments] = {"scan_t16": {"grid_conv": False}, "vit_t16": {}}
 PATCH = 16
 DEPTH = 2  # all blocks cost the same, and twelve would not fit a laptop's memory in training
 TOKENS = (256, 1024, 4096, 16384)

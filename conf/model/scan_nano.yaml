@@ -1,6 +1,5 @@
 # @package _global_
 defaults:
-  - override /flatten: zigzag+column
   - override /nano: ${dataset}
 
 model:

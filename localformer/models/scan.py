@@ -48,7 +48,7 @@ class Scan(PoolingClassifier):
 
     def __init__(
         self,
-        flatten: str = "zigzag+column",
+        flatten: str = "zigzag",
         *,
         img_size: int | tuple[int, int],
         patch_size: int,

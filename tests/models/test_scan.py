@@ -111,7 +111,7 @@ def test_a_switch_that_would_have_no_effect_is_refused(words, message):
 
 def test_the_multiply_adds_grow_in_proportion_to_the_tokens():
     with torch.device("meta"):
-        model = timm.create_model("scan_t16", flatten="zigzag", dynamic_img_size=True, depth=1, num_classes=0)
+        model = timm.create_model("scan_t16", dynamic_img_size=True, depth=1, num_classes=0)
     few, many = (multiply_adds(model, (16 * side, 16 * side)) / side**2 for side in (16, 128))
     assert few < many < 1.25 * few
 

@@ -1,4 +1,4 @@
-"""A scan of format 5 had no convolution on the grid, read rows by default, and ignored `model.kernel=3`."""
+"""A scan of format 5 had no convolution on the grid, and ignored `model.kernel=3`."""
 
 import shutil
 from pathlib import Path
@@ -12,7 +12,7 @@ from tests.support import result, train
 
 SIZE = ("+model.extra.embed_dim=8", "+model.extra.depth=2", "+model.extra.state_size=2")
 TODAYS = ("model=scan_nano", "dataset=digits", *SIZE, "train.max_steps=8", "runs_dir=.")
-AS_BEFORE = (*TODAYS, "model.grid_conv=false", "flatten=zigzag")
+AS_BEFORE = (*TODAYS, "model.grid_conv=false")
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def test_its_run_and_its_export_give_their_outputs(run):
 
 def test_only_the_earlier_settings_name_its_folder(run):
     assert run_path(compose("train_cls", AS_BEFORE)).name == run.name
-    for changed in ((*TODAYS, "flatten=zigzag"), (*AS_BEFORE, "model.kernel=3")):
+    for changed in (TODAYS, (*AS_BEFORE, "model.kernel=3")):
         assert run_path(compose("train_cls", changed)).name != run.name
 
 
@@ -40,8 +40,7 @@ def test_a_stopped_run_resumes_to_the_same_end(run, words):
 
 
 @pytest.mark.parametrize("source", ["run", "export"])
-def test_init_keeps_the_block_and_the_curve_of_its_weights(run, source):
+def test_init_keeps_the_block_of_its_weights(run, source):
     init = run if source == "run" else "timm:local-dir:export"
     train(*TODAYS, f"init={init}", "train.max_steps=1", "run_dir=tuned")
-    arguments = result("tuned")["architecture"]["arguments"]
-    assert (arguments["grid_conv"], arguments["flatten"]) == (False, "zigzag")
+    assert result("tuned")["architecture"]["arguments"]["grid_conv"] is False

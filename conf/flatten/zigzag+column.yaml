@@ -1,2 +1,0 @@
-# Rows and columns in turn: the default of a scan.
-name: zigzag+column
