@@ -11,7 +11,7 @@ from localformer.cli.settings import composing
 from localformer.files import write_text
 from paper.budget import Budget
 from paper.costs import Estimator
-from paper.mixers import IMAGENET, all_mixers
+from paper.mixers import IMAGENET, USUAL, all_mixers
 from paper.model_counter import COUNTS, ModelCounter
 from paper.orders import Benchmark
 from paper.plan import Planner
@@ -25,9 +25,8 @@ def main() -> None:
     with TemporaryDirectory() as no_runs, composing("train_cls"):
         layouts = {name: layout("paper") for name, layout in LAYOUTS.items()}
         layouts["study"] = study_layout("paper", lambda _: None, is_forecast=True)
-        layouts["orders"] = Benchmark(
-            IMAGENET, list(all_mixers(IMAGENET)), lambda _: [None], is_forecast=True
-        ).layout()
+        mixers = [mixer for mixer in all_mixers(IMAGENET) if mixer.key in USUAL]
+        layouts["orders"] = Benchmark(IMAGENET, mixers, lambda _: [None], is_forecast=True).layout()
         Budget([], layouts, Planner(lambda _: [], Path(no_runs)), Estimator([], counter))
     lines = (f"{json.dumps(key)}: {counts}" for key, counts in sorted(counter.counts.items()))
     write_text(out, "{\n" + ",\n".join(lines) + "\n}\n")

@@ -20,7 +20,7 @@ from tests.support import DIGITS, REPO, refusal, result, train
         (["epochs=3"], "Did you mean train.epochs?"),
         (["modle=vit_b16"], "Did you mean model?"),
         (["model=Localformer_B16"], "Did you mean localformer_b16?"),
-        (["flatten=gosper"], "hilbert, morton"),
+        (["flatten=gosper"], "hilbert, local2, morton"),
         (["train.epochs=many"], "train.epochs"),
         (["train.epochs=0"], "from 1 to"),
         (["optimizer.lr=nan"], "optimizer.lr"),
@@ -46,7 +46,7 @@ def test_bad_settings_are_refused_with_the_fix(arguments, fix):
 
 def test_every_model_and_curve_has_its_config():
     assert choices("model") == sorted([*PRESETS, "timm"])
-    assert choices("flatten") == sorted([*BUILT_IN, "shuffle"])
+    assert choices("flatten") == sorted([*BUILT_IN, "local2", "shuffle", "shuffled_rows"])
 
 
 def test_recipes_and_default_orders():

@@ -155,18 +155,18 @@ from pathlib import Path
 import weighting
 from localformer.classification.task import Classification
 
-real_loss, calls = Classification.loss, []
+real_loss, calls = Classification.task_loss, []
 
 
-def loss(task, model, batch):
+def loss(task, *arguments):
     calls.append(None)
     while len(calls) == 3 and Path("closed").exists():
         Path(f"waiting-{task.metadata.architecture.name}").touch()
         time.sleep(0.1)
-    return real_loss(task, model, batch) * weighting.WEIGHT
+    return real_loss(task, *arguments) * weighting.WEIGHT
 
 
-Classification.loss = loss
+Classification.task_loss = loss
 """
 
 

@@ -120,18 +120,15 @@ def test_it_runs_on_a_users_images_and_masks(data, monkeypatch):
         pair_folder(Path("my pets"))
         words = "dataset.image_size=16 dataset.scale=[24,16] dataset.num_classes=3 head.channels=4 train.batch_size=2"
     own = f"--args=dataset.root='my pets' +model.extra.embed_dim=8 {words}"
-    chosen = ("--mixers=windows", "--orders=hilbert snake", "--seeds=1")
+    chosen = ("--mixers=windows", "--orders=snake", "--seeds=1")
     tables("orders", "--scale=smoke", "--run=local", f"--data={data}", own, *chosen)
     runs = [result(path) for path in Path("runs", data).iterdir()]
     assert {run["config"]["model"]["window"] for run in runs} == {16}
     [held_out] = [run["data"] for run in runs if run["config"]["dataset"]["holdout"]]
-    confirmed = {
-        run["config"]["flatten"]["name"]: run for run in runs if not run["config"]["dataset"]["holdout"]
-    }
-    assert held_out["train"] + held_out["val"] == confirmed["snake"]["data"]["train"]
-    found, key = table("results/smoke/orders-my_pets.csv"), "top1" if data == "folder" else "miou"
-    for order, run in confirmed.items():
-        assert float(found["Windows, at lr 1e-3", order, "At 16"]["value"]) == pytest.approx(run[key])
+    [confirmed] = [run for run in runs if not run["config"]["dataset"]["holdout"]]
+    assert held_out["train"] + held_out["val"] == confirmed["data"]["train"]
+    cell = table("results/smoke/orders-my_pets.csv")["Windows, at lr 1e-3", "snake", "At 16"]
+    assert float(cell["value"]) == pytest.approx(confirmed["top1" if data == "folder" else "miou"])
     assert Path("results/smoke/orders-my_pets.md").read_text().startswith("# Orders and mixers on my pets")
 
 

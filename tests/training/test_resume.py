@@ -47,13 +47,13 @@ def assert_ends_like(uninterrupted, *more):
 
 
 def signal_at(monkeypatch, step, act):
-    loss, calls = Classification.loss, []
+    loss, calls = Classification.task_loss, []
 
     def counted(*arguments):
         calls.append(None)
         return act(loss(*arguments)) if len(calls) == step else loss(*arguments)
 
-    monkeypatch.setattr(Classification, "loss", counted)
+    monkeypatch.setattr(Classification, "task_loss", counted)
 
 
 def test_sigkill_in_mid_epoch_and_a_second_start_meanwhile(uninterrupted):
