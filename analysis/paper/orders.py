@@ -7,6 +7,7 @@ favours no contender, and the orders are then compared on fresh seeds.
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from localformer.runs.metrics import SCORES
 from localformer.runs.record import RunRecord
 from localformer.runs.sheet import Cell, Scored, difference_cell
 from paper.layout import Evaluation, Layout, Row, Score, Section, Training
@@ -67,7 +68,7 @@ class Benchmark:
                 yield f"{mixer.label}: this mixer does not tell the shuffle from {first}, so it is no test of orders."
         if self.data.larger:
             yield "Larger images are scored without fine-tuning, with positions resized in 2-D."
-        yield "The shuffle follows each run's seed."
+        yield f"The score is {SCORES[self.data.score]}. The shuffle follows each run's seed."
         yield from self.sweep.cautions()
 
     def _may_be_equal(self, mixer: Mixer, *orders: str) -> bool:
