@@ -63,22 +63,25 @@ class Benchmark:
 
     def _notes(self, ready: dict[str, Mixer]) -> Iterator[str]:
         for mixer in ready.values():
-            first = mixer.orders[0]
-            if "shuffle" in mixer.orders[1:] and self._may_be_equal(mixer, "shuffle", first):
-                yield f"{mixer.label}: this mixer does not tell the shuffle from {first}, so it is no test of orders."
+            first, *others = mixer.orders
+            differs = {order: self._differs(mixer, order, first) for order in others}
+            if differs.get("shuffle") is False:
+                told = " and ".join(order for order in others if differs[order])
+                outcome = f"although it tells {told} from {first}" if told else "so it is no test of orders"
+                yield f"{mixer.label}: this mixer does not tell the shuffle from {first}, {outcome}."
         if self.data.larger:
             yield "Larger images are scored without fine-tuning, with positions resized in 2-D."
         yield f"The score is {SCORES[self.data.score]}. The shuffle follows each run's seed."
         yield from self.sweep.cautions()
 
-    def _may_be_equal(self, mixer: Mixer, *orders: str) -> bool:
-        """Whether both orders are finished, and the 95% interval of their difference includes 0."""
+    def _differs(self, mixer: Mixer, *orders: str) -> bool | None:
+        """Whether the 95% interval of the two orders' difference excludes 0, or None if there is no interval yet."""
         records = [self.results(self.confirmed(mixer, order)) for order in orders]
         scores = [{each.training.seed: Scored(each.score, each) for each in arm if each} for arm in records]
         cell = difference_cell(*scores) if all(map(all, records)) else None
         if isinstance(cell, Cell) and cell.low95 is not None and cell.high95 is not None:
-            return cell.low95 <= 0 <= cell.high95
-        return False
+            return not cell.low95 <= 0 <= cell.high95
+        return None
 
     def _screenings(self, *mixers: Mixer) -> list[Training]:
         return [] if self.lr else self.sweep.runs(*(mixer.screened for mixer in mixers))

@@ -68,6 +68,15 @@ def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
     assert Path("results/smoke/orders.png").stat().st_size
 
 
+@pytest.mark.parametrize(
+    ("loss", "outcome"), [(0, "so it is no test of orders"), (4, "although it tells hilbert from zigzag")]
+)
+def test_a_mixer_is_no_test_of_orders_only_if_it_tells_none_from_the_baseline(run_orders, loss, outcome):
+    options = "--seeds=1 2", "--mixers=windows", "--args=optimizer.lr=1e-3"
+    run_orders(lambda config: 80 + config.seed - loss * (config.flatten.name == "hilbert"), *options)
+    assert f"the shuffle from zigzag, {outcome}." in Path("results/smoke/orders.md").read_text()
+
+
 def test_blocks_are_compared_along_the_same_orders_and_a_given_lr_needs_no_search(run_orders):
     def top1(config):
         model = config.model
