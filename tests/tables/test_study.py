@@ -64,19 +64,28 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert printed("orders") == page("results/small/orders.md")
     assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
-    assert "To fill the missing cells" not in page("results/small/orders.md")
-    mixers = ["Scan, at the rate 2e-3", "Convolution, at the rate 4e-3", "Windows, at the rate 2e-3"]
-    scan, remedy = mixers[0], "Scan with weights for each direction"
+    mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
+    scan, plain = mixers[:2]
     cells = [
-        (scan, "zigzag+column, zigzag", 32),
-        *((mixer, f"{order}, zigzag", 32) for mixer in mixers for order in ("hilbert", "shuffle")),
+        ("Scan against plain scan", "Scan, zigzag, Plain scan, zigzag", 32),
+        (scan, "hilbert, zigzag", 32),
+        *(("Scan against no scan", f"Scan, {order}, No scan, none", 32) for order in ("zigzag", "hilbert")),
+        *(
+            (mixer, f"{order}, zigzag", 32)
+            for mixer in mixers
+            for order in ("zigzag+column", "hilbert", "shuffle")
+            if mixer in (scan, plain) or order != "zigzag+column"
+        ),
         *((mixer, "hilbert, zigzag", 64) for mixer in mixers),
-        (scan, "hilbert+hilbert_transposed, zigzag+column", 32),
-        (remedy, "hilbert, by direction, hilbert, shared", 32),
-        (remedy, "hilbert, by direction, zigzag, by direction", 32),
+        (scan, "zigzag+column, zigzag", 64),
+        (plain, "hilbert+hilbert_transposed, zigzag+column", 32),
     ]
     for text, (block, pair, side) in zip(quoted, cells, strict=True):
         assert quotes(text, found[f"{block}: differences", pair, f"At {side}"])
+    along_rows = re.findall(r"^\| ([a-z ]+) \| (\de-3) \| ([\d.]+) \|", page("docs/orders.md"), re.M)
+    for block, (mixer, lr, top1) in zip(mixers, along_rows, strict=True):
+        assert block == f"{mixer.capitalize()}, at lr {lr}"
+        assert quotes(top1, found[block, "zigzag", "At 32"])
 
 
 def test_the_records_give_the_committed_claims(claims):
