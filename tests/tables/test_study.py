@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy.stats import spearmanr
 
 from localformer.cli.settings import compose
 from paper.claims import Gain, verdict
@@ -65,7 +66,7 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
     mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
-    scan, plain = mixers[:2]
+    scan, plain, kernel1 = *mixers[:2], "Plain scan with a kernel of 1"
     cells = [
         ("Scan against plain scan", "Scan, zigzag, Plain scan, zigzag", 32),
         (scan, "hilbert, zigzag", 32),
@@ -79,6 +80,9 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
         *((mixer, "hilbert, zigzag", 64) for mixer in mixers),
         (scan, "zigzag+column, zigzag", 64),
         (plain, "hilbert+hilbert_transposed, zigzag+column", 32),
+        *((plain, f"{order}, zigzag", 32) for order in ("snake", "shuffled_rows")),
+        *((f"{kernel1}, at lr 2e-3", f"{order}, zigzag", 32) for order in ("hilbert", "shuffle")),
+        (f"{kernel1} against plain scan", f"{kernel1}, zigzag, Plain scan, zigzag", 32),
     ]
     for text, (block, pair, side) in zip(quoted, cells, strict=True):
         assert quotes(text, found[f"{block}: differences", pair, f"At {side}"])
@@ -86,6 +90,16 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     for block, (mixer, lr, top1) in zip(mixers, along_rows, strict=True):
         assert block == f"{mixer.capitalize()}, at lr {lr}"
         assert quotes(top1, found[block, "zigzag", "At 32"])
+
+
+def test_the_page_of_orders_quotes_how_well_each_measure_ranks_them():
+    orders, text = rows(REPO / "results/figures/scans.csv"), page("docs/orders.md")
+    top1, straightness, degrid = (
+        [float(line[key]) for line in orders] for key in ("top1", "straightness", "degrid")
+    )
+    assert f"with top-1 is {spearmanr(straightness, top1).statistic:+.2f}," in text
+    assert f"[DeGrid](curves.md) is {spearmanr(degrid, top1).statistic:+.2f}." in text
+    assert f"only {len(orders)} orders" in text
 
 
 def test_the_records_give_the_committed_claims(claims):
