@@ -98,7 +98,7 @@ def test_the_page_of_orders_quotes_how_well_each_measure_ranks_them():
         [float(line[key]) for line in orders] for key in ("top1", "straightness", "degrid")
     )
     assert f"with top-1 is {spearmanr(straightness, top1).statistic:+.2f}," in text
-    assert f"[DeGrid](curves.md) is {spearmanr(degrid, top1).statistic:+.2f}." in text
+    assert f"[DeGrid](curves.md#locality) is {spearmanr(degrid, top1).statistic:+.2f}." in text
     assert f"only {len(orders)} orders" in text
 
 
