@@ -65,6 +65,7 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert printed("orders") == page("results/small/orders.md")
     assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
+    assert "To fill the missing cells" not in page("results/small/orders.md")
     mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
     scan, plain, kernel1 = *mixers[:2], "Plain scan with a kernel of 1"
     cells = [
@@ -83,6 +84,7 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
         *((plain, f"{order}, zigzag", 32) for order in ("snake", "shuffled_rows")),
         *((f"{kernel1}, at lr 2e-3", f"{order}, zigzag", 32) for order in ("hilbert", "shuffle")),
         (f"{kernel1} against plain scan", f"{kernel1}, zigzag, Plain scan, zigzag", 32),
+        ("Plain scan for 12 epochs, at lr 2e-3", "hilbert, zigzag", 32),
     ]
     for text, (block, pair, side) in zip(quoted, cells, strict=True):
         assert quotes(text, found[f"{block}: differences", pair, f"At {side}"])
@@ -90,6 +92,11 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     for block, (mixer, lr, top1) in zip(mixers, along_rows, strict=True):
         assert block == f"{mixer.capitalize()}, at lr {lr}"
         assert quotes(top1, found[block, "zigzag", "At 32"])
+
+
+def test_the_records_give_the_committed_gap_by_epoch():
+    script("analysis/scans.py")
+    assert Path("results/figures/scans-gap.csv").read_text() == page("results/figures/scans-gap.csv")
 
 
 def test_the_page_of_orders_quotes_how_well_each_measure_ranks_them():
