@@ -9,7 +9,9 @@ from statistics import median
 
 import pytest
 
+from localformer.cli.settings import compose
 from localformer.data.folders import imagenet100_wnids
+from localformer.runs.folder import RunFolder
 from tests.support import (
     REPO,
     command,
@@ -128,7 +130,9 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
 
 def test_a_small_plan_is_in_hours_of_a_core_at_the_speed_of_our_records(capsys):
     said, jobs = planned(capsys, "orders", "--scale=small")
-    speeds = [result(run)["images_per_second"] for run in REPO.glob("results/records/*/scan_nano-shuffle-*")]
+    default_block = compose("train_cls", ["model=scan_nano", "dataset=cifar10_folder"]).model
+    records = (RunFolder(run).read_result() for run in REPO.glob("results/records/*/scan_nano-*"))
+    speeds = [run.details["images_per_second"] for run in records if run.config.model == default_block]
     assert hours_of(jobs, "scan_nano") == pytest.approx(4 * 45_000 / median(speeds) / 3600, rel=0.2)
     assert "hours of a CPU core" in said
     assert "GPU-hours" not in said
