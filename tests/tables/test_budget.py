@@ -11,7 +11,7 @@ import pytest
 
 from localformer.cli.settings import compose
 from localformer.data.folders import imagenet100_wnids
-from localformer.runs.folder import RunFolder
+from paper.records import recorded_trainings
 from tests.support import (
     REPO,
     command,
@@ -131,8 +131,8 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
 def test_a_small_plan_is_in_hours_of_a_core_at_the_speed_of_our_records(capsys):
     said, jobs = planned(capsys, "orders", "--scale=small")
     default_block = compose("train_cls", ["model=scan_nano", "dataset=cifar10_folder"]).model
-    records = (RunFolder(run).read_result() for run in REPO.glob("results/records/*/scan_nano-*"))
-    speeds = [run.details["images_per_second"] for run in records if run.config.model == default_block]
+    records = [run for run in recorded_trainings() if run.config.model == default_block]
+    speeds = [run.details["images_per_second"] for run in records]
     assert hours_of(jobs, "scan_nano") == pytest.approx(4 * 45_000 / median(speeds) / 3600, rel=0.2)
     assert "hours of a CPU core" in said
     assert "GPU-hours" not in said

@@ -68,21 +68,18 @@ def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_
     assert "To fill the missing cells" not in page("results/small/orders.md")
     mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
     scan, plain, kernel1 = *mixers[:2], "Plain scan with a kernel of 1"
+    others = ("hilbert", "shuffle")
     cells = [
         ("Scan against plain scan", "Scan, zigzag, Plain scan, zigzag", 32),
         (scan, "hilbert, zigzag", 32),
         *(("Scan against no scan", f"Scan, {order}, No scan, none", 32) for order in ("zigzag", "hilbert")),
-        *(
-            (mixer, f"{order}, zigzag", 32)
-            for mixer in mixers
-            for order in ("zigzag+column", "hilbert", "shuffle")
-            if mixer in (scan, plain) or order != "zigzag+column"
-        ),
+        *((mixer, f"{order}, zigzag", 32) for mixer in mixers[:2] for order in ("zigzag+column", *others)),
+        *((mixer, f"{order}, zigzag", 32) for mixer in mixers[2:] for order in others),
         *((mixer, "hilbert, zigzag", 64) for mixer in mixers),
         (scan, "zigzag+column, zigzag", 64),
         (plain, "hilbert+hilbert_transposed, zigzag+column", 32),
         *((plain, f"{order}, zigzag", 32) for order in ("snake", "shuffled_rows")),
-        *((f"{kernel1}, at lr 2e-3", f"{order}, zigzag", 32) for order in ("hilbert", "shuffle")),
+        *((f"{kernel1}, at lr 2e-3", f"{order}, zigzag", 32) for order in others),
         (f"{kernel1} against plain scan", f"{kernel1}, zigzag, Plain scan, zigzag", 32),
         ("Plain scan for 12 epochs, at lr 2e-3", "hilbert, zigzag", 32),
     ]
