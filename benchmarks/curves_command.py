@@ -9,8 +9,9 @@ import torch
 from benchmarks.curves import PEERS, compare_flattening, compare_orders, compare_points, time_peers
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, write_text
+from localformer.machine import cpu_name
 from localformer.runs.sheet import Sheet, as_markdown, as_text
-from localformer.runs.source import cpu_name, software
+from localformer.runs.source import software
 
 
 def main(argv: list[str] | None = None) -> None:

@@ -12,7 +12,7 @@ from timm.optim import create_optimizer_v2
 from torch import Tensor, nn
 
 from localformer.config.schema import ClassificationConfig
-from localformer.training.ranks import Precision
+from localformer.training.precision import Precision
 
 
 def peer_loader(

@@ -21,10 +21,10 @@ from localformer.data.folders import read_classes
 from localformer.data.images import Splits
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
+from localformer.machine import cores
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
 from localformer.runs.sheet import Block, Cell
-from localformer.runs.source import cores
 from localformer.training.context import StopFlag
 from localformer.training.extra_losses import Loss
 from localformer.training.learner import Learner

@@ -22,11 +22,11 @@ from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.config.switches import has_use_for
 from localformer.errors import UserError
 from localformer.launch.jobs import Job
+from localformer.machine import cores
 from localformer.runs.decision import StoredRun, reason_to_redo
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.reuse import find_rescue, rescued, run_path
-from localformer.runs.source import cores
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides

@@ -37,7 +37,8 @@ from localformer.runs.metrics import format_scores
 from localformer.runs.record import Facts
 from localformer.runs.reuse import refuse_other_scores
 from localformer.training.context import StopFlag
-from localformer.training.ranks import Precision, Ranks
+from localformer.training.precision import Precision
+from localformer.training.ranks import Ranks
 from localformer.weights.architecture import Architecture
 from localformer.weights.rebuilding import check_size, crop_at, rearranged, rebuild_classifier
 from localformer.weights.saved import SavedModel

@@ -84,7 +84,7 @@ SLURM_RANGES: dict[str, tuple[float, float]] = {
 }
 CHOICES = {
     "dataset.split": ("content", "name"),
-    "optimizer.name": ("adamw", "sgd"),
+    "optimizer.name": ("adamw", "muon", "sgd"),
     "optimizer.decay": ("cosine", "linear"),
     "train.precision": ("auto", "bf16", "fp16", "fp32"),
     "wandb.mode": ("disabled", "online", "offline"),

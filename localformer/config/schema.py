@@ -60,6 +60,7 @@ class ModelConfig(WindowConfig):
     identity_start: bool | None = None
     every_block: bool | None = None
     pooling: str | None = None
+    sincos_start: bool | None = None
     merge: str | None = None
     grid_conv: bool | None = None
     scan: bool | None = None
@@ -106,6 +107,7 @@ class AugmentConfig:
     crop_area: list[float] | None = None  # a random resized crop keeps this range of the area
     padding: int = 0  # pads with black, then crops at random
     flip: bool = False
+    alternate_flip: bool = False  # with `flip`: each image is mirrored in every second epoch, not at random
     rand_augment: str | None = None  # in timm's notation
     erasing: float = 0.0  # probability
     mixup: float = 0.0  # alpha
@@ -132,8 +134,8 @@ class OptimizerConfig:
     min_lr: float = 0.0  # where the decay ends
     decay: str = "cosine"  # or linear
     weight_decay: float = 0.0
-    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])  # AdamW
-    momentum: float = 0.9  # SGD
+    betas: list[float] = field(default_factory=lambda: [0.9, 0.999])  # of AdamW, also as Muon's fallback
+    momentum: float = 0.9  # of SGD and Muon
     clip_norm: float | None = None
     layer_decay: float = 1.0  # each layer's learning rate is this fraction of the next layer's
     groups: dict[str, GroupConfig] = field(default_factory=dict)
@@ -156,7 +158,8 @@ class TrainConfig:
     devices: int | None = runtime(None)  # processes on each node; null: one for each GPU, or one on the CPU
     # Data loader workers per rank; null: the rank's share of the cores, or none when training on a CPU.
     workers: int | None = runtime(None)
-    precision: str = "auto"  # bf16, fp16 or fp32; auto: bf16 on GPUs that have it, else fp16; fp32 on a CPU
+    # bf16, fp16 or fp32. auto: what a resumed run had, or else the fastest that the device has instructions for.
+    precision: str = "auto"
     compile: bool | None = runtime(None)  # null: tried on CUDA, in a long run of one of our own models
     activation_checkpointing: bool = runtime(False)  # recomputes each block's activations, to save memory
     checkpoint_every: int = runtime(1000)  # steps; there is also a checkpoint before each evaluation

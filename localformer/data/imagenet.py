@@ -34,7 +34,7 @@ from localformer.data.folders import (
 from localformer.data.images import DEFAULT_READER, FileImages, Labelled, entries, subfolders
 from localformer.errors import UserError
 from localformer.files import replacing
-from localformer.runs.source import cores
+from localformer.machine import cores
 
 log = logging.getLogger(__name__)
 IMAGENETS = ("imagenet", "imagenet100")  # the datasets that a copy of ImageNet holds

@@ -22,7 +22,7 @@ from PIL import Image
 from localformer.data.decoding import ImageReader, UnreadableImage
 from localformer.errors import UserError, first_few
 from localformer.files import Json
-from localformer.runs.source import cores
+from localformer.machine import cores
 
 log = logging.getLogger(__name__)
 SUFFIXES = (

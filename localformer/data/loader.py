@@ -4,6 +4,7 @@ import signal
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
+from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -71,7 +72,10 @@ class BatchLoader:
         with closing(self.pixels(index_batches)) as stream:
             for index_batch, pixels in stream:
                 if augment.padding or flip:
-                    pixels = shift_and_flip(pixels, index_batch, augment.padding, flip)
+                    first = (
+                        _first_flips(index_batch.seed, len(self.images)) if augment.alternate_flip else None
+                    )
+                    pixels = shift_and_flip(pixels, index_batch, augment.padding, flip, first)
                 images, weight = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2)), 1.0
                 if augment.erasing:
                     images = erase(images, index_batch, augment.erasing)
@@ -103,6 +107,11 @@ class BatchLoader:
                 pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i)
             )
         return torch.from_numpy(views)
+
+
+@lru_cache(maxsize=1)
+def _first_flips(seed: int, images: int) -> np.ndarray:
+    return generator(seed, Stream.FLIP, 0).random(images) < 0.5
 
 
 def _decode_if_small(images: Images, reader: ImageReader) -> list[np.ndarray]:

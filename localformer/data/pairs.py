@@ -30,7 +30,7 @@ from localformer.data.masks import IGNORED, Labelling, check_numbered, pair_with
 from localformer.data.selection import content_digests, fifth_of_pairs, held_out_by_content
 from localformer.errors import UserError, first_few
 from localformer.files import Json
-from localformer.runs.source import cores
+from localformer.machine import cores
 from localformer.text import canonical
 
 log = logging.getLogger(__name__)

@@ -14,7 +14,7 @@ import numpy as np
 
 from localformer.data.images import ArrayImages, FileImages, Images, Splits
 from localformer.errors import UserError, first_few, suggest
-from localformer.runs.source import cores
+from localformer.machine import cores
 from localformer.text import canonical, read_skip_lines
 
 log = logging.getLogger(__name__)

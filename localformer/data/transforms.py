@@ -140,13 +140,20 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
 
 
-def shift_and_flip(pixels: Tensor, index_batch: BatchIndices, padding: int, flip: bool) -> Tensor:
-    """Pad with black, crop back at random, and mirror half of the images: uint8 [B, H, W, 3] -> the same."""
+def shift_and_flip(
+    pixels: Tensor, index_batch: BatchIndices, padding: int, flip: bool, first_flips: np.ndarray | None = None
+) -> Tensor:
+    """Pad with black, crop back at random, and mirror half of the images: uint8 [B, H, W, 3] -> the same.
+
+    `first_flips` says which images of the whole set the first epoch mirrors. Each later epoch then mirrors the others.
+    """
     count, height, width = pixels.shape[:3]
     chance = index_batch.uniform(Stream.SHIFT, 3)
     top, left = (chance[:, :2] * (2 * padding + 1)).astype(np.int64).T[..., None]
-    steps = np.arange(width)
-    columns = left + np.where(flip & (chance[:, 2:] < 0.5), steps[::-1], steps)
+    steps, is_mirrored = np.arange(width), chance[:, 2] < 0.5
+    if first_flips is not None:
+        is_mirrored = first_flips[index_batch.indices] ^ (index_batch.epoch % 2 == 1)
+    columns = left + np.where(flip & is_mirrored[:, None], steps[::-1], steps)
     rows = top + np.arange(height) + (height + 2 * padding) * np.arange(count)[:, None]
     offsets = to_device(np.hstack([rows * (width + 2 * padding), columns]), pixels.device)
     row, column = offsets.split([height, width], dim=1)

@@ -17,7 +17,8 @@ from localformer.config.site import minutes, site_path
 from localformer.config.sizes import shortfall
 from localformer.errors import UserError
 from localformer.files import Json, write_text
-from localformer.runs.source import cores, cpu_name, software
+from localformer.machine import cores, cpu_name
+from localformer.runs.source import software
 from localformer.training.context import given_rank, slurm_node
 
 OK, WARNING, FAILURE = "ok", "warn", "FAIL"

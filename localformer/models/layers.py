@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from timm.layers import PatchEmbed, global_pool_nlc
+from timm.layers import PatchEmbed, freq_bands, global_pool_nlc
 from torch import Tensor, nn
 
 from localformer import curves
@@ -211,6 +211,23 @@ def resize_positions(
         sequence = F.interpolate(curves.flatten(grid, curve), size=new[0] * new[1], mode="linear")
         grid = curves.fold(sequence, new, curve)
     return torch.cat([prefix, grid.flatten(2).mT.to(table.dtype)], dim=1)
+
+
+def sincos_positions(embedding: PatchEmbed, width: int) -> Tensor:
+    """[N, width // 4 * 4] in raster order: sines and cosines of the centre of each token's pixels, in patches.
+
+    A run of pixels gets its true centre too, so the table tells as much under one order as under another.
+    """
+    (height, breadth), patch = embedding.grid_size, embedding.patch_size
+    rows, columns = torch.arange(height * patch[0]) / patch[0], torch.arange(breadth * patch[1]) / patch[1]
+    pixels = torch.stack(torch.meshgrid(rows, columns, indexing="ij"))
+    if isinstance(embedding, RunEmbed):
+        runs = curves.flatten(pixels, embedding.curve).view(2, height * breadth, -1)
+        centres = curves.fold(runs.mean(2), embedding.grid_size, embedding.curve)
+    else:
+        centres = F.avg_pool2d(pixels, patch)
+    angles = (centres.flatten(1).T[..., None] * freq_bands(width // 4, temperature=100, step=1)).flatten(1)
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 
 def chosen_layers(count: int, indices: int | Sequence[int] | None) -> Sequence[int]:

@@ -24,8 +24,10 @@ from localformer.models.layers import (
     neighbour_conv,
     only_pools,
     resize_positions,
+    sincos_positions,
 )
 from localformer.models.registry import register
+from localformer.models.stochastic_depth import SkippingBlock
 from localformer.windows.attention import Windows
 from localformer.windows.in_timm import on_grid
 from localformer.windows.switch import build_in
@@ -52,7 +54,8 @@ class TokenAggregator(nn.Module):
                 depthwise.bias.zero_()
 
     def forward(self, tokens: Tensor, grid: Grid | None = None) -> Tensor:
-        mixed = self.norm(self.pointwise(self.depthwise(tokens, grid)))
+        # A CPU's autocast would leave the norm in bf16, and with it the sum that runs through all the blocks.
+        mixed = self.norm(self.pointwise(self.depthwise(tokens, grid)).to(tokens.dtype))
         return tokens + mixed if self.residual else mixed
 
 
@@ -85,12 +88,16 @@ class Localformer(VisionTransformer):
         if vit.get("pos_embed", "learn") != "learn":
             raise UserError("A Localformer needs its position table. Drop pos_embed.")
         vit.setdefault("norm_layer", partial(LayerNorm, eps=options.norm_eps))
+        vit.setdefault("block_fn", SkippingBlock)
         first = in_turn(flatten)[0] if options.window else flatten
         super().__init__(embed_layer=embedding_layer(options.tokens, first), **vit)
         self.token_curve = first
         self.curve, self.window, self.keys = flatten, options.window, options.keys
         self.pool_size = options.pool  # timm's `pool` is the method that pools the tokens for the head
         self.tokens, self.resize, self.antialias = options.tokens, options.resize, options.antialias
+        if options.sincos_start:
+            table = sincos_positions(self.patch_embed, self.embed_dim)
+            cast(Tensor, self.pos_embed).data[0, -len(table) :, : table.shape[1]] = table
         # Made last, so that a ViT and a Localformer of one seed start with the same shared weights.
         self.aggregator = TokenAggregator(self.embed_dim, first, options) if options.aggregator else None
         if options.every_block:

@@ -1,4 +1,4 @@
-"""What produces a result: the source code that can affect it, and the machine."""
+"""What produces a result: the source code that can affect it, and the versions of the libraries."""
 
 import ast
 import hashlib
@@ -6,7 +6,6 @@ import io
 import json
 import os
 import platform
-import re
 import subprocess
 import zipfile
 from dataclasses import asdict, dataclass
@@ -30,7 +29,7 @@ NO_EFFECT = (
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
     # Where and when a job runs, and what it writes.
     *("launch/*", "runs/*", "__init__.py", "errors.py", "curves/errors.py", "files.py", "user_modules.py"),
-    *("training/context.py", "training/divergence.py", "training/processes.py"),
+    *("training/context.py", "training/divergence.py", "training/processes.py", "machine.py"),
     # Reports.
     *("plotting.py", "measures.py", "training/progress.py", "classification/reports.py"),
     # Other commands.
@@ -40,7 +39,13 @@ EVALUATION = ("evaluate.py", "classification/scoring.py")
 NO_EFFECT_ON_TASK = {
     "classification": (*EVALUATION, "segmentation/*", "data/masks.py", "data/pairs.py"),
     "segmentation": (*EVALUATION, "classification/*"),
-    "extrapolation": ("train.py", "*/task.py", "training/loop.py", "training/learner.py"),
+    "extrapolation": (
+        "train.py",
+        "*/task.py",
+        "training/loop.py",
+        "training/learner.py",
+        "training/optimizer.py",
+    ),
 }
 
 
@@ -166,17 +171,6 @@ def meaning(node: object) -> str:
 
 
 PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core", "transformers")
-
-
-def cores() -> int:
-    """The cores that this process may use, which under SLURM are fewer than the node has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def cpu_name() -> str:
-    info = Path("/proc/cpuinfo")
-    name = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
-    return name[1] if name else platform.processor() or platform.machine()
 
 
 def software() -> Json:

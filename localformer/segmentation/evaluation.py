@@ -27,7 +27,8 @@ from localformer.runs.metrics import format_scores
 from localformer.segmentation.model import Segmenter, WholeView, rebuild_segmenter
 from localformer.text import write_csv
 from localformer.training.context import StopFlag, Stopped
-from localformer.training.ranks import Precision, Ranks
+from localformer.training.precision import Precision
+from localformer.training.ranks import Ranks
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)

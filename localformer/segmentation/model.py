@@ -218,6 +218,9 @@ class Segmenter(EncoderDecoder):
             nn.init.normal_(each.conv_seg.weight, std=0.01)
             nn.init.zeros_(each.conv_seg.bias)
 
+    def get_classifier(self) -> list[nn.Module]:
+        return [self.decode_head.conv_seg, self.auxiliary_head.conv_seg]
+
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = "tensor") -> Any:
         """mmseg's modes, and "image_losses", which gives each image's loss as [B]."""
         if mode == "image_losses":

@@ -13,7 +13,7 @@ from localformer.runs.metrics import SCORES, Line, read_metrics
 from localformer.runs.record import RunRecord
 
 Losses = list[tuple[int, float]]  # (step, loss)
-USUAL_LRS = {"adamw": 1e-3, "sgd": 0.05}
+USUAL_LRS = {"adamw": 1e-3, "muon": 5e-3, "sgd": 0.05}
 
 
 def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:

@@ -1,30 +1,26 @@
-"""One update of the weights, with the optimizer, its schedule, and the parameters that stay frozen."""
+"""One update of the weights, and the parameters that stay frozen."""
 
-import logging
-import math
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from fnmatch import fnmatchcase
 from typing import Any
 
 import torch
-from timm.models import group_parameters
-from timm.optim import create_optimizer_v2
 from timm.utils import ModelEmaV3
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from localformer.config.schema import GroupConfig, OptimizerConfig, TrainConfig
+from localformer.config.schema import OptimizerConfig, TrainConfig
 from localformer.data.sampling import Sampler, Stream, generator
 from localformer.errors import UserError
 from localformer.models.registry import classifier_names
 from localformer.training.compiling import CompileFailure, try_compiling
+from localformer.training.cpu import unfusable_attention, unfused
 from localformer.training.extra_losses import Loss, Terms
-from localformer.training.ranks import Precision, Ranks
+from localformer.training.optimizer import build_optimizer
+from localformer.training.precision import Precision
+from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint
-
-log = logging.getLogger(__name__)
 
 
 class Learner:
@@ -37,13 +33,15 @@ class Learner:
         optimizer: OptimizerConfig,
         ranks: Ranks,
         new_layers: Sequence[str] = (),
+        earlier_precision: str | None = None,
     ) -> None:
         self.model, self.loss, self.ranks, self.seed = model, loss, ranks, sampler.seed
         # DDP averages over ranks. These weights make that the mean over the global batch, however it is cut.
         self.weights = [len(part) * ranks.world / sampler.batch_size for part in sampler.slices]
         self.optimizer, self.clip_norm = build_optimizer(model, optimizer, new_layers), optimizer.clip_norm
         self.parameters = list(model.parameters())
-        self.precision = Precision(train.precision, ranks.device)
+        self.precision = Precision(train.precision, ranks.device, earlier_precision)
+        self.unfused_layers = unfusable_attention(model, self.precision)
         self.scaler = self.precision.scaler()
         self.parallel = (
             DistributedDataParallel(model, gradient_as_bucket_view=True) if ranks.world > 1 else None
@@ -74,10 +72,11 @@ class Learner:
         return failure
 
     def _backward(self, model: Any, batch: Any, weight: float) -> Loss:
-        with self.precision.autocast():
-            total, terms = self.loss(model, batch)
-            total = total * weight
-        self.scaler.scale(total).backward()
+        with unfused(self.unfused_layers):  # also for the backward pass, which may recompute activations
+            with self.precision.autocast():
+                total, terms = self.loss(model, batch)
+                total = total * weight
+            self.scaler.scale(total).backward()
         return Loss(total.detach(), {name: term.detach() * weight for name, term in terms.items()})
 
     def update(self, step: int, lr: float, batches: Iterator[Any]) -> tuple[Tensor, Terms]:
@@ -118,7 +117,7 @@ class Learner:
         self.optimizer.load_state_dict(state["optimizer"])
         if self.averaged is not None:  # the run that this one continues may have had no EMA
             self.averaged.load_state_dict(state.get("ema", state["model"]))
-        if state["scaler"]:  # empty unless the run was in fp16, which "auto" decides on each machine
+        if state["scaler"]:  # empty unless the run was in fp16
             self.scaler.load_state_dict(state["scaler"])
 
     def _seed_model(self, step: int) -> None:
@@ -127,76 +126,6 @@ class Learner:
         torch.default_generator.manual_seed(seed)
         if self.ranks.device.type == "cuda":
             torch.cuda.manual_seed(seed)
-
-
-def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
-    """The learning rate after `step` finished updates: a linear warm-up, then a cosine or linear decay."""
-    if step < warmup:
-        return config.warmup_lr + (config.lr - config.warmup_lr) * step / warmup
-    progress = (step - warmup) / (total - warmup)
-    remaining = (1 + math.cos(math.pi * progress)) / 2 if config.decay == "cosine" else 1 - progress
-    return config.min_lr + (config.lr - config.min_lr) * remaining
-
-
-def _selects(group: GroupConfig, name: str, parameter: nn.Parameter) -> bool:
-    few_dims = group.max_dims is not None and parameter.ndim <= group.max_dims
-    return few_dims or any(fnmatchcase(name, pattern) for pattern in group.match)
-
-
-def build_optimizer(
-    model: nn.Module, config: OptimizerConfig, new_layers: Sequence[str] = ()
-) -> torch.optim.Optimizer:
-    """Each parameter group has an `lr_scale`, by which the caller multiplies the scheduled learning rate.
-
-    Layer decay protects pretrained layers, so it leaves `new_layers` at the full learning rate.
-    """
-    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
-    for key, group in config.groups.items():
-        has_effect = group.lr_scale != 1 or group.weight_decay is not None
-        if has_effect and not any(_selects(group, *entry) for entry in parameters.items()):
-            beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
-            raise UserError(
-                f"optimizer.groups.{key} selects no parameter with match={group.match}. "
-                f"Patterns cover whole names, as in 'head.*', and this model's names begin with: {beginnings}."
-            )
-    layer_scales = _layer_scales(model, config.layer_decay)
-    alike: dict[tuple[float, float], list[nn.Parameter]] = defaultdict(list)
-    for name, parameter in parameters.items():
-        scale = 1.0 if name.split(".")[0] in new_layers else layer_scales.get(name, 1.0)
-        decay = config.weight_decay
-        for group in config.groups.values():
-            if _selects(group, name, parameter):
-                scale *= group.lr_scale
-                decay = decay if group.weight_decay is None else group.weight_decay
-        alike[scale, decay].append(parameter)
-    groups = [
-        {"params": members, "lr_scale": key[0], "weight_decay": key[1]} for key, members in alike.items()
-    ]
-    own: dict[str, Any] = (
-        {"nesterov": config.momentum > 0} if config.name == "sgd" else {"betas": tuple(config.betas)}
-    )
-    optimizer = create_optimizer_v2(
-        groups, config.name, config.lr, momentum=config.momentum, fused=True, **own
-    )
-    if config.name == "sgd" and config.momentum:
-        # Fused SGD allocates these without clearing them, and fills them in its first step. Under fp16 that
-        # step is often skipped. Starting from zeros gives the same first step.
-        for parameter in parameters.values():
-            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
-    return optimizer
-
-
-def _layer_scales(model: Any, decay: float) -> dict[str, float]:
-    """Each parameter's learning rate scale. The layers are those of timm's `group_matcher`, with the head last."""
-    if decay == 1:
-        return {}
-    if not hasattr(model, "group_matcher"):
-        log.warning(
-            "This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect."
-        )
-        return {}
-    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
-    return {name: decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
 
 
 def freeze(model: nn.Module, patterns: Sequence[str]) -> None:

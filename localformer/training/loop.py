@@ -35,7 +35,8 @@ from localformer.training.compiling import CompileFailure, should_compile
 from localformer.training.context import StopFlag, Stopped
 from localformer.training.divergence import collapse, highest, near_chance_advice, rescue_advice
 from localformer.training.extra_losses import ExtraLosses, Loss, Terms, mean_terms, read_terms
-from localformer.training.learner import Learner, batch_norms, freeze, learning_rate, set_training_mode
+from localformer.training.learner import Learner, batch_norms, freeze, set_training_mode
+from localformer.training.optimizer import learning_rate
 from localformer.training.other_weights import OtherWeights
 from localformer.training.plan import check_memory, make_plan
 from localformer.training.progress import Progress, WandbLogger, costs
@@ -170,6 +171,7 @@ class Trainer:
             config.optimizer,
             ranks,
             task.metadata.new_layers,
+            saved.get("precision") if saved else None,
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
         check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)

@@ -30,6 +30,7 @@ from localformer.training.context import (
     slurm_node,
     under_torchrun,
 )
+from localformer.training.cpu import keep_freed_memory
 from localformer.training.ranks import Ranks
 from localformer.user_modules import import_modules
 
@@ -58,6 +59,8 @@ class _Job:
 
     def run(self, ranks: Ranks, stop: StopFlag) -> None:
         import_modules(self.config.imports)  # a spawned rank is a new interpreter
+        if ranks.device.type == "cpu":
+            keep_freed_memory()
         with logging_to(self.folder.log, ranks.is_main_rank):
             self.work(self.config, self.folder, ranks, stop)
 

@@ -42,6 +42,7 @@ class Checkpoint(TypedDict, total=False):
     trained_on_benchmarks: list[Json]
     trained_on_unknown: bool
     orders: Orders | None
+    precision: str | None
     scores: Line  # only in best.pt and ema.pt
     # What a resume needs. best.pt and ema.pt lack these keys.
     optimizer: Json
@@ -74,6 +75,7 @@ class SavedModel:
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     orders: Orders = field(default_factory=dict)  # the orders that the run used. Empty before format 5
+    precision: str | None = None  # the number format of the run
 
     @cached_property
     def changed_orders(self) -> Orders:
@@ -110,6 +112,7 @@ class SavedModel:
                     content.get("trained_on_unknown", False),
                 ).with_benchmark(content["config"]),
                 orders=content.get("orders") or {},
+                precision=content.get("precision"),
             )
         except (KeyError, TypeError) as error:
             raise UserError(

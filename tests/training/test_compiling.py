@@ -11,7 +11,7 @@ from types import ModuleType
 import pytest
 import torch
 
-from localformer.runs.source import cores
+from localformer.machine import cores
 from localformer.training import compiling
 from tests.support import (
     DIGITS,

@@ -5,7 +5,7 @@ import torch
 import localformer.models  # noqa: F401
 from localformer.cli.settings import compose
 from localformer.config.schema import OptimizerConfig
-from localformer.training.learner import build_optimizer, learning_rate
+from localformer.training.optimizer import build_optimizer, learning_rate
 from tests.support import DIGITS, TINY, checkpoint, metrics, refusal, result, train
 
 

@@ -30,6 +30,8 @@ class VitOptions(PositionOptions, TokenOptions, NeighbourOptions, WindowOptions)
     identity_start: bool = option(True, weights_depend=False, needs="aggregator")
     # Puts an aggregator before every block, not only before the first.
     every_block: bool = option(False, weights_depend=True, needs="aggregator")
+    # The position table starts as sines and cosines of each token's place in the image, not at random.
+    sincos_start: bool = option(False, weights_depend=False)
     # What the head reads: the mean of the tokens, or the class token.
     pooling: Literal["avg", "token"] = option("token", weights_depend=True, timm="global_pool")
 

@@ -1,0 +1,17 @@
+"""What this machine has. It needs no torch."""
+
+import os
+import platform
+import re
+from pathlib import Path
+
+
+def cores() -> int:
+    """The cores that this process may use, which under SLURM are fewer than the node has."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def cpu_name() -> str:
+    info = Path("/proc/cpuinfo")
+    name = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    return name[1] if name else platform.processor() or platform.machine()

@@ -1,0 +1,115 @@
+"""The optimizer, its groups of parameters, and the schedule of its learning rate."""
+
+import logging
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+import torch
+from timm.models import group_parameters
+from timm.optim import Muon
+from torch import nn
+
+from localformer.config.schema import GroupConfig, OptimizerConfig
+from localformer.errors import UserError
+from localformer.files import Json
+from localformer.models.registry import classifier_names
+from localformer.training.precision import prepare_bf16
+
+log = logging.getLogger(__name__)
+
+
+def learning_rate(step: int, warmup: int, total: int, config: OptimizerConfig) -> float:
+    """The learning rate after `step` finished updates: a linear warm-up, then a cosine or linear decay."""
+    if step < warmup:
+        return config.warmup_lr + (config.lr - config.warmup_lr) * step / warmup
+    progress = (step - warmup) / (total - warmup)
+    remaining = (1 + math.cos(math.pi * progress)) / 2 if config.decay == "cosine" else 1 - progress
+    return config.min_lr + (config.lr - config.min_lr) * remaining
+
+
+def _selects(group: GroupConfig, name: str, parameter: nn.Parameter) -> bool:
+    few_dims = group.max_dims is not None and parameter.ndim <= group.max_dims
+    return few_dims or any(fnmatchcase(name, pattern) for pattern in group.match)
+
+
+def build_optimizer(
+    model: nn.Module, config: OptimizerConfig, new_layers: Sequence[str] = ()
+) -> torch.optim.Optimizer:
+    """Each parameter group has an `lr_scale`, by which the caller multiplies the scheduled learning rate.
+
+    Layer decay protects pretrained layers, so it leaves `new_layers` at the full learning rate.
+    """
+    parameters = {name: parameter for name, parameter in model.named_parameters() if parameter.requires_grad}
+    for key, group in config.groups.items():
+        has_effect = group.lr_scale != 1 or group.weight_decay is not None
+        if has_effect and not any(_selects(group, *entry) for entry in parameters.items()):
+            beginnings = ", ".join(dict.fromkeys(name.split(".")[0] for name in parameters))
+            raise UserError(
+                f"optimizer.groups.{key} selects no parameter with match={group.match}. "
+                f"Patterns cover whole names, as in 'head.*', and this model's names begin with: {beginnings}."
+            )
+    layer_scales = _layer_scales(model, config.layer_decay)
+    hidden = _hidden_weights(model) if config.name == "muon" else parameters
+    alike: dict[tuple[float, float, bool], list[nn.Parameter]] = defaultdict(list)
+    for name, parameter in parameters.items():
+        scale = 1.0 if name.split(".")[0] in new_layers else layer_scales.get(name, 1.0)
+        decay = config.weight_decay
+        for group in config.groups.values():
+            if _selects(group, name, parameter):
+                scale *= group.lr_scale
+                decay = decay if group.weight_decay is None else group.weight_decay
+        alike[scale, decay, name not in hidden].append(parameter)
+    groups = [
+        {"params": members, "lr_scale": scale, "weight_decay": decay, "use_fallback": use_fallback}
+        for (scale, decay, use_fallback), members in alike.items()
+    ]
+    return {"adamw": _adamw, "muon": _muon, "sgd": _sgd}[config.name](groups, config)
+
+
+def _adamw(groups: list[Json], config: OptimizerConfig) -> torch.optim.Optimizer:
+    return torch.optim.AdamW(groups, config.lr, (config.betas[0], config.betas[1]), fused=True)
+
+
+def _muon(groups: list[Json], config: OptimizerConfig) -> torch.optim.Optimizer:
+    """timm scales each orthogonalised update to the size of AdamW's, so one learning rate serves both."""
+    prepare_bf16(groups[0]["params"][0].device)  # Muon orthogonalises in bf16, whatever the run's precision
+    betas = config.betas[0], config.betas[1]
+    return Muon(groups, config.lr, momentum=config.momentum, nesterov=True, betas=betas)
+
+
+def _sgd(groups: list[Json], config: OptimizerConfig) -> torch.optim.Optimizer:
+    optimizer = torch.optim.SGD(groups, config.lr, config.momentum, nesterov=config.momentum > 0, fused=True)
+    # Fused SGD allocates these without clearing them, and fills them in its first step. Under fp16 that
+    # step is often skipped. Starting from zeros gives the same first step.
+    for group in groups if config.momentum else ():
+        for parameter in group["params"]:
+            optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+    return optimizer
+
+
+def _hidden_weights(model: nn.Module) -> set[str]:
+    """The weights that Muon may orthogonalise: those of the layers, without the head and without any table.
+
+    All other parameters take Muon's fallback, which is AdamW with Nesterov momentum. So do those of these weights that
+    timm finds too thin for a matrix, such as a norm's or a depthwise convolution's.
+    """
+    tables = [name for name, layer in model.named_modules() if isinstance(layer, nn.Embedding)]
+    excluded = tuple(f"{name}." for name in (*classifier_names(model), *tables))
+    names = (name for name, _ in model.named_parameters())
+    return {name for name in names if name.endswith("weight") and not name.startswith(excluded)}
+
+
+def _layer_scales(model: Any, decay: float) -> dict[str, float]:
+    """Each parameter's learning rate scale. The layers are those of timm's `group_matcher`, with the head last."""
+    if decay == 1:
+        return {}
+    if not hasattr(model, "group_matcher"):
+        log.warning(
+            "This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect."
+        )
+        return {}
+    layers = group_parameters(model, model.group_matcher(coarse=False), reverse=True)
+    return {name: decay ** (max(layers.values()) - layer) for name, layer in layers.items()}
