@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from localformer.cli.overrides import key_of
-from localformer.cli.settings import composing, slurm_request, slurm_settings
+from localformer.cli.settings import composing, slurm_request
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
 from localformer.launch.findings import read_measurements
@@ -28,6 +28,7 @@ from paper.model_counter import ModelCounter
 from paper.options import CURVE_TABLES, Options, listed, read_options
 from paper.plan import Planner
 from paper.records import recorded_trainings
+from paper.resources import Site
 from paper.running_study import orders_so_far, study_so_far
 from paper.segmentation import add_sizes, table5
 
@@ -164,9 +165,8 @@ def _budget(
     with composing("train_cls"):
         forecast = _layouts(options, plan, is_forecast=True)
         plan.compose_ahead(arm for layout in forecast.values() for arm in layout.arms())
-        budget = Budget(
-            jobs, forecast, plan, Estimator(read_measurements(), ModelCounter(), records), snapshot
-        )
+        estimator = Estimator(read_measurements(), ModelCounter(), records)
+        budget = Budget(jobs, forecast, plan, estimator, Site.read(options.overrides), snapshot)
     if hours is not None:
         budget.limit(hours)
     return budget
@@ -177,7 +177,8 @@ def _print_plan(options: Options) -> None:
     budget = _budget(options, plan, jobs, options.budget)
     states = [budget.states[job.path] for job in jobs]
     sheet = budget.sheet(
-        f"The plan for {' '.join(options.targets)} ({options.scale} scale). Nothing is started."
+        f"The plan for {' '.join(options.targets)} ({options.scale} scale). Nothing is started.",
+        marks_additions=options.scale == "paper",
     )
     print(as_text(sheet))
     if message := other_code_message(jobs, states):
@@ -185,10 +186,12 @@ def _print_plan(options: Options) -> None:
     if first := [
         job for job in budget.missing if not (budget.states[job.path].is_live or budget.waits_for(job))
     ]:
+        requests = [budget.site.fitted(job, budget.costs[job.path]).resources for job in first]
+        count, request = requests.count(requests[0]), slurm_request(options.overrides) | dict(requests[0])
         print(
-            f"RUN=slurm would submit {len(first)} job(s) with this script, and the others to wait for them:\n"
+            f"RUN=slurm would submit {count} job(s) with this script, and any others with their own requests:\n"
         )
-        print(sbatch_script(slurm_request(options.overrides), len(first), options.runs))
+        print(sbatch_script(request, count, options.runs))
 
 
 def _train(
@@ -206,10 +209,8 @@ def _train(
         if allowed is not None:
             jobs, allowed = budget.jobs, allowed - budget.hours(job.path for job in budget.jobs)
         print(*budget.total(), sep="\n", flush=True)
-    if request:
-        slurm = slurm_settings(options.overrides)
-        for job in jobs:
-            job.config.launcher, job.config.slurm = "slurm", slurm
+        if request:
+            jobs = [budget.site.fitted(job, budget.costs.get(job.path)) for job in jobs]
     return complete(jobs, snapshot, request) if jobs else [], allowed
 
 

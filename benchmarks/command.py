@@ -10,6 +10,8 @@ from typing import Any
 
 import torch
 
+from benchmarks.accuracy import compare_commands
+from benchmarks.cpu import compare_settings, measure_muon
 from benchmarks.pipeline import compare_pipelines, measure_growth
 from benchmarks.recipes import compare_recipes
 from benchmarks.scan import measure_scan
@@ -24,14 +26,17 @@ from localformer.training.ranks import Ranks
 
 # On a CPU they take hours, so they run only when they are named.
 GPU_PARTS = ("imagenet", "recipes", "windows")
-APART = ("shards", "ema", "scan", "recipes")  # each has its own record
+CPU_PARTS = ("settings",)
+APART = ("shards", "ema", "scan", "recipes", "settings", "accuracy")  # each has its own record
 SCRIPTS = ("curves", "windows")  # each is scripts/benchmark_PART.py, with further options and its own record
 PARTS = ("pipeline", "growth", "cifar", "step", "imagenet", *APART, *SCRIPTS)
 
 
 def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
     def settings(batch: int, *overrides: str) -> Any:
-        return compose("train_cls", [f"train.batch_size={batch}", *overrides])
+        """As the peer trains. On a CPU that is in fp32, since timm's fused attention is slow there in bf16."""
+        shared = ["optimizer=adamw", f"train.precision={'auto' if gpu else 'fp32'}"]
+        return compose("train_cls", [f"train.batch_size={batch}", *shared, *overrides])
 
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in a loader worker
@@ -47,12 +52,18 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
         nano = settings(128, "model=localformer_nano", "dataset=cifar10_folder")
         yield compare_loops(nano, given.cifar, given.rounds, given.steps or (200 if gpu else 30))
     if "step" in given.parts:
-        yield compare_steps(settings(64 if gpu else 4), given.rounds, given.steps or (20 if gpu else 2))
+        config = settings(given.batch or (128 if gpu else 32), "train.precision=auto")
+        yield compare_steps(config, given.rounds, given.steps or (20 if gpu else 1))
     if "ema" in given.parts:
         million = ("model=localformer_nano", "dataset=cifar10", "+model.extra.embed_dim=176")
         yield compare_ema(settings(128, *million), given.rounds, given.steps or (100 if gpu else 5))
     if "scan" in given.parts:
         yield from measure_scan(given.rounds)
+    if "settings" in given.parts:
+        yield from compare_settings(given.rounds)
+        yield from measure_muon(given.rounds)
+    if "accuracy" in given.parts:
+        yield compare_commands(given.cifar.absolute().parent, given.commands, given.epochs)
     if "recipes" in given.parts:
         yield compare_recipes(given.rounds, given.steps or 3)
     if "imagenet" in given.parts:
@@ -62,9 +73,11 @@ def measure(given: argparse.Namespace, gpu: bool) -> Iterator[Block]:
 
 
 def record(given: argparse.Namespace, gpu: bool, target: Path, lacking: list[str]) -> None:
+    rounds = f"{given.rounds} interleaved rounds (at most 3 for growth)"
+    if given.parts == ["accuracy"]:
+        rounds = f"{given.commands} round(s), with the seeds from 0"
     notes = [
-        f"A cell is the median of {given.rounds} interleaved rounds (at most 3 for growth), with the least and the "
-        "greatest. A ratio is taken within each round.",
+        f"A cell is the median of {rounds}, with the least and the greatest. A ratio is taken within each round.",
         "Hardware: "
         + ", ".join(f"{key} {value}" for key, value in Ranks.alone().hardware().items() if value),
         f"Commit {(used := software())['commit']}; " + ", ".join(map(" ".join, used["versions"].items())),
@@ -86,23 +99,32 @@ def main() -> None:
         "--photos", type=Path, default=data / "imagenet/val", help="class folders of full-size JPEGs"
     )
     parser.add_argument(
-        "--cifar", type=Path, default=data / "cifar10-jpeg/train", help="class folders of CIFAR-10"
+        "--cifar",
+        type=Path,
+        default=data / "cifar10-jpeg/train",
+        help="class folders of CIFAR-10, beside val/",
     )
     parser.add_argument(
         "--parts",
         nargs="+",
         choices=PARTS,
-        help="by default all whose data is there; imagenet, recipes and windows only on a GPU",
+        help="by default all whose data is there: imagenet, recipes and windows on a GPU, settings on a CPU",
     )
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--steps", type=int, help="in one measurement")
+    parser.add_argument("--batch", type=int, help="of the part step")
+    parser.add_argument(
+        "--commands", type=int, default=1, help="the rounds of the part accuracy, each a seed"
+    )
+    parser.add_argument("--epochs", type=int, help="shortens the commands of the part accuracy, for a trial")
     parser.add_argument("--out", type=Path, default=Path("results"))
     parser.add_argument("--overwrite", action="store_true", help="also write over files that are not its own")
     given = parser.parse_args()
     if not given.photos.is_dir() and given.photos == parser.get_default("photos"):
         given.photos = data / "imagenet-sample/val"
-    folders = dict.fromkeys(("pipeline", "growth", "imagenet", "shards"), "photos") | {"cifar": "cifar"}
-    usual = [part for part in PARTS if gpu or part not in GPU_PARTS]
+    folders = dict.fromkeys(("pipeline", "growth", "imagenet", "shards"), "photos")
+    folders |= dict.fromkeys(("cifar", "accuracy"), "cifar")
+    usual = [part for part in PARTS if part not in (CPU_PARTS if gpu else GPU_PARTS)]
     lacking = {
         part: f"{part} needs class folders in {getattr(given, key)}. Give --{key} FOLDER."
         for part, key in folders.items()
@@ -110,10 +132,8 @@ def main() -> None:
     }
     with reporting_errors():
         require(not (given.parts and lacking), " ".join(lacking.values()))
-        require(
-            given.rounds > 0 and (given.steps is None or given.steps > 0),
-            "--rounds and --steps must be at least 1.",
-        )
+        for name in ("rounds", "steps", "batch", "commands", "epochs"):
+            require(vars(given)[name] is None or vars(given)[name] > 0, f"--{name} must be at least 1.")
         require(gpu or "recipes" not in (given.parts or ()), "recipes needs a GPU. Choose other parts.")
         given.parts = given.parts or [part for part in usual if part not in lacking]
         parts, out, device = given.parts, given.out.expanduser(), "cuda" if gpu else "cpu"

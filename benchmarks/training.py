@@ -102,21 +102,22 @@ def compare_loops(config: ClassificationConfig, folder: Path, rounds: int, steps
 
 
 def compare_steps(config: ClassificationConfig, rounds: int, steps: int) -> Block:
-    """The same step function for both, so that only the models differ."""
+    """The same step function for both, so that only the models differ. Both have the drop path of `config`."""
     device, batch = Ranks.alone().device, config.train.batch_size
     images = torch.randn(batch, 3, 224, 224, device=device)
     labels = torch.zeros(batch, dtype=torch.int64, device=device)
     contenders = {}
     for name in ("localformer_b16", "vit_base_patch16_224"):
-        step = PeerStep(timm.create_model(name, global_pool="avg").to(device), config, device)
+        model = timm.create_model(name, global_pool="avg", drop_path_rate=config.model.drop_path)
+        step = PeerStep(model.to(device), config, device)
         contenders[name] = partial(rate, partial(step, images, labels), steps, batch)
     ours, theirs = interleaved(contenders, rounds).values()
-    columns = ["Localformer-B", "timm's ViT-B", "cost of ours / timm's"]
+    columns = ["Localformer-B", "timm's ViT-B", "time of timm's / ours"]
     return Block(
-        "One step: images a second",
+        f"One step at a drop path of {config.model.drop_path}, in {step.precision.name}: images a second",
         ["Batch"],
         columns,
-        [[str(batch), spread(ours, 2), spread(theirs, 2), ratio(theirs, ours)]],
+        [[str(batch), spread(ours, 2), spread(theirs, 2), ratio(ours, theirs)]],
     )
 
 

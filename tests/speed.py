@@ -9,7 +9,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 from localformer.launch.jobs import execute
-from localformer.launch.schedule import PRELOADED
+from localformer.launch.local import PRELOADED
 from localformer.runs.folder import RunFolder
 from localformer.runs.reuse import has_finished_well
 

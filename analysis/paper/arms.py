@@ -6,7 +6,8 @@ from paper.layout import Training
 
 # Below paper scale: the data's name, the settings that choose it, and the most seeds.
 DATA = {"paper": "ImageNet-1K", "medium": "ImageNet-100", "small": "CIFAR-10", "smoke": "digits"}
-SETTINGS = {"small": ("dataset=cifar10_folder",), "smoke": ("dataset=digits", "train.epochs=3")}
+ADAMW = "optimizer=adamw"  # the paper's optimizer, which a nano's command has to name
+SETTINGS = {"small": ("dataset=cifar10_folder", ADAMW), "smoke": ("dataset=digits", "train.epochs=3")}
 SEEDS = {"paper": 1, "medium": 1, "small": 5, "smoke": 2}
 MEDIUM_SIZES = ("t16", "s14")
 NAMES = {

@@ -1,6 +1,9 @@
 """`RUN=plan` and `BUDGET`: the runs that are missing, what they will cost, and which of them fit."""
 
+import math
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,8 +15,15 @@ from localformer.runs.metrics import read_metrics
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.source import Snapshot
 from paper.costs import ASSUMED, ASSUMPTION, FROM_RECORDS, RECORDED, Cost, Estimator
-from paper.layout import Layout, Row, Section
-from paper.plan import Planner
+from paper.layout import Layout, Row, Score, Section
+from paper.plan import Planner, lineage
+from paper.resources import Site
+
+ADDITION = "(ours)"
+COUNTED = (
+    "GMACs are billions of multiply-adds in one image's forward pass. Training costs three such passes, or four with "
+    "activation checkpointing, less the branches that stochastic depth skips."
+)
 
 
 class Comparison(NamedTuple):
@@ -51,13 +61,15 @@ class Budget:
         forecast: Mapping[str, Layout],
         plan: Planner,
         estimator: Estimator,
+        site: Site,
         snapshot: Snapshot | None = None,
     ) -> None:
-        self.plan, self.left_out = plan, list[tuple[str, float]]()
+        self.plan, self.site, self.left_out = plan, site, list[tuple[str, float]]()
         self.sections = [(table, each) for table, layout in forecast.items() for each in layout.sections]
         self.jobs = list(ready)  # to start now
         foreseen = plan.jobs(arm for _, section in self.sections for arm in section.arms())
         jobs = {job.path: job for job in (*ready, *(job for job, _ in foreseen.values()))}
+        self.foreseen = list(jobs.values())
         self.states = dict(zip(jobs, survey(list(jobs.values()), snapshot), strict=True))
         configs: dict[Path | None, Any] = {path: job.config for path, job in jobs.items()}
         self.costs = {
@@ -118,6 +130,7 @@ class Budget:
         lines = [
             f"In all: {len(costs)} job(s), {sum(cost.flops for cost in costs):.2e} FLOPs of training, "
             f"{_hours(costs)}.",
+            self._time_until_done(costs),
             f"Their checkpoints need up to {peak:,.1f} GB while they train, since each run keeps earlier ones, "
             f"and {disk:,.1f} GB at the end.",
         ]
@@ -139,40 +152,84 @@ class Budget:
             )
         return [*lines, *left_out]
 
-    def sheet(self, title: str) -> Sheet:
-        numbers = {job.path: str(number) for number, job in enumerate(self.missing, start=1)}
-        rows: list[list[str | Cell]] = [
-            [
-                numbers[job.path],
-                self._name(job),
-                numbers[needed] if (needed := self.waits_for(job)) else NOTHING,
-                Cell(f"{cost.multiply_adds / 1e9:.2f}", cost.multiply_adds),
-                Cell(f"{cost.flops:.2e}", cost.flops) if cost.flops else NOTHING,
-                Cell(f"{cost.hours:,.{1 if cost.is_on_gpu else 2}f}", cost.hours),
-                cost.basis,
-            ]
-            for job, cost in ((job, self.costs[job.path]) for job in self.missing)
-        ]
-        unit = "GPU-hours" if all(cost.is_on_gpu for cost in self.costs.values()) else "Hours"
-        blocks = [
-            Block("Missing runs", ["Job", "Run"], ["After", "GMACs", "Train FLOPs", unit, "Rate"], rows),
-            Block("Later rounds", ["For", "Needed"], ["Jobs", unit], list(self._later_rounds())),
-        ]
-        counted = (
-            "GMACs are billions of multiply-adds in one image's forward pass. Training costs three such passes, "
-            "or four with activation checkpointing."
-        )
-        return Sheet(
-            title,
-            [block for block in blocks if block.rows],
-            [*([counted] if rows else []), *self.total()],
+    def _time_until_done(self, costs: Sequence[Cost]) -> str:
+        hours = sum(cost.hours for cost in costs)
+        if not any(cost.is_on_gpu for cost in costs):
+            return f"The nanos of RUN=local run side by side, so eight cores are done in about {_duration(hours / 8)}."
+        now = {job.path for job in self.missing}
+        later = [job for job in self.foreseen if job.path in self.certain & self.costs.keys() - now]
+        done = self.site.hours_until_done([self.missing, later], self.costs)
+        return (
+            f"RUN=slurm is done in {_duration(done)}, with up to {self.site.most.throttle} jobs at once and no wait in "
+            f"the queue. One GPU takes {_duration(hours)}."
         )
 
-    def _name(self, job: Job) -> str:
-        path = job.path.relative_to(job.config.runs_dir)
-        return (
-            str(path) if isinstance(job.config, RunConfig) else f"evaluation at {vars(job.config)['sizes']}"
+    def sheet(self, title: str, marks_additions: bool) -> Sheet:
+        """A job stands under the first row that needs it. `marks_additions` is for the paper's own scale."""
+        unit = "GPU-hours" if all(cost.is_on_gpu for cost in self.costs.values()) else "Hours"
+        missing, places = {job.path: job for job in self.missing}, self._places()
+        titles = [f"{table}, {section.title}" for table, section in self.sections]
+        listed = sorted(missing, key=lambda path: titles.index(places[path][0]))
+        numbers = {path: str(number) for number, path in enumerate(listed, start=1)}
+        of_papers = self._of_papers()
+        rows: dict[str, list[list[str | Cell]]] = defaultdict(list)
+        for path, number in numbers.items():
+            job, cost, (section, name, seed) = missing[path], self.costs[path], places[path]
+            slurm = self.site.request(job.config, cost)
+            rows[section].append(
+                [
+                    number,
+                    f"{name} {ADDITION}" if marks_additions and path not in of_papers else name,
+                    str(seed),
+                    numbers[needed] if (needed := self.waits_for(job)) else NOTHING,
+                    Cell(f"{cost.multiply_adds / 1e9:.2f}", cost.multiply_adds),
+                    Cell(f"{cost.flops:.2e}", cost.flops) if cost.flops else NOTHING,
+                    Cell(f"{cost.hours:,.{1 if cost.is_on_gpu else 2}f}", cost.hours),
+                    f"{slurm.nodes * slurm.gpus} GPU(s), {slurm.time}",
+                    cost.basis,
+                ]
+            )
+        columns = ["Seed", "After", "GMACs", "Train FLOPs", unit, "Asks SLURM for", "Rate"]
+        blocks = [Block(section, ["Job", "Row"], columns, each) for section, each in rows.items()]
+        blocks.append(Block("Later rounds", ["For", "Needed"], ["Jobs", unit], list(self._later_rounds())))
+        notes = [COUNTED] if rows else []
+        if marks_additions and (added := missing.keys() - of_papers):
+            notes.append(
+                f"{ADDITION} marks the {len(added)} job(s) that we add to the paper: {self.hours(added):,.1f} hours."
+            )
+        return Sheet(title, [block for block in blocks if block.rows], [*notes, *self.total()])
+
+    def _cells(self) -> Iterator[tuple[str, Section, Row, str, Score]]:
+        for table, section in self.sections:
+            for row in section.rows:
+                for column, score in zip(section.columns, row.scores, strict=True):
+                    if score:
+                        yield table, section, row, column, score
+
+    def _places(self) -> dict[Path, tuple[str, str, int]]:
+        """Each job's section, name and seed. A row with several runs names each by its column."""
+        places: dict[Path, tuple[str, str, int]] = {}
+        for steps, role in enumerate(("", ", its start", ", its pretraining")):  # for runs that have no row
+            for table, section, row, column, score in self._cells():
+                has_several = len({each.arm for each in row.scores if each}) > 1
+                name = f"{row.name}: {column[0].lower()}{column[1:]}" if has_several else row.name
+                for arm, seed in product(lineage(score.arm)[::-1][steps:][:1], self.plan.seeds(score.arm)):
+                    place = f"{table}, {section.title}", name + role, seed
+                    places.setdefault(self.plan.job(arm, seed).path, place)
+        return places
+
+    def _of_papers(self) -> set[Path]:
+        """The jobs behind the figures that the paper reports."""
+        cells = self._cells()
+        return set(
+            self.plan.jobs(score.arm for _, each, *_, score in cells if each.is_the_papers and score.paper)
         )
+
+
+def _duration(hours: float) -> str:
+    if hours < 1:
+        return f"{math.ceil(60 * hours)} minute(s)"
+    return f"{hours:.1f} hours" if hours < 24 else f"{hours / 24:,.1f} days"
 
 
 def _hours(costs: Sequence[Cost]) -> str:

@@ -1,4 +1,4 @@
-"""What a job will cost: its FLOPs, its hours and its checkpoints. Nothing is computed, and no data is read."""
+"""What a job will cost: its FLOPs, its hours and its checkpoints. Nothing is computed, and no image is read."""
 
 import math
 from collections.abc import Sequence
@@ -7,9 +7,9 @@ from statistics import median
 from typing import Any, NamedTuple
 
 from localformer.config.schema import RunConfig
-from localformer.config.sizes import DATASET_SIZES, Counts
 from localformer.launch.findings import Measurement
 from localformer.runs.record import RunRecord
+from paper.data_sizes import counts
 from paper.model_counter import ModelCounter
 
 ASSUMED_FLOPS = 100e12  # a second
@@ -55,34 +55,36 @@ class Estimator:
 
     def training(self, config: RunConfig, step: int) -> Cost:
         """Of the steps after `step`."""
-        counts, train = _counts(config), config.train
-        batch = min(train.batch_size, counts.train)
-        total = train.total_steps(counts.train // batch)
+        images, train = counts(config.dataset), config.train
+        batch = min(train.batch_size, images.train)
+        total = train.total_steps(images.train // batch)
         steps = max(total - step, 0)
-        evaluations = math.ceil(steps / (train.eval_every or counts.train // batch))
-        size, parameters = self.count(config, config.dataset.image_size, classes(config))
+        evaluations = math.ceil(steps / (train.eval_every or images.train // batch))
+        size, parameters = self.count(config, config.dataset.image_size, images.classes)
         checkpoint = 4 * parameters * ((3 if config.optimizer.name == "adamw" else 2) + bool(train.ema))
         others = 4 * parameters * (bool(train.ema) + train.keep_best)
-        return self._cost(config, size, steps * batch, evaluations * counts.val)._replace(
+        return self._cost(config, size, steps * batch, evaluations * images.val)._replace(
             disk=checkpoint + others, peak_disk=train.most_checkpoints(total) * checkpoint + others
         )
 
     def evaluation(self, config: Any, of: RunConfig) -> Cost:
         """`grid` is the same under every curve, and `sequence` is not."""
-        size, _ = self.count(of, max(config.sizes), classes(of))
+        size, _ = self.count(of, max(config.sizes), counts(of.dataset).classes)
         cells = len(config.sizes) * (1 + len(config.curves) * ("sequence" in config.resize))
-        return self._cost(of, size, 0, cells * _counts(of).val)
+        return self._cost(of, size, 0, cells * counts(of.dataset).val)
 
     def _cost(self, config: RunConfig, size: int, trained: int, scored: int) -> Cost:
         name, repeats = config.model.name, passes(config.train.activation_checkpointing)
         work = size * SLOWNESS.get(name, 1)
+        # Stochastic depth rises evenly over the blocks, and our ViTs skip the branches that it drops.
+        computed = 1 - (config.model.drop_path or 0) / 2 if name.startswith(("vit_", "localformer_")) else 1
         same = [each for each in self.measurements if (each.model, each.multiply_adds) == (name, size)]
         usable = same or [each for each in self.measurements if each.gpu and each.multiply_adds]
         if not usable and self.records:
             evaluation = self._recorded_seconds(config) * size
             training, loading, basis, is_on_gpu = repeats * evaluation, 0.0, RECORDED, False
         elif not usable:
-            training, evaluation = 2 * repeats * work / ASSUMED_FLOPS, 2 * work / ASSUMED_FLOPS
+            training, evaluation = 2 * repeats * computed * work / ASSUMED_FLOPS, 2 * work / ASSUMED_FLOPS
             loading, basis, is_on_gpu = 1 / ASSUMED_IMAGES, ASSUMED, True
         else:
             near = min(usable, key=lambda each: abs(math.log(size / each.multiply_adds)))
@@ -93,7 +95,7 @@ class Estimator:
             basis = f"measured on {near.gpu or 'a CPU'}" if same else f"scaled from {near.model}"
             is_on_gpu = bool(near.gpu)
         seconds = trained * max(training, loading) + scored * max(evaluation, loading)
-        return Cost(size, 2.0 * repeats * size * trained, seconds / 3600, basis, is_on_gpu)
+        return Cost(size, 2.0 * repeats * computed * size * trained, seconds / 3600, basis, is_on_gpu)
 
     def _recorded_seconds(self, config: RunConfig) -> float:
         """For each multiply-add of one pass, in the records that are most like this run."""
@@ -103,7 +105,9 @@ class Estimator:
         return median(
             _seconds_per_image(each)
             / passes(each.training.train.activation_checkpointing)
-            / self.count(each.training, each.training.dataset.image_size, classes(each.training))[0]
+            / self.count(each.training, each.training.dataset.image_size, (each.facts.data or {})["classes"])[
+                0
+            ]
             for each in alike
         )
 
@@ -120,17 +124,3 @@ def _loading(measurements: Sequence[Measurement], near: Measurement) -> float:
     if near.data_wait >= LOADER_BOUND:
         return near.training
     return min(1 / ASSUMED_IMAGES, *(each.training for each in measurements))
-
-
-def classes(config: Any) -> int:
-    return getattr(config.dataset, "num_classes", None) or _counts(config).classes
-
-
-def _counts(config: Any) -> Counts:
-    """CamVid is the one dataset of the tables that has no name of its own."""
-    train, val, classes = DATASET_SIZES.get(config.dataset.name, Counts(367, 101, 11))
-    if kept := len(getattr(config.dataset, "subset_classes", ())):
-        train, val, classes = train * kept // classes, val * kept // classes, kept
-    if held_out := round(train * getattr(config.dataset, "holdout", 0)):
-        train, val = train - held_out, held_out
-    return Counts(train, val, classes)

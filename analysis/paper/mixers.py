@@ -10,7 +10,7 @@ from localformer.config.families import PRESETS
 from localformer.config.identity import OWN_DATA
 from localformer.config.sizes import image_shape, size_label
 from localformer.curves.names import in_turn
-from paper.arms import DATA, SETTINGS
+from paper.arms import ADAMW, DATA, SETTINGS
 from paper.layout import Training
 from paper.plan import Planner
 from paper.study_steps import lr_text
@@ -53,7 +53,7 @@ def other_data(dataset: str, scale: str, plan: Planner) -> Data:
         SCALES[scale].models,
         "train_cls" if serves("train_cls", "dataset", dataset) else "train_seg",
     )
-    settings = (f"dataset={dataset}", *(["train.max_steps=4"] if scale == "smoke" else []))
+    settings = (f"dataset={dataset}", ADAMW, *(["train.max_steps=4"] if scale == "smoke" else []))
     config = plan.job(Training((f"model=vit_{models}", *settings), 1, command=command), 0).config
     height, width = shape = image_shape(config.dataset.image_size)
     given = {"img_size": shape} | ({"patch_size": config.model.patch_size} if config.model.patch_size else {})

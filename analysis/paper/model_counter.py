@@ -14,7 +14,7 @@ from localformer.config.sizes import Size, image_shape, size_label
 from localformer.user_modules import import_modules
 
 COUNTS = Path(__file__).with_name("model_counts.json")
-FREE = ("drop_path", "resize", "identity_start")  # the switches that change neither number
+FREE = ("drop_path", "resize", "identity_start", "sincos_start")  # the switches that change neither number
 
 
 class ModelCounter:

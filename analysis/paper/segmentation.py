@@ -5,14 +5,14 @@ from dataclasses import replace
 from localformer.errors import UserError
 from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
 from paper import reported
-from paper.arms import SEEDS, experiment, model_name, with_fewer_seeds
+from paper.arms import ADAMW, SEEDS, experiment, model_name, with_fewer_seeds
 from paper.classification import PAIR
 from paper.extrapolation import TUNED_SIDES, tuned
 from paper.layout import Layout, Row, Score, Section, Training, in_twos
 from paper.plan import Planner
 
 DATA = {"paper": "ADE20K", "small": "CamVid", "smoke": "digit scenes"}
-SETTINGS = {"small": ("dataset=camvid",), "smoke": ("dataset=digit_scenes", "train.max_steps=30")}
+SETTINGS = {"small": ("dataset=camvid", ADAMW), "smoke": ("dataset=digit_scenes", "train.max_steps=30")}
 
 
 def table5(scale: str) -> Layout:

@@ -18,6 +18,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig
 
+from localformer.cli.default_optimizer import MUON, has_muon_recipe
 from localformer.cli.overrides import explained, key_of, normalize
 from localformer.cli.settings import (
     CONFIG_MODULE,
@@ -35,7 +36,8 @@ from localformer.errors import UserError, check_choice, reporting_errors, requir
 from localformer.evaluate import evaluate
 from localformer.files import claim_file, claim_folder
 from localformer.launch.jobs import Job, State, describe, survey
-from localformer.launch.schedule import complete, refuse_other_code, run_locally
+from localformer.launch.local import run_locally
+from localformer.launch.schedule import complete, refuse_other_code
 from localformer.runs.metrics import logging_to
 from localformer.runs.reuse import run_path
 from localformer.runs.source import Snapshot
@@ -62,7 +64,7 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
             if jobs and not any(key_of(word) in HYDRA_PLUGINS for word in words):
                 return _sweep(jobs, words)
         elif not (sweeping or run) and any(key_of(word) in SHOWING_FLAGS for word in words):
-            words = [*_shown_with_init(name, words), *words]
+            words = [*_implied(name, words), *words]
         sys.argv[1:] = ["--multirun", *words] if sweeping else words
 
         def run_job(config: object) -> None:
@@ -88,9 +90,11 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
             )()
 
 
-def _shown_with_init(name: str, words: list[str]) -> list[str]:
-    """The overrides that `init=` implies, so that --help and --cfg show them."""
+def _implied(name: str, words: list[str]) -> list[str]:
+    """The overrides that `init=` or a nano implies, so that --help and --cfg show them."""
     overrides = [word for word in words if "=" in word and not word.startswith("-")]
+    if has_muon_recipe(overrides):
+        return [MUON]
     return init_overrides(compose(name, overrides), overrides) if "init" in map(key_of, overrides) else []
 
 

@@ -14,6 +14,7 @@ from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
 from omegaconf import DictConfig, ListConfig, OmegaConf
 
+from localformer.cli.default_optimizer import MUON, has_begun_with_adamw, has_muon_recipe
 from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, explained, key_of, literal, normalize
 from localformer.cli.stored_settings import (
     WHOLE_RECIPES,
@@ -104,6 +105,8 @@ def checked_settings(
         config = normalized_and_checked(as_dataclass(command, composed))
         if recipe := init_overrides(config, words):
             config = _recomposed(command, command, words, recipe)
+        elif has_muon_recipe(words) and not has_begun_with_adamw(config):
+            config = _recomposed(command, command, words, [MUON])
     if isinstance(config, schema.RunConfig):
         has_curve = run or config.experiment or {"flatten", "flatten.name"} & set(map(key_of, words))
         config = completed_from_runs(config, bool(has_curve))

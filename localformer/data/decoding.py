@@ -2,9 +2,12 @@
 
 import io
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,7 @@ TURNS = {  # what makes an image of each EXIF orientation upright
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+END_OF_JPEG = b"\xff\xd9"
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
@@ -40,15 +44,16 @@ class ImageReader:
 
     def read(self, path: Path, content: bytes | None = None) -> Image.Image:
         """The format is detected from the bytes, not the name. With `content`, `path` is used only in errors."""
-        try:
-            with Image.open(path if content is None else io.BytesIO(content)) as image:
-                return self.convert(image, str(path))
-        except UserError:
-            raise
-        except Image.UnidentifiedImageError as error:
-            raise UnreadableImage(f"Cannot read {path}: it is no image of a known format.") from error
-        except _DAMAGE as error:
-            raise UnreadableImage(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+        with _opened(path, content) as image:
+            return self.convert(image, str(path))
+
+    def read_pixels(self, path: Path, content: bytes | None = None) -> np.ndarray:
+        """`np.array(self.read(path))`, which is uint8 [H, W, 3]. OpenCV gives an ordinary JPEG's array sooner."""
+        with _opened(path, content) as image:
+            is_ordinary = (image.format, image.mode) == ("JPEG", "RGB") and orientation(image) is None
+            if is_ordinary and (pixels := _whole_jpeg(image)) is not None:
+                return pixels
+            return np.array(self.convert(image, str(path)))
 
     def convert(self, image: Image.Image, name: str = "The image") -> Image.Image:
         """Convert an image from `Image.open` to 8-bit RGB. Converting the result again changes nothing."""
@@ -92,6 +97,43 @@ class ImageReader:
         if has_alpha:
             scaled = np.dstack([scaled, values[..., 3] >> 8])
         return Image.fromarray(scaled.astype(np.uint8))
+
+
+@contextmanager
+def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
+    try:
+        with Image.open(path if content is None else io.BytesIO(content)) as image:
+            yield image
+    except UserError:
+        raise
+    except Image.UnidentifiedImageError as error:
+        raise UnreadableImage(f"Cannot read {path}: it is no image of a known format.") from error
+    except _DAMAGE as error:
+        raise UnreadableImage(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+
+
+def _whole_jpeg(image: Any) -> np.ndarray | None:
+    """The pixels by OpenCV, which has the same decoder as Pillow. None leaves the file, and its error, to Pillow."""
+    image.fp.seek(0)
+    content = image.fp.read()
+    if (
+        not content.endswith(END_OF_JPEG) or (cv2 := _opencv()) is None
+    ):  # OpenCV may fill a truncated file with grey
+        return None
+    pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
+    return None if pixels is None else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)
+
+
+@cache
+def _opencv() -> ModuleType | None:
+    try:
+        import cv2
+    except ImportError:  # mmseg installs a build that needs libGL, and a classifier must still train
+        return None
+    cv2.setNumThreads(
+        0
+    )  # loader workers are forked, and with threads of their own they would crowd each other out
+    return cv2
 
 
 def read_image(path: Path) -> Image.Image:

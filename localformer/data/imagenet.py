@@ -106,6 +106,9 @@ class TarImages(FileImages):
     def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
         return reader.read(self.path(index), self.content(index))
 
+    def array(self, index: int, reader: ImageReader = DEFAULT_READER) -> np.ndarray:
+        return reader.read_pixels(self.path(index), self.content(index))
+
     def select(self, chosen: np.ndarray | slice) -> Self:
         return replace(super().select(chosen), places=self.places[chosen])
 

@@ -165,6 +165,9 @@ class ArrayImages:
     def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
         return Image.fromarray(self.pixels[index])
 
+    def array(self, index: int, reader: ImageReader = DEFAULT_READER) -> np.ndarray:
+        return self.pixels[index].copy()
+
     def select(self, chosen: np.ndarray | slice) -> Self:
         return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen])
 
@@ -206,6 +209,10 @@ class FileImages:
 
     def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
         return reader.read(self.path(index))
+
+    def array(self, index: int, reader: ImageReader = DEFAULT_READER) -> np.ndarray:
+        """uint8 [H, W, 3]."""
+        return reader.read_pixels(self.path(index))
 
     def select(self, chosen: np.ndarray | slice) -> Self:
         digests = None if self.digests is None else self.digests[chosen]

@@ -4,7 +4,6 @@ import signal
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
 from copy import copy
-from functools import lru_cache
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -13,13 +12,23 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from localformer.config.schema import AugmentConfig
-from localformer.data.decoding import ImageReader, UnreadableImage
+from localformer.data.decoding import UnreadableImage
 from localformer.data.images import Images
 from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, generator
-from localformer.data.transforms import Preprocessing, RandomView, erase, mix, shift_and_flip, to_device
+from localformer.data.transforms import (
+    Preprocessing,
+    RandomView,
+    alternating_flips,
+    erase,
+    mix,
+    shift_and_flip,
+    to_device,
+)
 from localformer.errors import UserError
 
 RESIDENT_BYTES = 2**29  # a set up to this size is decoded once; CIFAR takes 150 MB
+MANY_IMAGES, MOST_DECODERS = 10_000, 8
+Arrays = tuple[np.ndarray, ...]  # an image, and its mask if it has one
 
 
 class Batch(NamedTuple):
@@ -53,10 +62,17 @@ class BatchLoader:
         shape = (len(images), *preprocessing.shape, 3)
         if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
             resident = torch.empty(shape, dtype=torch.uint8, device=device)
-            for index_batch, pixels in self.pixels(evaluation_batches(len(images), 256)):
+            # Nothing trains yet, so even on a CPU the cores are free to decode a large set.
+            idle = min(torch.get_num_threads(), MOST_DECODERS) if len(images) >= MANY_IMAGES else 0
+            decoders = workers or (idle if idle > 1 else 0)
+            for index_batch, pixels in self._decoded(evaluation_batches(len(images), 256), decoders):
                 resident[index_batch.indices] = pixels
             self.resident = resident
-        self.decoded = _decode_if_small(images, preprocessing.reader) if reused and self.random_view else []
+        self.decoded: list[Arrays] = []
+        if reused and self.random_view:
+            self.decoded = decode_if_small(
+                len(images), lambda index: (images.array(index, preprocessing.reader),)
+            )
 
     def select(self, indices: np.ndarray) -> "BatchLoader":
         """A loader for a subset of the images, with the same settings and caching."""
@@ -72,10 +88,9 @@ class BatchLoader:
         with closing(self.pixels(index_batches)) as stream:
             for index_batch, pixels in stream:
                 if augment.padding or flip:
-                    first = (
-                        _first_flips(index_batch.seed, len(self.images)) if augment.alternate_flip else None
+                    pixels = shift_and_flip(
+                        pixels, index_batch, augment.padding, flip, self._mirrored(index_batch)
                     )
-                    pixels = shift_and_flip(pixels, index_batch, augment.padding, flip, first)
                 images, weight = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2)), 1.0
                 if augment.erasing:
                     images = erase(images, index_batch, augment.erasing)
@@ -90,39 +105,41 @@ class BatchLoader:
         if self.resident is not None:
             for index_batch in index_batches:
                 yield index_batch, self.resident.index_select(0, to_device(index_batch.indices, self.device))
-            return
-        with closing(in_workers(self._views, index_batches, self.workers, self.device)) as stream:
+        else:
+            yield from self._decoded(index_batches, self.workers)
+
+    def _decoded(
+        self, index_batches: Iterable[BatchIndices], workers: int
+    ) -> Generator[tuple[BatchIndices, Tensor], None, None]:
+        with closing(in_workers(self._views, index_batches, workers, self.device)) as stream:
             yield from ahead_on_device(stream, self.device)
 
+    def _mirrored(self, index_batch: BatchIndices) -> np.ndarray | None:
+        return alternating_flips(index_batch, len(self.images)) if self.augment.alternate_flip else None
+
     def _views(self, index_batch: BatchIndices) -> Tensor:
-        reader = self.preprocessing.reader
+        reader, mirrored = self.preprocessing.reader, self._mirrored(index_batch)
         views = np.empty((len(index_batch.indices), *self.preprocessing.shape, 3), np.uint8)
         for i, index in enumerate(index_batch.indices):
             if self.random_view is None:
                 views[i] = self.preprocessing.view(self.images.image(index, reader))
                 continue
             if i == 0 or index != index_batch.indices[i - 1]:  # one decoding serves an image's repeats
-                pixels = self.decoded[index] if self.decoded else np.array(self.images.image(index, reader))
-            views[i] = self.random_view(
-                pixels, generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i)
-            )
+                pixels = self.decoded[index][0] if self.decoded else self.images.array(index, reader)
+            rng = generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i)
+            views[i] = self.random_view(pixels, rng, None if mirrored is None else mirrored[i])
         return torch.from_numpy(views)
 
 
-@lru_cache(maxsize=1)
-def _first_flips(seed: int, images: int) -> np.ndarray:
-    return generator(seed, Stream.FLIP, 0).random(images) < 0.5
-
-
-def _decode_if_small(images: Images, reader: ImageReader) -> list[np.ndarray]:
-    """Every image at its own size, or nothing if they would take more than `RESIDENT_BYTES`."""
-    sample = np.linspace(0, len(images) - 1, 16).astype(int)
-    if 3 * len(images) * np.mean([np.prod(images.image(i, reader).size) for i in sample]) > RESIDENT_BYTES:
+def decode_if_small(count: int, read: Callable[[int], Arrays]) -> list[Arrays]:
+    """What `read` gives for every image, or nothing if that would take more than `RESIDENT_BYTES`."""
+    sample = np.linspace(0, count - 1, 16).astype(int)
+    if count * np.mean([sum(each.nbytes for each in read(index)) for index in sample]) > RESIDENT_BYTES:
         return []
     decoded, total = [], 0
-    for index in range(len(images)):
-        decoded.append(np.array(images.image(index, reader)))
-        if (total := total + decoded[-1].nbytes) > RESIDENT_BYTES:
+    for index in range(count):
+        decoded.append(read(index))
+        if (total := total + sum(each.nbytes for each in decoded[-1])) > RESIDENT_BYTES:
             return []
     return decoded
 

@@ -123,7 +123,7 @@ class FilePairs:
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """uint8 [H, W, 3] and [H, W]."""
         image, mask = (Path(os.fsdecode(path)) for path in self.paths[index])
-        pixels, (labels, is_turned) = np.array(self.reader.read(image)), self.labelling.read_turned(mask)
+        pixels, (labels, is_turned) = self.reader.read_pixels(image), self.labelling.read_turned(mask)
         with Image.open(image) as opened:
             turn = None if is_turned else orientation(opened)
         if turn is not None and self._is_as_stored(labels, pixels, turn, image, mask):

@@ -127,6 +127,7 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
     return {each: jobs[each.name, each.index] for each in submissions if (each.name, each.index) in jobs}
 
 
+Resources = tuple[tuple[str, int], ...]  # each a name in `hydra.launcher`, and its value
 STATES = ("done", "running", "pending", "failed", "collapsed", "missing")
 
 
@@ -135,6 +136,7 @@ class Job:
     config: JobConfig
     needs: Path | None = None  # the folder of a job that must be done first
     rescorings: tuple[JobConfig, ...] = ()  # the same run, to be scored in other ways afterwards
+    resources: Resources = ()  # what it asks SLURM for, where that is less than the sweep's request
 
     @cached_property
     def path(self) -> Path:

@@ -25,7 +25,7 @@ from localformer.data.cifar import download_if_missing
 from localformer.errors import UserError, require
 from localformer.files import Json
 from localformer.launch.from_snapshot import python_in
-from localformer.launch.jobs import Job, Submission, Work, execute
+from localformer.launch.jobs import Job, Resources, Submission, Work, execute
 from localformer.runs.again import set_aside
 from localformer.runs.decision import StoredRun, check_files_are_safe, reason_to_redo
 from localformer.runs.folder import RunFolder
@@ -96,9 +96,9 @@ def submit(
     ids, arrays = dict(in_queue or {}), []
     # submitit writes the jobs' files after sbatch returns. Exiting in between would leave the array without them.
     with handling((signal.SIGINT, signal.SIGTERM, signal.SIGHUP), signal.SIG_IGN), _outside_this_job():
-        for number, (needs, members) in enumerate(_by_parent(jobs, ids).items()):
+        for number, ((needs, resources), members) in enumerate(_arrays(jobs, ids).items()):
             array = Submission(f"{name}-{number}", 0, str(home / str(number)), str(needs) if needs else None)
-            executor = _executor(request, array, after=ids[needs] if needs else None)
+            executor = _executor({**request, **dict(resources)}, array, after=ids[needs] if needs else None)
             queued = _submit_array(executor, array, members, snapshot, work)
             ids |= {job.path: job_id for job, job_id in zip(members, queued, strict=True)}
             arrays.append(queued[0].partition("_")[0])
@@ -107,11 +107,13 @@ def submit(
         print(f"The jobs no longer need this process. To cancel them: scancel {' '.join(arrays)}", flush=True)
 
 
-def _by_parent(jobs: Sequence[Job], in_queue: Mapping[Path, str]) -> dict[Path | None, list[Job]]:
-    """Group the jobs by dependency, since an array has only one. Each array comes after the one that it waits for."""
+def _arrays(
+    jobs: Sequence[Job], in_queue: Mapping[Path, str]
+) -> dict[tuple[Path | None, Resources], list[Job]]:
+    """An array has one dependency and one request. Each array comes after those that it waits for."""
     unfinished, arrays = {*in_queue, *(job.path for job in jobs)}, defaultdict(list)
     for job in jobs:
-        arrays[job.needs if job.needs in unfinished else None].append(job)
+        arrays[job.needs if job.needs in unfinished else None, job.resources].append(job)
     return arrays
 
 

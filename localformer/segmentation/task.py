@@ -13,7 +13,7 @@ from mmseg.utils import get_classes
 from torch import Tensor, nn
 
 from localformer.config.schema import SegmentationConfig
-from localformer.data.loader import ahead_on_device, in_workers
+from localformer.data.loader import ahead_on_device, decode_if_small, in_workers
 from localformer.data.masks import Labelling
 from localformer.data.pairs import PairSplits
 from localformer.data.sampling import BatchIndices, Sampler, Stream, generator
@@ -64,6 +64,7 @@ class Segmentation(Task):
         self.classes, self.table = metadata.classes, folder / "per_class.csv"
         self.whole = WholeView(metadata.preprocessing, config.dataset.scale)
         self.random_view = RandomCropView(config.augment, self.whole)
+        self.decoded = decode_if_small(len(data.train), data.train.pair)
 
     def batches(self, index_batches: Iterable[BatchIndices]) -> Generator[tuple[Tensor, Tensor], None, None]:
         device = self.ranks.device
@@ -74,7 +75,7 @@ class Segmentation(Task):
     def _views(self, index_batch: BatchIndices) -> Tensor:
         views = [
             self.random_view(
-                *self.pairs.train.pair(index),
+                *(self.decoded[index] if self.decoded else self.pairs.train.pair(index)),
                 generator(index_batch.seed, Stream.VIEW, index_batch.step, place),
             )
             for place, index in enumerate(index_batch.indices, index_batch.first)

@@ -39,6 +39,7 @@ from localformer.training.learner import Learner, batch_norms, freeze, set_train
 from localformer.training.optimizer import learning_rate
 from localformer.training.other_weights import OtherWeights
 from localformer.training.plan import check_memory, make_plan
+from localformer.training.precision import UNRECORDED
 from localformer.training.progress import Progress, WandbLogger, costs
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel, read_checkpoint, write_checkpoint
@@ -171,7 +172,7 @@ class Trainer:
             config.optimizer,
             ranks,
             task.metadata.new_layers,
-            saved.get("precision") if saved else None,
+            (saved.get("precision") or UNRECORDED) if saved else None,
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
         check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)

@@ -1,7 +1,6 @@
 """A run in steps: its batches, its length, its warm-up, its evaluations, and whether it fits in memory."""
 
 import logging
-import os
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +9,7 @@ import torch
 from localformer.config.schema import TrainConfig
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
+from localformer.machine import memory
 from localformer.runs.folder import OUT_OF_MEMORY
 from localformer.training.ranks import Ranks
 
@@ -56,7 +56,7 @@ def make_plan(train: TrainConfig, seed: int, size: int, repeats: int, ranks: Ran
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).total_memory)
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return memory()
 
 
 def check_memory(model: Any, images: int, precision: str, device: torch.device) -> None:

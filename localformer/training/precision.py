@@ -8,13 +8,18 @@ import torch
 
 from localformer.errors import UserError
 
+# The format of public weights, and of runs of formats 1 and 2. A CPU has always computed those in fp32.
+UNRECORDED = "unrecorded"
+
 
 class Precision:
-    """`earlier` is the format that the job used before it was stopped. "auto" keeps it, if the device has it."""
+    """`earlier` is the format of the stored job or weights, if there are any. "auto" keeps it if the device has it."""
 
     def __init__(self, name: str, device: torch.device, earlier: str | None = None) -> None:
         usable = _formats(device)
         if name == "auto":
+            if earlier == UNRECORDED and device.type == "cpu":
+                earlier = "fp32"
             name = earlier if earlier in usable else usable[0]
         if name == "bf16" and name not in usable:
             raise UserError(f"{torch.cuda.get_device_name(device)} has no bf16. Set train.precision=fp16.")
