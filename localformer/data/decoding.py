@@ -1,6 +1,7 @@
 """Decoding images: every image is read upright, as 8-bit RGB, with transparent areas over white."""
 
 import io
+import re
 import struct
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -29,7 +30,7 @@ TURNS = {  # what makes an image of each EXIF orientation upright
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-END_OF_JPEG = b"\xff\xd9"
+JPEG_MARKER, END_OF_JPEG = re.compile(rb"\xff[^\x00\xd0-\xd7]"), b"\xff\xd9"  # restart markers do not count
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError, Image.DecompressionBombError)
 
 
@@ -113,12 +114,16 @@ def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
 
 
 def _whole_jpeg(image: Any) -> np.ndarray | None:
-    """The pixels by OpenCV, which has the same decoder as Pillow. None leaves the file, and its error, to Pillow."""
+    """The pixels by OpenCV, which has the same decoder as Pillow. None leaves the file, and its error, to Pillow.
+
+    OpenCV passes over some damage that Pillow reports. So it gets a file only if the first marker in the compressed
+    pixels is the one that ends the image. `Image.open` has read up to those pixels.
+    """
+    start = image.fp.tell()
     image.fp.seek(0)
     content = image.fp.read()
-    if (
-        not content.endswith(END_OF_JPEG) or (cv2 := _opencv()) is None
-    ):  # OpenCV may fill a truncated file with grey
+    marker = JPEG_MARKER.search(content, start)
+    if not (marker and marker[0] == END_OF_JPEG and (cv2 := _opencv())):
         return None
     pixels = cv2.imdecode(np.frombuffer(content, np.uint8), cv2.IMREAD_COLOR | cv2.IMREAD_IGNORE_ORIENTATION)
     return None if pixels is None else cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB, pixels)

@@ -1,6 +1,7 @@
-"""The number format in which a job computes, and bf16 on a CPU that has no kernels for it."""
+"""The number format in which a job computes, and what bf16 needs on a CPU."""
 
 import warnings
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -59,26 +60,47 @@ def cpu_has_bf16_instructions() -> bool:
 
 def prepare_bf16(device: torch.device) -> None:
     """Call this before anything is computed in bf16."""
-    if device.type == "cpu" and not cpu_has_bf16_kernels():
-        emulate_bf16()
-
-
-OPERATORS = ("mm", "addmm", "addmm.out", "bmm", "convolution", "convolution_backward")
+    if device.type == "cpu":
+        (mend_small_convolutions if cpu_has_bf16_kernels() else emulate_bf16)()
 
 
 @cache
 def emulate_bf16() -> torch.library.Library:
-    """Run the CPU's bf16 matmuls and convolutions on fp32 kernels, for as long as the cache holds the library.
+    """Run the CPU's bf16 matmuls and convolutions on fp32 kernels.
 
     Without AVX-512, torch's own kernels are about ten times slower than fp32. The instructions for bf16 add
     up in fp32 and round the result, and so does this. A bf16 run can therefore be repeated on any CPU.
     """
+    return _wrap_kernels(("mm", "addmm", "addmm.out", "bmm", "convolution", "convolution_backward"), _in_fp32)
+
+
+@cache
+def mend_small_convolutions() -> torch.library.Library:
+    """Take the gradients of a convolution in fp32 if its input is smaller than its kernel, as in a ResNet's last stage.
+
+    In bf16, the CPU kernel of torch 2.14 leaves uninitialised memory in the gradient of such a weight.
+    """
+    return _wrap_kernels(("convolution_backward",), _in_fp32_if_small)
+
+
+def _wrap_kernels(operators: Sequence[str], wrapper: Callable[..., object]) -> torch.library.Library:
+    """The wrappers stay in place for as long as the returned library is alive."""
     library = torch.library.Library("aten", "IMPL")
     with warnings.catch_warnings(action="ignore"):  # torch warns that a kernel is replaced
-        for name in OPERATORS:
+        for name in operators:
             kernel = torch.library.get_kernel(f"aten::{name}", "CPU")
-            library.impl(name, partial(_in_fp32, kernel), "CPU", with_keyset=True)
+            library.impl(name, partial(wrapper, kernel), "CPU", with_keyset=True)
     return library
+
+
+def _in_fp32_if_small(kernel: Any, keys: torch.DispatchKeySet, *arguments: Any) -> object:
+    _, images, weight, _, _, _, dilation, *_ = arguments
+    if any(
+        side <= max(dilation) * (taps - 1)
+        for side, taps in zip(images.shape[2:], weight.shape[2:], strict=True)
+    ):
+        return _in_fp32(kernel, keys, *arguments)
+    return kernel.call_boxed(keys, *arguments)
 
 
 def _in_fp32(kernel: Any, keys: torch.DispatchKeySet, *arguments: Any, **options: Any) -> Any:

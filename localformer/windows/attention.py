@@ -110,6 +110,11 @@ def _gather(table: Tensor, rows: Tensor) -> Tensor:
 
 def _attend(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, dropout_p: float, scale: float) -> Tensor:
     """Attention with a mask of [B, heads, 1, keys], which may need a gradient."""
+    if q.device.type == "cpu" and q.dtype == torch.bfloat16 and q.requires_grad:
+        # The CPU's fused kernel takes two to three times as long for a window's backward pass in bf16.
+        with torch.autocast("cpu", enabled=False):
+            wide = None if mask is None else mask.float()
+            return _attend(q.float(), k.float(), v.float(), wide, dropout_p, scale).bfloat16()
     if mask is None or not mask.requires_grad:
         return F.scaled_dot_product_attention(q, k, v, mask, dropout_p, scale=scale)
     # The gradient of a mask is queries x keys, and the CPU's fused kernel has none. So the mask becomes a channel
