@@ -13,7 +13,7 @@ from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.errors import RunFailure, UserError
 from localformer.files import Json
 
-FORMAT_VERSION = 6  # of config.yaml, last.pt, cells.json and result.json
+FORMAT_VERSION = 7  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
     "pointwise": False,
