@@ -15,6 +15,7 @@ from paper.mixers import IMAGENET, USUAL, all_mixers
 from paper.model_counter import COUNTS, ModelCounter
 from paper.orders import Benchmark
 from paper.plan import Planner
+from paper.resources import Site
 from paper.study import study_layout
 
 
@@ -27,7 +28,7 @@ def main() -> None:
         layouts["study"] = study_layout("paper", lambda _: None, is_forecast=True)
         mixers = [mixer for mixer in all_mixers(IMAGENET) if mixer.key in USUAL]
         layouts["orders"] = Benchmark(IMAGENET, mixers, lambda _: [None], is_forecast=True).layout()
-        Budget([], layouts, Planner(lambda _: [], Path(no_runs)), Estimator([], counter))
+        Budget([], layouts, Planner(lambda _: [], Path(no_runs)), Estimator([], counter), Site.read([]))
     lines = (f"{json.dumps(key)}: {counts}" for key, counts in sorted(counter.counts.items()))
     write_text(out, "{\n" + ",\n".join(lines) + "\n}\n")
     print(f"Wrote {out}")

@@ -1,5 +1,6 @@
 """`make tableN`, `make study`, `make orders`, `make tables` and `make status`."""
 
+import hashlib
 import re
 from contextlib import ExitStack
 from dataclasses import replace
@@ -7,14 +8,16 @@ from pathlib import Path
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing, slurm_request
+from localformer.config.checks import choices
+from localformer.config.schema import RunConfig
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
 from localformer.launch.findings import read_measurements
-from localformer.launch.jobs import Job, describe, survey, tally
+from localformer.launch.jobs import Job, describe, result_of, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
 from localformer.runs.metrics import SCORES
-from localformer.runs.reuse import run_folders
+from localformer.runs.reuse import refuse, run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules
@@ -84,8 +87,15 @@ def _stem(name: str, options: Options) -> Path:
     """The benchmark on other data has files of its own, named after the folder or the dataset."""
     if name == "orders" and (dataset := options.dataset_of_orders):
         roots = [word.partition("=")[2] for word in options.overrides if key_of(word) == "dataset.root"]
-        name += "-" + re.sub(r"\W+", "_", resolved(Path(roots[-1])).name if roots else dataset)
+        name += f"-{_folder_name(resolved(Path(roots[-1]).expanduser())) if roots else dataset}"
     return options.out / options.scale / name
+
+
+def _folder_name(root: Path) -> str:
+    """Only a folder in the working folder goes by its name alone, so that no two folders share their tables."""
+    name = re.sub(r"\W+", "_", root.name)
+    is_unique = root == resolved(Path(name)) and name not in choices("dataset")
+    return name if is_unique else f"{name}-{hashlib.sha256(bytes(root)).hexdigest()[:6]}"
 
 
 def _names(options: Options) -> list[str]:
@@ -202,6 +212,9 @@ def _train(
     allowed: float | None,
 ) -> tuple[list[str], float | None]:
     """Finish the jobs that fit the `allowed` GPU-hours. Returns those that failed, and the hours that are left."""
+    for job, state in zip(jobs, survey(jobs, snapshot), strict=True):
+        if state.name == "done" and isinstance(job.config, RunConfig) and (result := result_of(job.config)):
+            refuse(plan.today.changed_inputs(result, job.config), job.path)  # as the job's own command would
     request = slurm_request(options.overrides) if options.run == "slurm" else None
     if request or allowed is not None:
         budget = _budget(options, plan, jobs, allowed, snapshot)

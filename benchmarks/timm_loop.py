@@ -25,7 +25,7 @@ def main() -> None:
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     train, test = (
         create_loader(
-            ImageDataset(f"{given.root}/{split}"),  # type: ignore[arg-type]
+            ImageDataset(f"{given.root}/{split}"),
             (3, 32, 32),
             given.batch_size,
             is_training=split == "train",

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from timm.layers import to_2tuple
-from timm.models import register_model
+from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
 from localformer.models import ScanBlock
@@ -38,13 +38,20 @@ class LearntOrder(nn.Module):
         return self.head(self.norm(maps.flatten(2).mT).mean(1))
 
     def extra_losses(self, losses: Tensor) -> dict[str, Tensor]:
-        """`losses` is each image's loss on the task, [B]. The batch's mean serves as the baseline."""
-        return {"policy": ((losses - losses.mean()) * self.log_probability).mean() / len(self.scores)}
+        """`losses` is each image's loss on the task, [B]. An image's baseline is the mean loss of the others.
+
+        An image that is alone in its micro-batch has a baseline of 0. The expected gradient is the same at any split.
+        """
+        others = (losses.sum() - losses) / max(len(losses) - 1, 1)
+        return {"policy": ((losses - others) * self.log_probability).mean() / len(self.scores)}
+
+
+default_cfgs: dict[str, Any] = {"learnt_order": {}}  # timm looks for this name
 
 
 @register_model
-def learnt_order(**arguments: Any) -> nn.Module:
-    # timm always passes these.
-    for option in ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"):
-        del arguments[option]
-    return LearntOrder(**arguments)
+def learnt_order(pretrained: bool = False, **arguments: Any) -> nn.Module:
+    """timm's builder also loads the weights of an export."""
+    return build_model_with_cfg(
+        LearntOrder, "learnt_order", pretrained, kwargs_filter=("in_chans",), **arguments
+    )

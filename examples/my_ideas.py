@@ -3,7 +3,7 @@
 from typing import Any
 
 import torch
-from timm.models import register_model
+from timm.models import build_model_with_cfg, register_model
 from torch import Tensor, nn
 
 import localformer
@@ -35,9 +35,12 @@ class ScanClassifier(nn.Module):
         return self.head(last_state[0])
 
 
+default_cfgs: dict[str, Any] = {"scan_gru": {}}  # timm looks for this name
+
+
 @register_model
-def scan_gru(**arguments: Any) -> nn.Module:
-    # timm always passes these.
-    for option in ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "cache_dir"):
-        del arguments[option]
-    return ScanClassifier(**arguments)
+def scan_gru(pretrained: bool = False, **arguments: Any) -> nn.Module:
+    """timm's builder also loads the weights of an export."""
+    return build_model_with_cfg(
+        ScanClassifier, "scan_gru", pretrained, kwargs_filter=("in_chans",), **arguments
+    )

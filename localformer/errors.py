@@ -1,6 +1,10 @@
 """The error that commands print as a message instead of a traceback."""
 
 import math
+import os
+import select
+import signal
+import sys
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,6 +12,7 @@ from localformer.curves.errors import UserError, suggest
 
 # mmseg installs the OpenCV build that needs libGL, which overwrites the headless build.
 HEADLESS_OPENCV = "pip install --force-reinstall --no-deps opencv-python-headless"
+STDOUT = 1
 
 
 class RunFailure(UserError):
@@ -23,10 +28,23 @@ def reporting_errors() -> Iterator[None]:
     """On a `UserError`, exit with its message and no traceback."""
     try:
         yield
+        sys.stdout.flush()
+    except BrokenPipeError:
+        exit_if_unread()
+        raise
     except UserError as error:
         raise SystemExit(f"Error: {error}") from None
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+def exit_if_unread() -> None:
+    """Exit quietly, as other programs do, if the output goes into a pipe whose reader has left, such as `head`."""
+    output = select.poll()
+    output.register(STDOUT, select.POLLERR)
+    if output.poll(0):
+        os.dup2(os.open(os.devnull, os.O_WRONLY), STDOUT)  # or Python would report the pipe again as it exits
+        raise SystemExit(128 + signal.SIGPIPE) from None
 
 
 def first_few(items: Sequence[object], limit: int, separator: str = "; ") -> str:

@@ -13,7 +13,10 @@ from localformer.runs.metrics import logging_to
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import refuse_other_scores, run_path
 from localformer.runs.source import software
-from localformer.training.context import StopFlag, is_first_process, job_context
+from localformer.training.agreement import check_same_settings, check_same_start
+from localformer.training.context import StopFlag, job_context
+from localformer.training.meeting import Meeting, meeting
+from localformer.training.placement import is_first_process
 
 if TYPE_CHECKING:
     from localformer.classification.scoring import ClassifierScoring
@@ -28,6 +31,12 @@ log = logging.getLogger(__name__)
 
 def evaluate(config: ExtrapolationConfig) -> None:
     """Run an evaluation, with every check before the first image is scored. Each node calls this once."""
+    with meeting() as others:
+        check_same_settings(others, config)
+        _evaluate(config, others)
+
+
+def _evaluate(config: ExtrapolationConfig, others: Meeting) -> None:
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
         if decide(stored := StoredRun(config, folder)).action is Action.REDO:
@@ -48,6 +57,8 @@ def evaluate(config: ExtrapolationConfig) -> None:
         scored: Any = images.select(is_scored)  # of the kind that `scoring` opened
         weights = saved.digest() + "".join(saved.changed_orders.values())  # another order makes another model
         data = {"val": len(scored), **scoring.digests(scored), "weights": weights, **counts}
+        if others.size > 1:
+            check_same_start(others, config, data, folder)
         del saved  # each rank loads its own copy
         launch(partial(_evaluate_on_rank, scoring, scored, data), config, folder, config.devices, stop)
 

@@ -1,25 +1,32 @@
 """`imports=[...]`: the user's own modules, which register models with timm and curves with this package.
 
-They are found, with the user's other modules that they import, without running any of them.
+They are found, with the user's other modules that their import statements name, without running any of them. A sweep
+copies those. Whatever else of the user's they really run, by any means, is noted as it runs.
 """
 
 import ast
 import hashlib
 import json
+import os
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import find_spec, resolve_name, spec_from_file_location
 from pathlib import Path
+from types import FrameType
+from typing import Any
 
 from localformer.errors import UserError
 
 # This file exists only in a snapshot of the package. It says where the user's modules were copied to.
 SNAPSHOT_INDEX = Path(__file__).parents[1] / "snapshot.json"
+FIRST_PATH = list(sys.path)
+IMPORTERS = ("importlib", "_frozen_importlib", "_frozen_importlib_external", "runpy")
 
 
 @dataclass(frozen=True)
@@ -54,14 +61,72 @@ def import_modules(names: Sequence[str]) -> None:
     code = find_user_code(names)
     sys.path += [folder for folder in code.folders if folder not in sys.path]
     sys.meta_path[:0] = [_Finder(code.modules)] if code.modules else []
-    for name in code.named:
-        import_module(name)
+    if code.named:
+        from localformer.curves.generators import own_generators
+
+        _watch_executions()
+        for module in code.modules:
+            _EXECUTED.setdefault(module.path, {})
+        with own_generators(seed=0):  # so that what a module draws is the same in every process
+            for name in code.named:
+                import_module(name)
+
+
+# For each of the user's files, the content of the other files of the user's that it has run.
+_EXECUTED: dict[str, dict[str, bytes]] = {}
+PARENT = "__parent__"  # stands for .. in a label, which is also a path inside a run's folder
+
+
+@cache
+def _watch_executions() -> None:
+    """Python reports each file that it runs: by an import, by `importlib`, by `runpy` or by `exec`."""
+
+    def note(event: str, arguments: tuple[Any, ...]) -> None:
+        if event != "exec":
+            return
+        caller: FrameType | None = sys._getframe(1)
+        while caller and str(caller.f_globals.get("__name__")).partition(".")[0] in IMPORTERS:
+            caller = caller.f_back
+        file = Path(getattr(arguments[0], "co_filename", ""))
+        is_users = caller and caller.f_code.co_filename in _EXECUTED and not _is_installed(file)
+        if caller and is_users and file.is_file() and not file.is_relative_to(Path(__file__).parent):
+            _EXECUTED[caller.f_code.co_filename][str(file)] = file.read_bytes()
+            _EXECUTED.setdefault(str(file), {})
+
+    sys.addaudithook(note)
+
+
+def executed_modules(code: UserCode) -> dict[str, bytes]:
+    """The further files that `code` has run in this process, by their labels: their paths from its first module."""
+    known = {Path(each).resolve() for module in code.modules for each in (module.path, module.origin)}
+    callers, found = [module.path for module in code.modules], {}
+    for caller in callers:
+        for file, source in _EXECUTED.get(caller, {}).items():
+            callers += [] if file in callers else [file]
+            if (path := Path(file).resolve()) not in known:
+                parts = Path(os.path.relpath(path, Path(code.modules[0].origin).parent)).parts
+                found["/".join(PARENT if part == ".." else part for part in parts)] = source
+    return found
+
+
+def read_labelled(code: UserCode, labels: Iterable[str]) -> dict[str, bytes]:
+    """Today's content of files that `executed_modules` found in an earlier process. A missing file is left out."""
+    if not code.modules:
+        return {}
+    folder = Path(code.modules[0].origin).parent
+    paths = {
+        label: folder.joinpath(*(".." if part == PARENT else part for part in label.split("/")))
+        for label in labels
+    }
+    return {label: path.read_bytes() for label, path in paths.items() if path.is_file()}
 
 
 def imported_sources(labels: Sequence[str]) -> dict[str, bytes]:
     """The source of those modules that this process has imported: by `imports=`, or by its own import statements."""
     finders = [each for each in reversed(sys.meta_path) if isinstance(each, _Finder)]
     found = {module.label: module.source for finder in finders for module in finder.modules.values()}
+    for finder in finders:
+        found |= executed_modules(UserCode(modules=list(finder.modules.values())))
     for label in set(labels) - found.keys():
         module = sys.modules.get(label.removesuffix(".py").removesuffix("/__init__").replace("/", "."))
         if (file := Path(getattr(module, "__file__", None) or "")).is_file():
@@ -109,15 +174,23 @@ def _own_file(name: str) -> Path | None:
     return file.resolve() if file.is_file() else None
 
 
-def _find(name: str, folders: list[str]) -> ModuleSpec | None:
+def _find(name: str, folders: list[str], is_named: bool = True) -> ModuleSpec | None:
+    """A module that `imports=` does not name is found as before any user's code ran, which may change `sys.path`."""
     package, *inner = name.split(".")
     spec = None
     if package.isidentifier() and not name.endswith(".py"):
         with suppress(ValueError):  # a module without a spec, such as __main__
-            spec = find_spec(package) or PathFinder.find_spec(package, folders)
+            spec = find_spec(package) if is_named else _as_at_the_start(package)
+            spec = spec or PathFinder.find_spec(package, folders)
     for part in inner:  # `find_spec` would run the packages on the way
         spec = spec and PathFinder.find_spec(part, list(spec.submodule_search_locations or ()))
     return spec
+
+
+def _as_at_the_start(package: str) -> ModuleSpec | None:
+    finders: list[Any] = [each for each in sys.meta_path if not isinstance(each, _Finder)]
+    specs = (each.find_spec(package, FIRST_PATH if each is PathFinder else None) for each in finders)
+    return next(filter(None, specs), None)
 
 
 def _import_name(file: Path, folders: list[str]) -> str:
@@ -134,7 +207,7 @@ def _follow(code: UserCode, name: str) -> None:
     is_named = parts[0] in (each.partition(".")[0] for each in code.named)
     bare: list[list[str]] = []  # folders without __init__.py. They are the user's if a module in them is
     for path in (parts[:length] for length in range(1, len(parts) + 1)):
-        spec = _find(".".join(path), code.folders)
+        spec = _find(".".join(path), code.folders, is_named)
         if spec is None or parts[0] == "localformer":
             return
         if spec.origin is None:

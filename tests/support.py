@@ -146,20 +146,28 @@ def started(*arguments, entry="train_cls.py", python=()):
                 os.killpg(process.pid, signal.SIGKILL)
 
 
-def on_two_nodes(*arguments, entry="train_cls.py"):
-    """A command under two `torchrun`s. NCCL is told that they are two hosts, so that they may share a GPU."""
+def two_nodes(first, second, entry="train_cls.py"):
+    """The status and the output of two `torchrun`s, each with its own arguments.
+
+    NCCL is told that they are two hosts, so that they may share a GPU.
+    """
     with socket.create_server(("127.0.0.1", 0)) as probe:
         meeting = ["--master-addr=127.0.0.1", f"--master-port={probe.getsockname()[1]}"]
     with ExitStack() as stack:
         nodes = []
-        for node in (0, 1):
+        for node, arguments in enumerate((first, second)):
             torchrun = ["-m", "torch.distributed.run", "--nnodes=2", f"--node-rank={node}", *meeting]
             with mock.patch.dict(
                 os.environ, NCCL_HOSTID=f"node{node}", NCCL_SOCKET_IFNAME="lo", NCCL_IB_DISABLE="1"
             ):
                 nodes.append(stack.enter_context(started(*arguments, entry=entry, python=torchrun)))
         outputs = [node.communicate(timeout=180)[0] for node in nodes]
-        assert [node.returncode for node in nodes] == [0, 0], "\n".join(outputs)
+        return [node.returncode for node in nodes], outputs
+
+
+def on_two_nodes(*arguments, entry="train_cls.py"):
+    statuses, outputs = two_nodes(arguments, arguments, entry)
+    assert statuses == [0, 0], "\n".join(outputs)
 
 
 def wait_until(condition, seconds=180):

@@ -10,6 +10,7 @@ from localformer.config.families import PRESETS
 from localformer.config.identity import OWN_DATA
 from localformer.config.sizes import image_shape, size_label
 from localformer.curves.names import in_turn
+from localformer.user_modules import import_modules
 from paper.arms import ADAMW, DATA, SETTINGS
 from paper.layout import Training
 from paper.plan import Planner
@@ -102,8 +103,21 @@ class Mixer(NamedTuple):
         return Training(words, seeds, command=self.data.command, first_seed=first_seed)
 
 
+def _takes_an_order(model: str, imports: Sequence[str]) -> bool:
+    if model in PRESETS:
+        return True
+    from localformer.weights.architecture import Architecture  # it needs torch
+
+    import_modules(imports)
+    return Architecture(model, {"num_classes": 2}).abilities.curve is not None
+
+
 def all_mixers(
-    data: Data, orders: Sequence[str] = (), added: Sequence[str] = (), models: Sequence[str] = ()
+    data: Data,
+    orders: Sequence[str] = (),
+    added: Sequence[str] = (),
+    models: Sequence[str] = (),
+    imports: Sequence[str] = (),
 ) -> Iterator[Mixer]:
     """`orders` replace each mixer's own orders. The curves `added` and the `models` are the user's."""
 
@@ -134,4 +148,9 @@ def all_mixers(
         # The nanos' recipe comes with their config, and a user's model must have the same.
         config = "vit_nano" if data.models == "nano" else "timm"
         model = (f"model={name}",) if name in PRESETS else (f"model={config}", f"model.name={name}")
-        yield mixer(f"model={name}", name, "", [])._replace(model=model)
+        own = mixer(f"model={name}", name, "", [])._replace(model=model)
+        if not _takes_an_order(
+            name, imports
+        ):  # it may learn its own, so it is compared with the scan along each order
+            own = own._replace(orders=("zigzag",), curve="zigzag", reads_order=False, against=("scan",))
+        yield own

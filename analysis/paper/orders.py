@@ -6,6 +6,7 @@ favours no contender, and the orders are then compared on fresh seeds.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import RunRecord
@@ -106,9 +107,9 @@ class Benchmark:
     def _against(self, mixer: Mixer, other: Mixer) -> Section:
         """Two blocks along the same orders. A block that reads no order is compared with each of them."""
         arms = [
-            ((mixer, order), (other, order if other.reads_order else other.orders[0]))
-            for order in mixer.orders
-            if order in other.orders or not other.reads_order
+            ((mixer, own), (other, theirs))
+            for own, theirs in product(mixer.orders, other.orders)
+            if own == theirs or not (mixer.reads_order and other.reads_order)
         ]
         listed = list(dict.fromkeys(arm for both in zip(*arms, strict=True) for arm in both))
         rows = [

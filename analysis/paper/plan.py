@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,18 +16,20 @@ import hydra
 from localformer.cli.overrides import key_of, normalize
 from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
 from localformer.cli.stored_settings import with_stored_split
+from localformer.config.checks import check_new_run
 from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ExtrapolationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.config.switches import has_use_for
 from localformer.errors import UserError
+from localformer.inputs import Today
 from localformer.launch.jobs import Job
 from localformer.machine import cores
 from localformer.runs.decision import StoredRun, reason_to_redo
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
-from localformer.runs.reuse import find_rescue, rescued, run_path
+from localformer.runs.reuse import begun_run, find_rescue, rescued, run_path
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
@@ -46,6 +49,10 @@ class Planner:
         self._planned: dict[tuple[Arm, int], Job] = {}
         # The runs that stand in for one that diverged, and how they differ.
         self.rescues: dict[Path, str] = {}
+
+    @cached_property
+    def today(self) -> Today:
+        return Today()
 
     def compose_ahead(self, arms: Iterable[Arm]) -> None:
         """Hydra takes a fifth of a second for each run's settings, so several processes share that work."""
@@ -151,6 +158,8 @@ class Planner:
         for (group, name), value in numbers.items():
             setattr(getattr(config, group), name, value)
         config = normalized_and_checked(config)
+        if not begun_run(config):
+            check_new_run(config)
         if (rescue := find_rescue(config)) and not reason_to_redo(
             StoredRun(config, RunFolder(run_path(config)))
         ):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from localformer.config.schema import RunConfig
 from localformer.errors import UserError
 from localformer.launch.jobs import Job
 from localformer.runs.again import with_earlier_runs
@@ -68,7 +69,11 @@ class Results:
             try:
                 if result := matching_result(job.config, RunFolder(folder), home):
                     is_found = True
-                    yield result
+                    yield (
+                        self.plan.today.marked(result, job.config)
+                        if isinstance(job.config, RunConfig)
+                        else result
+                    )
             except UserError as error:
                 faults.append(f"Left out: {error}")
         self.notes += [] if is_found else faults[:1]

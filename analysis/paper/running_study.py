@@ -8,7 +8,7 @@ from localformer.errors import check_choice, require
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
 from paper.mixers import CAUSES, SCALES, USUAL, Data, Mixer, all_mixers, other_data
-from paper.options import Options
+from paper.options import Options, listed
 from paper.orders import Benchmark
 from paper.plan import Planner
 from paper.results import Results
@@ -49,7 +49,8 @@ def _chosen_mixers(options: Options, data: Data) -> Iterator[Mixer]:
     for curves in options.orders:
         check_curve_name(curves, [word for word in options.overrides if key_of(word) == "imports"])
     chosen = options.mixers or (*USUAL, *(CAUSES if data == SCALES["small"] else ()))
-    for mixer in all_mixers(data, options.orders, options.curves, options.models):
+    imports = [module for word in options.overrides if key_of(word) == "imports" for module in listed(word)]
+    for mixer in all_mixers(data, options.orders, options.curves, options.models, imports):
         is_named = mixer.key in options.mixers or mixer.label in options.models
         clashes = {*map(key_of, mixer.switches)} & {*map(key_of, options.overrides)} - {"model.pool"}
         if is_named:

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from localformer import curves
 from localformer.classification.evaluation import classify, scores
 from localformer.classification.reports import (
     Cell,
@@ -23,6 +22,7 @@ from localformer.classification.reports import (
 from localformer.config.schema import ExtrapolationConfig, TestConfig, ValidationData
 from localformer.config.sizes import shortfall, size_label
 from localformer.curves.names import in_turn
+from localformer.curves.orders import check_curve
 from localformer.data.cifar import LAYOUTS
 from localformer.data.datasets import open_validation
 from localformer.data.folders import is_wnid
@@ -150,7 +150,7 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
         check_size(saved, size)
     for curve in config.curves:
         for each in in_turn(curve):
-            curves.order(each, 1, 1)
+            check_curve(each)
         _architecture(saved, curve, config).skeleton  # noqa: B018  (raises if it takes only one curve)
     require(
         config.curves or saved.changed_orders or not config.other_order,

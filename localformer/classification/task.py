@@ -61,6 +61,7 @@ class Classification(Task):
         super().__init__(config, data, ranks, model, metadata, init)
         self.classes, self.folder, self.eval_batch = data.classes, folder, config.train.micro_batch_size
         self.repeats, self.smoothing = config.augment.repeats, config.augment.smoothing
+        self.mixes = bool(config.augment.mixup or config.augment.cutmix)
         loader = partial(
             BatchLoader, preprocessing=metadata.preprocessing, device=ranks.device, workers=self.workers
         )

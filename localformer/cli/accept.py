@@ -76,7 +76,12 @@ def _known_versions(runs: list[tuple[RunFolder, RunRecord]], imports: list[str])
         found.append(Known(record.facts.code or {}, left_out))
         for names in (record.config.imports, imports):
             with suppress(UserError):  # the run's modules may be gone
-                found.append(Known(snapshot.source(replace(record.config, imports=names)).code, left_out))
+                found.append(
+                    Known(
+                        snapshot.source(replace(record.config, imports=names), record.facts.code).code,
+                        left_out,
+                    )
+                )
     return {digest_of_code(each.code): each for each in found}
 
 

@@ -6,6 +6,7 @@ import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -42,6 +43,7 @@ from localformer.runs.metrics import logging_to
 from localformer.runs.reuse import run_path
 from localformer.runs.source import Snapshot
 from localformer.train import train
+from localformer.training.meeting import meeting
 from localformer.user_modules import import_modules
 
 SWEEP_FLAGS = ("-m", "--multirun")
@@ -54,11 +56,17 @@ def run_command(name: str, job: Callable[[Any], None]) -> None:
     """Call `job` with the settings of `conf/NAME.yaml` and the command line: once, or for each job of a sweep."""
     sweeping = any(word in SWEEP_FLAGS for word in sys.argv)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # Hydra then passes errors on, instead of printing them
-    with reporting_errors():
-        run, words = split_config_path([word for word in sys.argv[1:] if word not in SWEEP_FLAGS])
-        words = normalize(name, words, sweeping)
-        base = name if run is None else stored_config(name, run, words)
-    with reporting_errors(), explained(name, words):
+    # The other nodes of a job must hear of a mistake in this node's command. The jobs of a sweep meet for themselves.
+    is_one_job = job in (train, evaluate) and not sweeping
+    with reporting_errors(), meeting() if is_one_job else nullcontext():
+        _run_command(name, job, sweeping)
+
+
+def _run_command(name: str, job: Callable[[Any], None], sweeping: bool) -> None:
+    run, words = split_config_path([word for word in sys.argv[1:] if word not in SWEEP_FLAGS])
+    words = normalize(name, words, sweeping)
+    base = name if run is None else stored_config(name, run, words)
+    with explained(name, words):
         if sweeping and not any(word.startswith("-") for word in words):
             jobs = _as_jobs(_expand(name, base, words, run))
             if jobs and not any(key_of(word) in HYDRA_PLUGINS for word in words):

@@ -5,11 +5,13 @@ from pathlib import Path
 
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report
+from localformer.inputs import Today
 from localformer.runs.comparison import (
     ABOUT_COSTS,
     Group,
     Run,
     arrange,
+    baseline_notes,
     block,
     code_notes,
     group_runs,
@@ -62,6 +64,8 @@ def main() -> None:
     given = read_options()
     with reporting_errors():
         runs, others = read_runs(given.runs.expanduser())
+        today = Today()
+        runs = [Run(run.folder, today.marked(run.record)) if run.record.is_finished else run for run in runs]
         groups, uncounted = group_runs(
             [run for run in runs if run.record.is_finished], given.runs.expanduser()
         )
@@ -98,6 +102,7 @@ def compare(
         ABOUT_COSTS,
         *seeds_and_hardware(counted),
         *code_notes(groups),
+        *baseline_notes(panels, marks),
     ]
     sheet = Sheet(
         "Comparison of runs",
@@ -105,8 +110,8 @@ def compare(
         notes,
         " ".join(shortfalls(counted)),
     )
-    print(as_text(sheet), flush=True)
     write_sheet(sheet, stem)
+    print(as_text(sheet), flush=True)
     is_drawn = plot_curves(
         arrange([*groups, *unfinished], given.by) if unfinished else panels, references, stem
     )
@@ -124,8 +129,8 @@ def choose(
     selection = select(groups, failed, given.select, given.seeds)
     sheet = selection_sheet(selection, given.runs, given.baseline)
     sheet.blocks += left_out
-    print(as_text(sheet), flush=True)
     write_sheet(sheet, stem)
+    print(as_text(sheet), flush=True)
 
     from localformer.runs.plots import plot_selection
 

@@ -11,6 +11,7 @@ from hydra.core.config_store import ConfigStore
 from omegaconf import DictConfig
 
 from localformer.cli.overrides import COMMANDS, INSTALLED, key_of, literal
+from localformer.config.checks import check_new_run
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import SCHEMAS, JobConfig, RunConfig
 from localformer.curves.names import SHUFFLE, renamed
@@ -115,8 +116,10 @@ def completed_from_runs(config: RunConfig, has_curve: bool) -> RunConfig:
     `has_curve` is whether the command chose a curve. If it did not, the curve is that of the weights of `init=`.
     """
     config = _following_init(config, has_curve)
-    if config.continue_from and not begun_run(config):
-        _check_continuation(config)
+    if not begun_run(config):
+        check_new_run(config)
+        if config.continue_from:
+            _check_continuation(config)
     return with_stored_split(config)
 
 

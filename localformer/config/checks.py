@@ -153,6 +153,32 @@ def _check_run(config: RunConfig) -> None:
         _check_segmentation(config)
 
 
+NOTHING_TO_MIX = (
+    "Mixup and CutMix pair the images of a micro-batch, so they would mix nothing. Raise train.micro_batch_size or "
+    "train.batch_size, use fewer devices, or set augment.mixup=0 augment.cutmix=0."
+)
+
+
+def check_new_run(config: RunConfig) -> None:
+    """Refuse settings that would not do what they say. A run that has begun with them may still finish."""
+    if not isinstance(config, ClassificationConfig):
+        return
+    augment, train = config.augment, config.train
+    # timm takes the first mmax, and the last of any other key.
+    parts = re.findall(r"-([a-z]+)([\d.]+)", augment.rand_augment or "")
+    magnitude, limit = int(dict(parts).get("m", 10)), int(dict(parts[::-1]).get("mmax", 10))
+    require(
+        magnitude <= limit,
+        f"timm would clip the magnitude of augment.rand_augment={augment.rand_augment} from {magnitude} to {limit}. "
+        f"Lower m, or raise that limit with mmax, as in rand-m{magnitude}-mmax{magnitude}.",
+    )
+    if augment.mixup or augment.cutmix:
+        require(
+            min(train.batch_size, train.micro_batch_size) > 1,
+            f"A micro-batch has one image. {NOTHING_TO_MIX}",
+        )
+
+
 def check_prediction(config: PredictConfig) -> None:
     require(config.out or config.features, "Give out=..., or features=FILE.npy. --help has examples.")
     check_ranges(config, {"batch_size": (1, 2**16), "top_k": (1, 10**5)})

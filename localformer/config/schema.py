@@ -107,7 +107,6 @@ class AugmentConfig:
     crop_area: list[float] | None = None  # a random resized crop keeps this range of the area
     padding: int = 0  # pads with black, then crops at random
     flip: bool = False
-    alternate_flip: bool = False  # with `flip`: each image is mirrored in every second epoch, not at random
     rand_augment: str | None = None  # in timm's notation
     erasing: float = 0.0  # probability
     mixup: float = 0.0  # alpha
@@ -200,7 +199,7 @@ class SlurmConfig:
     time: str = "24:00:00"  # as sbatch takes it; a longer run is requeued
     nodes: int = 1
     gpus: int = 4  # on each node
-    cpus: int = 32  # on each node
+    cpus: int = 32  # on each node. Most clusters count hardware threads, of which a core has two
     memory_gb: int | None = None  # on each node
     throttle: int = 16  # the most jobs of one array that run at once
     setup: list[str] = field(default_factory=list)  # shell lines that run first, such as `module load cuda`

@@ -252,5 +252,10 @@ def _fake_own(order: Tensor, size: Sequence[int], inverse: bool) -> Tensor:
     return order.new_empty(prod(size), dtype=torch.int64)
 
 
-_indices = as_operator("indices", _named, _fake_named)
-_own_indices = as_operator("own_indices", _own, _fake_own)
+_indices = as_operator(
+    "indices",
+    "str curve, SymInt height, SymInt width, bool inverse, Device device, SymInt? depth=None",
+    _named,
+    _fake_named,
+)
+_own_indices = as_operator("own_indices", "Tensor order, SymInt[] size, bool inverse", _own, _fake_own)

@@ -16,11 +16,16 @@ HAS_OPERATORS = hasattr(torch.library, "custom_op")
 NAMESPACE = __name__.partition(".")[0]
 
 
-def as_operator(name: str, function: Function, fake: Function) -> Function:
-    """`fake` gives an empty tensor of the result's shape."""
+def as_operator(name: str, schema: str, function: Function, fake: Function) -> Function:
+    """`fake` gives an empty tensor of the result's shape.
+
+    The `schema` is written out, because each release of torch infers it from another set of annotations.
+    """
     if not HAS_OPERATORS:
         return function
-    operator = torch.library.custom_op(f"{NAMESPACE}::{name}", function, mutates_args=())
+    operator = torch.library.custom_op(
+        f"{NAMESPACE}::{name}", function, mutates_args=(), schema=f"({schema}) -> Tensor"
+    )
     operator.register_fake(fake)
     return operator
 

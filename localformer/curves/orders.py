@@ -16,6 +16,7 @@ from torch import Tensor
 
 from .blocks import Rule, morton_parts, peano_parts, trace
 from .errors import UserError, suggest
+from .generators import own_generators
 from .hilbert import hilbert3d_parts, hilbert_parts
 from .names import (
     BUILT_IN,
@@ -47,7 +48,8 @@ def curve(function: Curve) -> Curve:
     """Register a function of (height, width) as a curve, under the function's name.
 
     It returns each raster index once, as a tensor, a NumPy array or a list. A function of `*size` also serves
-    three dimensions. Registering a name of your own again replaces that curve.
+    three dimensions. Registering a name of your own again replaces that curve. A curve must give one order for
+    each grid, so the global random generators start from a fixed seed while it runs.
     """
     name = getattr(function, "__name__", "")
     if not callable(function) or not name.isidentifier():
@@ -84,8 +86,9 @@ def of_seed(curves: str, seed: int) -> str:
     return curves if SHUFFLE in CURVES else renamed(curves, SHUFFLE, f"{SHUFFLE}{seed}")
 
 
-def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
-    base, symmetry, backwards = split_name(name)
+def check_curve(name: str) -> None:
+    """Refuse a name that is not one known curve. The curve is not called, since it may not take every grid."""
+    base = split_name(name).base
     if len(several := in_turn(name)) > 1:
         raise UserError(
             f"{name} is {len(several)} curves, and this reads one order. Give one, such as {several[0]}. Only a "
@@ -99,6 +102,11 @@ def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
             else f"There is no curve {name!r}.{suggest(base, names)} The curves: {', '.join(names)}. A name may "
             f"end in _{', _'.join(SYMMETRIES)} and _reversed."
         )
+
+
+def compute_order(name: str, size: tuple[int, ...]) -> Tensor:
+    check_curve(name)
+    base, symmetry, backwards = split_name(name)
     if symmetry == IDENTITY:
         order = _base_order(base, size)
     else:
@@ -121,10 +129,21 @@ def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
     if not _takes(CURVES[name], len(size)):
         others = ", ".join(other for other, function in CURVES.items() if _takes(function, len(size)))
         raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
-    order = CURVES[name](*size)
     if name in BUILT_IN:
-        return cast(Tensor, order)
-    return as_permutation(order, size, f"The curve {name!r}").to("cpu", copy=True)
+        return cast(Tensor, CURVES[name](*size))
+    first, second = (_users_order(name, size) for _ in range(2))
+    if not torch.equal(first, second):
+        raise UserError(
+            f"The curve {name!r} gives another order each time it is called, so fold could not undo flatten. "
+            "Give its random generator a fixed seed inside the function."
+        )
+    return first
+
+
+def _users_order(name: str, size: tuple[int, ...]) -> Tensor:
+    """A curve that draws from a global generator, as `torch.randperm` does, gets the same numbers in every process."""
+    with own_generators(seed=0):
+        return as_permutation(CURVES[name](*size), size, f"The curve {name!r}").to("cpu", copy=True)
 
 
 def _takes(function: Callable[..., Numbers], sides: int) -> bool:

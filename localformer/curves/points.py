@@ -93,7 +93,7 @@ def _fake_sorted(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
     return points.new_empty(points.shape[0], dtype=torch.int64)
 
 
-_operator = as_operator("order_points", _sorted, _fake_sorted)
+_operator = as_operator("order_points", "Tensor points, str curve, Tensor? batch", _sorted, _fake_sorted)
 
 
 def _converted(points: Tensor) -> Tensor:

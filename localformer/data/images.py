@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -165,6 +165,9 @@ class ArrayImages:
     def image(self, index: int, reader: ImageReader = DEFAULT_READER) -> Image.Image:
         return Image.fromarray(self.pixels[index])
 
+    def content(self, index: int) -> bytes:
+        return self.pixels[index].tobytes()
+
     def array(self, index: int, reader: ImageReader = DEFAULT_READER) -> np.ndarray:
         return self.pixels[index].copy()
 
@@ -240,6 +243,10 @@ class Splits:
     digests_by_name: dict[str, int] = field(default_factory=dict)  # of a user's images that may be held out
 
     def summary(self) -> Json:
+        return dict(self._summary)
+
+    @cached_property
+    def _summary(self) -> Json:
         """What a run records of its data, to notice later that it is given other data.
 
         The counts and `digest` include the skipped images, so that a run can resume without them. `scored`

@@ -18,7 +18,6 @@ from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, 
 from localformer.data.transforms import (
     Preprocessing,
     RandomView,
-    alternating_flips,
     erase,
     mix,
     shift_and_flip,
@@ -88,9 +87,7 @@ class BatchLoader:
         with closing(self.pixels(index_batches)) as stream:
             for index_batch, pixels in stream:
                 if augment.padding or flip:
-                    pixels = shift_and_flip(
-                        pixels, index_batch, augment.padding, flip, self._mirrored(index_batch)
-                    )
+                    pixels = shift_and_flip(pixels, index_batch, augment.padding, flip)
                 images, weight = self.preprocessing.normalize(pixels.permute(0, 3, 1, 2)), 1.0
                 if augment.erasing:
                     images = erase(images, index_batch, augment.erasing)
@@ -114,11 +111,8 @@ class BatchLoader:
         with closing(in_workers(self._views, index_batches, workers, self.device)) as stream:
             yield from ahead_on_device(stream, self.device)
 
-    def _mirrored(self, index_batch: BatchIndices) -> np.ndarray | None:
-        return alternating_flips(index_batch, len(self.images)) if self.augment.alternate_flip else None
-
     def _views(self, index_batch: BatchIndices) -> Tensor:
-        reader, mirrored = self.preprocessing.reader, self._mirrored(index_batch)
+        reader = self.preprocessing.reader
         views = np.empty((len(index_batch.indices), *self.preprocessing.shape, 3), np.uint8)
         for i, index in enumerate(index_batch.indices):
             if self.random_view is None:
@@ -127,7 +121,7 @@ class BatchLoader:
             if i == 0 or index != index_batch.indices[i - 1]:  # one decoding serves an image's repeats
                 pixels = self.decoded[index][0] if self.decoded else self.images.array(index, reader)
             rng = generator(index_batch.seed, Stream.VIEW, index_batch.step, index_batch.first + i)
-            views[i] = self.random_view(pixels, rng, None if mirrored is None else mirrored[i])
+            views[i] = self.random_view(pixels, rng)
         return torch.from_numpy(views)
 
 

@@ -193,12 +193,16 @@ class PairSplits:
 
 def open_pairs(config: SegmentationData) -> PairSplits:
     assert config.num_classes is not None
-    splits = read_pair_splits(config)
-    if config.holdout:
-        splits = _holdout(splits[0], config.holdout)
+    splits = read_held_out_pairs(config)
     digests, (train_pixels, val_pixels) = check_pairs(*splits)
     check_class_shares(train_pixels, val_pixels, Labelling.of(config))
     return PairSplits(*splits, config.num_classes, digests)
+
+
+def read_held_out_pairs(config: SegmentationData) -> tuple[Pairs, Pairs]:
+    """The pairs to train on and those to validate on, which under `holdout` are a part of the training split."""
+    splits = read_pair_splits(config)
+    return _holdout(splits[0], config.holdout) if config.holdout else splits
 
 
 def _holdout(pairs: Pairs, share: float) -> tuple[Pairs, Pairs]:

@@ -22,7 +22,6 @@ class Stream(IntEnum):
     ERASE = 3
     MIX = 4
     MODEL = 5
-    FLIP = 6
 
 
 def generator(seed: int, stream: Stream, step: int, index: int = 0) -> np.random.Generator:
@@ -44,7 +43,6 @@ class BatchIndices:
     seed: int = 0
     step: int = 0
     first: int = 0
-    epoch: int = 0
 
     def uniform(self, stream: Stream, count: int) -> np.ndarray:
         """[images, count] numbers in [0, 1), the same for an image however the batch is sliced."""
@@ -86,7 +84,7 @@ class Sampler:
                 shuffled = generator(self.seed, Stream.SHUFFLE, epoch).permutation(self.size)
             for part in slices:
                 positions = batch * self.batch_size + np.arange(part.start, part.stop)
-                yield BatchIndices(shuffled[positions // self.repeats], self.seed, step, part.start, epoch)
+                yield BatchIndices(shuffled[positions // self.repeats], self.seed, step, part.start)
 
 
 def evaluation_batches(size: int, batch_size: int, rank: int = 0, world: int = 1) -> list[BatchIndices]:

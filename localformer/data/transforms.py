@@ -108,10 +108,7 @@ class RandomView:
             fill = tuple(round(255 * channel) for channel in preprocessing.mean)
             self.distort = rand_augment(augment.rand_augment, fill)
 
-    def __call__(
-        self, pixels: np.ndarray, rng: np.random.Generator, mirrored: bool | None = None
-    ) -> np.ndarray:
-        """Without `mirrored`, the flip is drawn at random."""
+    def __call__(self, pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         seed_libraries(rng)
         if self.area:
             image = torch.from_numpy(pixels).permute(2, 0, 1)
@@ -122,7 +119,7 @@ class RandomView:
             view = resize(pixels[top : top + height, left : left + width], self.preprocessing.image_size)
         else:
             view = self.preprocessing.view(Image.fromarray(pixels))
-        if self.flip and (rng.random() < 0.5 if mirrored is None else mirrored):
+        if self.flip and rng.random() < 0.5:
             view = mirror(view)
         return self.distort(view) if self.distort else view
 
@@ -143,28 +140,13 @@ def to_device(array: np.ndarray, device: torch.device) -> Tensor:
     return values.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else values
 
 
-def alternating_flips(index_batch: BatchIndices, images: int) -> np.ndarray:
-    """bool [B]. The first epoch mirrors a random half of the set's `images`, and each later epoch the other half."""
-    return _first_flips(index_batch.seed, images)[index_batch.indices] ^ (index_batch.epoch % 2 == 1)
-
-
-@lru_cache(maxsize=1)
-def _first_flips(seed: int, images: int) -> np.ndarray:
-    return generator(seed, Stream.FLIP, 0).random(images) < 0.5
-
-
-def shift_and_flip(
-    pixels: Tensor, index_batch: BatchIndices, padding: int, flip: bool, mirrored: np.ndarray | None = None
-) -> Tensor:
-    """Pad with black, crop back at random, and mirror half of the images: uint8 [B, H, W, 3] -> the same.
-
-    `mirrored` [B] says which images those are. Without it, they are drawn at random.
-    """
+def shift_and_flip(pixels: Tensor, index_batch: BatchIndices, padding: int, flip: bool) -> Tensor:
+    """Pad with black, crop back at random, and mirror half of the images: uint8 [B, H, W, 3] -> the same."""
     count, height, width = pixels.shape[:3]
     chance = index_batch.uniform(Stream.SHIFT, 3)
     top, left = (chance[:, :2] * (2 * padding + 1)).astype(np.int64).T[..., None]
-    steps, mirrored = np.arange(width), chance[:, 2] < 0.5 if mirrored is None else mirrored
-    columns = left + np.where(flip & mirrored[:, None], steps[::-1], steps)
+    steps = np.arange(width)
+    columns = left + np.where(flip & (chance[:, 2:] < 0.5), steps[::-1], steps)
     rows = top + np.arange(height) + (height + 2 * padding) * np.arange(count)[:, None]
     offsets = to_device(np.hstack([rows * (width + 2 * padding), columns]), pixels.device)
     row, column = offsets.split([height, width], dim=1)

@@ -10,6 +10,7 @@ from pathlib import Path
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
 from localformer.files import Json, write_text
+from localformer.inputs import changed_inputs, open_data
 from localformer.launch.findings import (
     FAILURE,
     MEASUREMENT,
@@ -26,9 +27,10 @@ from localformer.runs.checkpoints import damage
 from localformer.runs.decision import Action, StoredRun, decide
 from localformer.runs.folder import RunFolder, explain, whole_checkpoint
 from localformer.runs.record import Facts, RunRecord
-from localformer.runs.reuse import check_resume, run_path
-from localformer.train import check_same_inputs, open_data, task_type
-from localformer.training.context import is_first_process, job_context
+from localformer.runs.reuse import check_resume, refuse, run_path
+from localformer.train import task_type
+from localformer.training.context import job_context
+from localformer.training.placement import is_first_process
 
 REPORT = "report.json"
 REQUEST = ".request.json"  # the real run's folder, and how long to time training
@@ -81,7 +83,7 @@ def _own_folder(config: RunConfig, run: RunFolder, data: Json) -> tuple[Finding,
                 OK, "run", f"{run.path} would be trained anew. {stored.difference_from_today}"
             ), None
         if result:
-            check_same_inputs(config, run, result)
+            refuse(changed_inputs(config, run, result), run.path)
             is_whole = run.checkpoint.exists() and not damage(run.checkpoint)
             return Finding(OK, "run", f"{run.path} is finished"), run.checkpoint if is_whole else None
         checkpoint = whole_checkpoint(run) or (Path(config.continue_from) if config.continue_from else None)

@@ -17,9 +17,9 @@ from localformer.config.site import minutes, site_path
 from localformer.config.sizes import shortfall
 from localformer.errors import UserError
 from localformer.files import Json, write_text
-from localformer.machine import cores, cpu_name
+from localformer.machine import cores, cpu_name, physical_cores
 from localformer.runs.source import software
-from localformer.training.context import given_rank, slurm_node
+from localformer.training.placement import given_rank, slurm_node
 
 OK, WARNING, FAILURE = "ok", "warn", "FAIL"
 
@@ -99,7 +99,8 @@ def hang_findings() -> Iterator[Finding]:
 
 def _cores(config: RunConfig) -> Finding:
     asked = config.slurm.cpus if config.launcher == "slurm" else int(os.environ.get("SLURM_CPUS_PER_TASK", 0))
-    fact = f"{cores()} of {cpu_name()}" + (f"; {asked} were asked for" if asked else "")
+    threads = f" hardware threads on {physical_cores()} cores" if physical_cores() < cores() else ""
+    fact = f"{cores()}{threads} of {cpu_name()}" + (f"; {asked} were asked for" if asked else "")
     fix = "The job has fewer cores than it asked for. Remove any CPU binding from setup and sbatch in site.yaml."
     return judged(cores() >= asked, "cores", fact, fix)
 

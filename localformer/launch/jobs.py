@@ -200,7 +200,9 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
 
 
 def _reason_to_redo(job: Job, folder: RunFolder, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
-    if not job.config.again or folder.is_claimed():
+    # An evaluation of other code is redone without again=true, but only if it has work left to do.
+    is_open_evaluation = not (isinstance(job.config, RunConfig) or _is_done(job))
+    if folder.is_claimed() or not (job.config.again or is_open_evaluation):
         return None
     if job.needs in redone and folder.has_work():
         return f"It needs {job.needs}, which is made again."

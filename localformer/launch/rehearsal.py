@@ -154,7 +154,8 @@ def _setup_findings(config: RunConfig, trainer: Trainer, folder: RunFolder) -> I
     compiled = "compiled" if trainer.is_compiled else "uncompiled"
     yield Finding(OK, "steps", f"in {trainer.learner.precision.name}, {compiled}; {fact}")
     if failure := trainer.compile_failure:
-        yield Finding(WARNING, "compiling", "it failed, so the run would train uncompiled", failure.cause)
+        fault = "the memory ran out" if failure.is_out_of_memory else "it failed"
+        yield Finding(WARNING, "compiling", f"{fault}, so the run would train uncompiled", failure.cause)
     # Each worker prepares two micro-batches ahead, with up to four bytes a pixel.
     pixels = trainer.micro_batch_size * math.prod(image_shape(config.dataset.image_size))
     yield shared_memory_finding(ranks.on_this_node * workers * 2 * pixels * 4)

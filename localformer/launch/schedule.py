@@ -24,7 +24,7 @@ def complete(jobs: Sequence[Job], snapshot: Snapshot, request: Request | None = 
     # Move all redone runs aside now. Otherwise a run that starts from one of them would look done until its turn.
     for job, state in zip(jobs, states, strict=True):
         if state.is_redone and job.path.exists():  # an evaluation has moved with its run
-            print(f"The earlier run is kept as {set_aside(RunFolder(job.path))}", flush=True)
+            set_aside(RunFolder(job.path), state.detail)
     attempted, causes = set[Path](), dict[Path, str]()
     printed, pause = "", 1.0
     while True:

@@ -26,8 +26,7 @@ from localformer.errors import UserError, require
 from localformer.files import Json
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, Resources, Submission, Work, execute
-from localformer.runs.again import set_aside
-from localformer.runs.decision import StoredRun, check_files_are_safe, reason_to_redo
+from localformer.runs.decision import StoredRun, check_files_are_safe
 from localformer.runs.folder import RunFolder
 from localformer.runs.source import Snapshot
 from localformer.training.context import handling
@@ -74,10 +73,7 @@ def submit(
     require(shutil.which("sbatch"), "There is no sbatch here. Use a cluster's login node, or run locally.")
     configs = [config for job in jobs for config in job.configs]
     for job in jobs:
-        check_files_are_safe(stored := StoredRun(job.config, RunFolder(job.path), snapshot))
-        # Move the old run now: the job itself would move its own slurm.json along with the run.
-        if reason_to_redo(stored):
-            set_aside(stored.folder)
+        check_files_are_safe(StoredRun(job.config, RunFolder(job.path), snapshot))
     for config in configs:  # here, since compute nodes often have no network
         dataset = vars(config)["dataset"]
         download_if_missing(dataset.name, dataset.root)

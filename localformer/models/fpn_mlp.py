@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from localformer import curves
 from localformer.config.families.fpn_mlp import PRESETS, FpnMlpOptions
 from localformer.curves.flattening import indices as curve_indices
+from localformer.curves.orders import check_curve
 from localformer.errors import UserError
 from localformer.models.layers import Grid, PoolingClassifier, chosen_layers, neighbour_conv, only_pools
 from localformer.models.registry import register
@@ -70,7 +71,7 @@ class FpnMlp(PoolingClassifier):
         self.merge = options.merge
         self.curve, self.patch_size, self.grad_checkpointing = flatten, patch_size, False
         self.reduction = patch_size * 2 ** (len(widths) - 1)
-        curves.order(flatten, 1, 1)  # refuses an unknown curve now, not at the first batch
+        check_curve(flatten)  # refuses an unknown curve now, not at the first batch
         rates = torch.linspace(0, drop_path_rate, len(widths) * depth, device="cpu").view(-1, depth).tolist()
         self.pyramid = nn.ModuleList(nn.Linear(in_chans * patch_size**2, width) for width in widths)
         self.merges = nn.ModuleList(

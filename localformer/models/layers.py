@@ -13,6 +13,7 @@ from localformer import curves
 from localformer.config.options import NeighbourOptions
 from localformer.curves.flattening import indices
 from localformer.curves.names import in_turn
+from localformer.curves.orders import check_curve
 from localformer.errors import UserError, check_choice
 
 
@@ -50,7 +51,7 @@ def along_curve(tokens: str, curve: str) -> Callable[..., PatchEmbed]:
 
     def make(**arguments: object) -> PatchEmbed:
         layer = embedding_layer(tokens, curve)(**arguments)
-        curves.order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
+        check_curve(curve)  # refuses an unknown curve now, not at the first batch
         layer.register_forward_hook(partial(_reorder, curve))
         return layer
 

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from math import prod
 from typing import Any
+from unittest import mock
 
 import torch
 import torch.nn.functional as F
@@ -13,8 +14,11 @@ from torch import Tensor, nn
 
 from localformer import curves
 from localformer.config.options import Arguments
+from localformer.curves.orders import check_curve
 from localformer.errors import UserError
 from localformer.models.layers import DirectionConv
+
+Order = str | Tensor
 
 
 def _mamba(width: int, num_heads: int, state_size: int, kernel: int) -> Any:
@@ -68,10 +72,28 @@ def _scanned(mamba: Any, tokens: Tensor) -> Tensor:
 
 
 def _called(mamba: Any, tokens: Tensor) -> Tensor:
+    if "causal_conv1d" in sys.modules and not _fits_fused_convolution(mamba):
+        # `transformers` would call that package's kernels on CUDA, and has no switch for a single layer.
+        replaced: Arguments = {
+            "causal_conv1d_forward": _causal_convolution,
+            "mamba2_split_conv1d_scan_combined": lambda *_, **__: None,
+        }
+        with mock.patch.multiple(sys.modules[type(mamba).__module__], **replaced):
+            return mamba(tokens)
     # The layer's wrapper chooses among kernels from the hub, which we do not use. It also assigns a variable.
     if torch.compiler.is_dynamo_compiling():
         return inspect.unwrap(type(mamba).forward)(mamba, tokens)
     return mamba(tokens)
+
+
+def _fits_fused_convolution(mamba: Any) -> bool:
+    """causal-conv1d takes 2 to 4 taps. Its channels, and those of the projection that they lie in, come in eights."""
+    convolution, projected = mamba.conv1d, mamba.in_proj.out_features
+    return 2 <= convolution.kernel_size[0] <= 4 and convolution.in_channels % 8 == projected % 8 == 0
+
+
+def _causal_convolution(convolution: nn.Conv1d, tokens: Tensor, *_: object, **__: object) -> Tensor:
+    return F.silu(convolution(tokens)[..., : tokens.shape[-1]])
 
 
 class FrameConv(nn.Conv2d):
@@ -134,7 +156,7 @@ class ScanBlock(nn.Module):
         if not names or (by_direction and len(names) > 1):
             raise UserError(f"Give {'one curve with by_direction' if names else 'a curve'}, not {names}.")
         for name in names:
-            curves.order(name, 1, 1)  # refuses an unknown curve now, not at the first batch
+            check_curve(name)  # refuses an unknown curve now, not at the first batch
         self.norm1, self.norm2 = nn.LayerNorm(width, eps=1e-6), nn.LayerNorm(width, eps=1e-6)
         scans = [_mamba(width, num_heads, state_size, kernel) for _ in names if scan]
         self.scan, self.other_scans = scans[0] if scan else None, nn.ModuleList(scans[1:])
@@ -164,11 +186,13 @@ class ScanBlock(nn.Module):
             if mamba.chunk_size != size:
                 mamba.chunk_size = size
 
-    def forward(self, maps: Tensor, order: Tensor | Sequence[Tensor] | None = None) -> Tensor:
-        """`order` replaces the curve. It is [N], or [B, N] with an order for each image, or a list of those with
-        one for each curve.
+    def forward(self, maps: Tensor, order: Order | Sequence[Order] | None = None) -> Tensor:
+        """`order` replaces the curve. It is a curve's name, or [N], or [B, N] with an order for each image, or a list
+        of those with one for each curve.
         """
-        is_list = isinstance(order, list | tuple) and all(hasattr(each, "shape") for each in order)
+        is_list = isinstance(order, list | tuple) and all(
+            isinstance(each, str) or hasattr(each, "shape") for each in order
+        )
         orders: Any = self._curves() if order is None else order if is_list else [order]
         self._check(maps, len(orders), has_own_order=order is not None)
         self.fit_chunks(maps)
@@ -179,7 +203,7 @@ class ScanBlock(nn.Module):
         cells = cells + self.drop_path(self.mlp(self.norm2(cells)))
         return cells.movedim(-1, 1)
 
-    def _mixed(self, cells: Tensor, orders: Sequence[str | Tensor]) -> Tensor:
+    def _mixed(self, cells: Tensor, orders: Sequence[Order]) -> Tensor:
         """[B, ..., C] -> [B, ..., C]."""
         if self.gated_conv is not None:
             return self.gated_conv(cells)

@@ -319,12 +319,34 @@ def _matches(value: object, text: str) -> bool:
     return shown(value).casefold() == text.casefold()
 
 
+NO_BASELINE = "no baseline"
+
+
+def baseline_notes(panels: Sequence[Panel], marks: Json) -> Iterator[str]:
+    """Why some rows have no difference."""
+    named = ",".join(f"{key}={shown(value)}" for key, value in marks.items())
+    for panel in panels:
+        if any(_baseline_of(group, panel, marks) is None for group in panel.groups):
+            count = len(versions_by_arm(_marked(panel, marks)))
+            others = ", ".join(key for key in panel.keys if key not in (*marks, *VERSION_KEYS))
+            yield (
+                f"{panel.title}: {count} rows have {named}, and none or several of them match a row with {NO_BASELINE} "
+                f"in {others}. Train that baseline, or add those settings to --baseline, with commas."
+                if count
+                else f"{panel.title}: there is {NO_BASELINE}, since no row of this table has {named}."
+            )
+
+
+def _marked(panel: Panel, marks: Json) -> list[Group]:
+    return [each for each in panel.groups if all(each.value(key) == value for key, value in marks.items())]
+
+
 def _baseline_of(group: Group, panel: Panel, marks: Json) -> Group | None:
     """The arm that matches `marks` and is otherwise like `group`, or else the only match. With no marks, the first.
 
     Among that arm's versions, the one with the same code as `group` is chosen, or else the newest.
     """
-    marked = [each for each in panel.groups if all(each.value(key) == value for key, value in marks.items())]
+    marked = _marked(panel, marks)
     others = [key for key in panel.keys if key not in (*marks, *group.evidence, *VERSION_KEYS)]
     alike = [
         each for each in marked if all(each.settings.get(key) == group.settings.get(key) for key in others)
@@ -370,7 +392,7 @@ def block(panel: Panel, marks: Json) -> Block:
         baseline = _baseline_of(group, panel, marks)
         row: list[str | Cell] = [*panel.label(group), mean_cell(group.scores())]
         if baseline is None or baseline is group:
-            row += ["baseline" if baseline is group else NOTHING, NOTHING]
+            row += ["baseline" if baseline is group else NO_BASELINE, NOTHING]
         else:
             is_long = len(panel.columns) > 2 and not marks  # without marks, a table has one baseline
             named = ["baseline"] if is_long else [text for text in panel.label(baseline) if text != NOTHING]

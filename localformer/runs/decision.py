@@ -1,6 +1,5 @@
 """Decide what a job does with its folder: start, resume, report a finished run, redo the run, or refuse."""
 
-import logging
 import time
 from collections.abc import Mapping
 from enum import Enum, auto
@@ -22,14 +21,17 @@ from localformer.runs.source import Snapshot
 from localformer.runs.versions import OtherCode, Version, accept_command, other_code
 from localformer.user_modules import import_modules
 
-log = logging.getLogger(__name__)
 WAIT_SECONDS = 120  # for the job's first process to move an earlier run aside
 
 
 class StoredRun:
     """What a job's folder holds. Each file is read at most once, and a damaged file matters only if it is needed."""
 
-    def __init__(self, config: JobConfig, folder: RunFolder, snapshot: Snapshot | None = None) -> None:
+    def __init__(
+        self, config: JobConfig, folder: RunFolder, snapshot: Snapshot | None = None, may_import: bool = True
+    ) -> None:
+        """`may_import` is false where `config` comes from a stored file, and not from the user's command."""
+        self.may_import = may_import
         self.config, self.folder, self.snapshot = config, folder, snapshot or Snapshot()
         self.has_work, self.has_checkpoint = folder.has_work(), folder.checkpoint.exists()
         self.is_finished_training = isinstance(config, RunConfig) and folder.result.exists()
@@ -41,7 +43,10 @@ class StoredRun:
     @cached_property
     def other_code(self) -> OtherCode | None:
         """How the code that began the run differs from today's."""
-        return other_code(self.folder.read_version(), Version.of(self.snapshot.source(self.config)))
+        stored = self.folder.read_version()
+        if stored is None:
+            return None
+        return other_code(stored, Version.of(self.snapshot.source(self.config, stored.code)))
 
     @cached_property
     def difference_from_today(self) -> str | None:
@@ -52,7 +57,8 @@ class StoredRun:
         facts = result.facts if result else Facts.read(read_description(self.folder.checkpoint))
         if facts.differences(Facts.of(self.config, hash_public_weights=False), Kind.WEIGHTS):
             return "It was made from other weights than its source now holds."
-        if self.config.imports and facts.orders:  # a change to a built-in curve is a change of the code
+        # A change to a built-in curve is a change of the code.
+        if self.config.imports and facts.orders and self.may_import:
             import_modules(self.config.imports)
             if orders := changed_orders(facts.orders):
                 return f"It read another order than today's: {', '.join(orders)}."
@@ -149,7 +155,7 @@ def mixed_code_message(
 def make_way(stored: StoredRun, is_first_process: bool) -> None:
     """Carry out `Action.REDO`. The job's first process moves the run aside, and the others wait for that."""
     if is_first_process:
-        log.info(f"The earlier run is kept as {set_aside(stored.folder)}. {stored.difference_from_today}")
+        set_aside(stored.folder, str(stored.difference_from_today))
         return
     deadline = time.monotonic() + WAIT_SECONDS
     while time.monotonic() < deadline and reason_to_redo(

@@ -140,6 +140,11 @@ class RunFolder:
         has_record = is_stored(self.config) or is_stored(self.result) or self.submission.exists()
         return None if has_record or "format_version" in read_description(self.checkpoint) else file
 
+    def mark_as_ours(self) -> None:
+        """After this, a run may start here although the folder holds the user's files."""
+        for path in (self._lock, self.log):
+            path.touch()
+
     def has_work(self) -> bool:
         return any(
             path.exists() for path in (self.checkpoint, self.previous_checkpoint, self.result, self.cells)
@@ -205,8 +210,9 @@ class RunFolder:
 
     def begin(self, config: JobConfig) -> None:
         """Mark the start of the work, after all checks. Any rank's process may call this, within a `claim`."""
-        source = Snapshot().source(config)
-        if self._claimed_code and (edited := changes(self._claimed_code, source.code)):
+        snapshot = Snapshot()
+        source = snapshot.source(config, self.read_code()) if self.has_work() else snapshot.running(config)
+        if self._claimed_code and (edited := changes(self._claimed_code, snapshot.source(config).code)):
             raise UserError(
                 f"{', '.join(each.file for each in edited)} changed while this command was starting, so it is "
                 "not known which code it runs. Repeat the command."

@@ -26,6 +26,8 @@ OLD_SWITCH_DEFAULTS = {
     "resize": "grid",
     "drop_path": 0,
 }
+# The values of the fact `rules`.
+OWN_GROUPS, COUNTED_TWICE = "own groups", "counted twice"
 GUESSES_AT_THE_CODE = ("structure", "fingerprint", "import_digests")
 
 
@@ -77,7 +79,9 @@ def upgraded(content: object, path: Path) -> Json:
         found = _from_format_3(found)
     if version <= 4:
         found = _from_format_4(found)
-    return _from_format_5(found) if version <= 5 else found
+    if version <= 5:
+        found = _from_format_5(found)
+    return _from_format_6(found) if version <= 6 else found
 
 
 def _own_dataset(content: Json) -> Json | None:
@@ -147,6 +151,19 @@ def _from_format_5(content: Json) -> Json:
     if isinstance(architecture, dict) and isinstance(arguments := architecture.get("arguments"), dict):
         content["architecture"] = architecture | {"arguments": preset.options.unrecorded | arguments}
     return content
+
+
+def _from_format_6(content: Json) -> Json:
+    """Up to format 6, no run had `OWN_GROUPS`, and recomputing a batch norm counted each batch twice."""
+    config = content.get("config")
+    if not (
+        isinstance(config, dict) and isinstance(train := config.get("train"), dict) and "data" in content
+    ):
+        return content
+    # Our own models have batch norms only in segmentation's heads, which are not recomputed.
+    is_others = config.get("task") == "classification" and config.get("model", {}).get("name") not in PRESETS
+    is_twice = is_others and train.get("activation_checkpointing") and content.get("norm_batches") != []
+    return content | {"rules": [COUNTED_TWICE] if is_twice else []}
 
 
 def lists_its_files(format_version: object) -> bool:

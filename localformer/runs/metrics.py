@@ -15,6 +15,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from localformer.errors import exit_if_unread
 from localformer.files import Json, write_text
 
 log = logging.getLogger(__name__)
@@ -108,8 +109,12 @@ def series(lines: Sequence[Line], key: str) -> list[tuple[float, float]]:
 
 class _Console(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        tqdm.write(self.format(record), file=sys.stdout)  # above a progress bar, not through it
-        sys.stdout.flush()
+        try:
+            tqdm.write(self.format(record), file=sys.stdout)  # above a progress bar, not through it
+            sys.stdout.flush()
+        except BrokenPipeError:  # the run has not failed, and the same command resumes it
+            exit_if_unread()
+            raise
 
 
 class _LogFile(logging.FileHandler):

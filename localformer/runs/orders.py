@@ -23,7 +23,7 @@ def recording_orders() -> Iterator[Orders]:
     found: Orders = {}
 
     def note(curve: str, size: tuple[int, ...], order: "Tensor") -> None:
-        # A one-cell grid is used only to check a name, and a shuffle is fully determined by the seed in its name.
+        # A one-cell grid has only one order, and a shuffle is fully determined by the seed in its name.
         if prod(size) > 1 and shuffle_seed(split_name(curve).base) is None:
             found[f"{curve} {orders.size_text(size)}"] = _digest(order)
 

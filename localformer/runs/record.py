@@ -46,6 +46,7 @@ class Kind(Enum):
     ORDER = "orders under the same name"
     MICRO_BATCH = "images in a micro-batch"
     PRECISION = "precision"
+    RULES = "rules of training"
 
 
 class Difference(NamedTuple):
@@ -56,6 +57,13 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.key}: {self.there} there, {self.here} here"
+
+
+class Outdated(NamedTuple):
+    """Why a stored result is not what its settings would give today."""
+
+    mark: str  # for a table's cell
+    note: str
 
 
 def _fact(kind: Kind) -> Any:
@@ -76,6 +84,9 @@ class Facts:
     norm_batches: list[int] | None = _fact(
         Kind.MICRO_BATCH
     )  # the batch sizes from which batch norm took statistics
+    has_extra_losses: bool | None = None  # which may compare the images of a micro-batch
+    # Where a fix has changed what these settings train: the earlier or the later rule that this run followed.
+    rules: list[str] | None = _fact(Kind.RULES)
 
     @classmethod
     def of(
@@ -109,6 +120,7 @@ class Facts:
             continued_digest=self.continued_digest or stored.continued_digest,
             orders=stored.orders,
             norm_batches=stored.norm_batches,
+            rules=sorted({*(stored.rules or ()), *(self.rules or ())}),
         )
 
     def differences(self, other: "Facts", *kinds: Kind) -> list[Difference]:
@@ -150,6 +162,7 @@ class RunRecord:
     details: Json = field(default_factory=dict)
     harmless: Sequence[Change] = ()  # the code changes declared harmless in the run's folder
     folder: Path | None = None  # where a stored run lies
+    outdated: Outdated | None = None  # only where `Today.marked` has looked
 
     @classmethod
     def read(cls, content: Mapping[str, Any], path: Path, fix: str, is_result: bool = False) -> Self:
@@ -281,12 +294,13 @@ class RunRecord:
         return old.is_absolute() and not old.exists() and old.parts[-named_by:] == new.parts[-named_by:]
 
     def _micro_batch_sizes(self, other: "RunRecord") -> tuple[int, int] | None:
-        """The images in one micro-batch of each, where that matters: mixup pairs them, and batch norm pools them."""
+        """The images in one micro-batch of each, where that matters: to mixup, batch norm and extra losses."""
         if not (
             isinstance(self.config, ClassificationConfig) and isinstance(other.config, ClassificationConfig)
         ):
             return None
-        if not (self.config.augment.mixup or self.config.augment.cutmix or self.facts.norm_batches):
+        augment, facts = self.config.augment, self.facts
+        if not (augment.mixup or augment.cutmix or facts.norm_batches or facts.has_extra_losses):
             return None
         ours, devices = self.details.get("hardware", {}).get("ranks", 1), other.config.train.devices
         asked = ours if devices in (None, self.config.train.devices) else devices

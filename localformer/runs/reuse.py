@@ -152,8 +152,8 @@ _ADVICE = {
     "Choose another run_dir. To train this run for longer, also add continue_from={quoted}, and to fine-tune "
     "its weights init={quoted}",
     Kind.DATA: "{run} was made with other data than dataset.root now holds:\n  {lines}\n"
-    "Restore the data, or choose another run_dir. If you removed an unreadable image from a classifier's "
-    "data, list its path in a file and add dataset.skip=FILE.",
+    "Restore the data, or choose another run_dir (for a table, another RUNS). If you removed an unreadable image "
+    "from a classifier's data, list its path in a file and add dataset.skip=FILE.",
     Kind.SKIPPED: "{run} was finished with other images in dataset.skip:\n  {lines}\n"
     "Give the run's original list, or choose another run_dir. localformer-eval scores it on other images.",
     Kind.WEIGHTS: "{run} was made from other weights than init= or continue_from= now holds. "
@@ -161,7 +161,8 @@ _ADVICE = {
     Kind.ORDER: "{run} began along another order than its curve now gives. Restore the curve and any file that it "
     "reads, or add again=true to train it anew.",
     Kind.MICRO_BATCH: "{run} was trained with another train.micro_batch_size or train.devices:\n  {lines}\n"
-    "Under mixup, CutMix or batch norm that is another experiment. Give the old values, or another run_dir.",
+    "Under mixup, CutMix, batch norm or extra losses that is another experiment. Give the old values, "
+    "or another run_dir.",
 }
 
 

@@ -17,6 +17,7 @@ from localformer.config.identity import OWN_DATA
 from localformer.config.schema import RunConfig
 from localformer.errors import first_few
 from localformer.files import Json, write_text
+from localformer.runs.chance import Chance
 from localformer.runs.record import Kind, RunRecord, distinct
 from localformer.runs.versions import accept_command, changes, other_code
 from localformer.text import latex, markdown, write_csv
@@ -260,7 +261,7 @@ def _words(key: str) -> str:
 
 class Interval(NamedTuple):
     mean: float
-    low: float | None  # of the 95% interval; None with a single pair
+    low: float | None  # of the 95% interval; None if the pairs show no spread, as a single one does
     high: float | None
     n: int
 
@@ -269,7 +270,7 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> Interv
     """The mean of `first - second`, with Student's t interval over the pairs."""
     gaps = [a - b for a, b in zip(first, second, strict=True)]
     mean, count = statistics.fmean(gaps), len(gaps)
-    if count < 2:
+    if max(gaps) - min(gaps) < 1e-9:  # scores are counts, so they can be equal by luck
         return Interval(mean, None, None, count)
     from scipy.special import stdtrit  # slow to import, and an empty table does not need it
 
@@ -282,10 +283,14 @@ OTHER_IMAGES = "scored on different images"
 OTHER_CODE = "other code"
 ACCEPTED = "accepted change"
 ABOUT_ACCEPTED = "It rests on a change of the code that localformer-accept has declared harmless."
+NO_SPREAD = "Every seed gave the same difference, which shows no spread and so gives no interval. Add seeds."
 HOW_TO_READ = (
     "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
     "95% interval, paired by seed."
 )
+
+
+FAR = 4  # standard deviations
 
 
 class Scored(NamedTuple):
@@ -294,12 +299,24 @@ class Scored(NamedTuple):
 
 
 def dead_seeds(by_seed: Mapping[int, RunRecord]) -> set[int]:
-    """The seeds left out of means: those that collapsed, and those near chance when another seed learned."""
-    has_learned = any(
-        isinstance(each.config, RunConfig) and not each.collapse and each.chance.is_beaten(each.score)
-        for each in by_seed.values()
+    """The seeds left out of means: those that collapsed, and those near chance and far below the seeds that learned."""
+    collapsed = {seed for seed, each in by_seed.items() if each.collapse}
+    sound = {
+        seed: each
+        for seed, each in by_seed.items()
+        if isinstance(each.config, RunConfig) and seed not in collapsed
+    }
+    others = [each for each in sound.values() if not each.is_near_chance]
+    if not any(each.chance.is_beaten(each.score) for each in others):
+        return collapsed
+    scores = [each.score for each in others]
+    mean = statistics.fmean(scores)
+    # A few seeds can agree by luck, so the spread is at least the error of one score on this many images.
+    spread = max(statistics.stdev(scores) if others[1:] else 0, Chance(mean, others[0].chance.images).error)
+    is_dead = (
+        seed for seed, each in sound.items() if each.is_near_chance and mean - each.score > FAR * spread
     )
-    return {seed for seed, each in by_seed.items() if each.collapse or (has_learned and each.is_near_chance)}
+    return collapsed.union(is_dead)
 
 
 def counted(by_seed: Mapping[int, Scored]) -> dict[int, Scored]:
@@ -350,17 +367,19 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
+    if low is None and count > 1:
+        cell = cell._replace(notes=(NO_SPREAD,))
     return with_code_marks(cell.marked(*_marks(first, second)), _records(first), _records(second))
 
 
 def dead_run_note(result: RunRecord) -> str:
     return result.collapse or (
-        f"It ended at {result.score:.2f}, where chance is {result.chance.score:.2f}, and another seed learned."
+        f"It ended at {result.score:.2f}, where chance is {result.chance.score:.2f}, far below the seeds that learned."
     )
 
 
 def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
-    """Mark a difference between rows whose code differs, and any number that relies on a change declared harmless."""
+    """Mark a number whose runs are outdated, differ in their code, or rely on a change that was declared harmless."""
     seeds = [list(row) for row in rows]
     versions = [[each.version for each in distinct(row) if each.version] for row in seeds]
     pairs = list(product(*versions)) if len(rows) == 2 else []
@@ -373,8 +392,19 @@ def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
     marks = {OTHER_CODE: bool(found), ACCEPTED: is_accepted}
     notes = [f"The two sides were made with other code. What differs: {code}." for code in found]
     notes += [ABOUT_ACCEPTED] if is_accepted else []
+    records = [each for row in seeds for each in row]
+    outdated = [each.outdated for each in records if each.outdated]
+    marks |= {each.mark: True for each in outdated}
+    notes += [*(each.note for each in outdated), *_library_notes(records)]
     marked = cell.marked(*(mark for mark, holds in marks.items() if holds and mark not in cell.marks))
     return marked._replace(notes=tuple(dict.fromkeys([*cell.notes, *notes])))
+
+
+def _library_notes(records: Sequence[RunRecord]) -> Iterator[str]:
+    for library in ("torch", "timm"):
+        versions = sorted({each.details.get("versions", {}).get(library) for each in records} - {None})
+        if len(versions) > 1:
+            yield f"Its runs were made under different versions of {library}: {', '.join(versions)}."
 
 
 def unpooled_note(subject: str, versions: Sequence[Sequence[RunRecord]]) -> str | None:

@@ -17,7 +17,14 @@ from pathlib import Path
 from localformer.config.families import PRESETS
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.files import Json
-from localformer.user_modules import SNAPSHOT_INDEX, UserCode, find_user_code, parse
+from localformer.user_modules import (
+    SNAPSHOT_INDEX,
+    UserCode,
+    executed_modules,
+    find_user_code,
+    parse,
+    read_labelled,
+)
 
 PACKAGE = Path(__file__).parents[1]
 Code = dict[str, str]  # the digest of each file that counts, by its name
@@ -29,11 +36,12 @@ NO_EFFECT = (
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
     # Where and when a job runs, and what it writes.
     *("launch/*", "runs/*", "__init__.py", "errors.py", "curves/errors.py", "files.py", "user_modules.py"),
-    *("training/context.py", "training/divergence.py", "training/processes.py", "machine.py"),
+    *("training/context.py", "training/divergence.py", "training/meeting.py", "training/placement.py"),
+    *("training/agreement.py", "training/processes.py", "machine.py"),
     # Reports.
     *("plotting.py", "measures.py", "training/progress.py", "classification/reports.py"),
     # Other commands.
-    *("loading.py", "tools/*"),
+    *("loading.py", "inputs.py", "tools/*"),
 )
 EVALUATION = ("evaluate.py", "classification/scoring.py")
 NO_EFFECT_ON_TASK = {
@@ -79,10 +87,21 @@ class Snapshot:
             }
         self._users: dict[str, UserCode] = {}
 
-    def source(self, config: JobConfig) -> Source:
+    def source(self, config: JobConfig, stored: Code | None = None) -> Source:
+        """The job's code today, found without running any. The code `stored` by a run adds the files that it ran."""
+        user = self._user(config)
+        labels = [name.removeprefix(IMPORTS) for name in stored or () if name.startswith(IMPORTS)]
+        return self._with(config, read_labelled(user, labels))
+
+    def running(self, config: JobConfig) -> Source:
+        """The job's code, with every file of the user's that it has run in this process so far."""
+        return self._with(config, executed_modules(self._user(config)))
+
+    def _with(self, config: JobConfig, more: dict[str, bytes]) -> Source:
         counted = _counted(tuple(self._package), files_left_out(config))
         files = {f"localformer/{name}": self._package[name] for name in counted}
-        return Source(files | {IMPORTS + each.label: each.source for each in self._user(config).modules})
+        users = more | {each.label: each.source for each in self._user(config).modules}
+        return Source(files | {IMPORTS + label: text for label, text in users.items()})
 
     def write(self, folder: Path, configs: list[JobConfig]) -> None:
         """Write a copy of the code into `folder`, for these jobs to run from."""

@@ -3,8 +3,8 @@
 import logging
 import math
 import time
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +43,16 @@ def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
     ).sum(0)
 
 
+@contextmanager
+def _without_kernel_search() -> Iterator[None]:
+    """cuDNN would search again for every image size."""
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
+
+
 @torch.no_grad()
 def count_areas(
     model: Segmenter, view: WholeView, pairs: Pairs, ranks: Ranks, workers: int, stop: StopFlag | None = None
@@ -55,15 +65,15 @@ def count_areas(
 
     total = torch.zeros(4, model.num_classes, dtype=torch.int64)
     index_batches = evaluation_batches(len(pairs), 1, ranks.rank, ranks.world)
-    searching = torch.backends.cudnn.benchmark
-    torch.backends.cudnn.benchmark = False  # cuDNN would benchmark again for every image size
-    with closing(in_workers(prepare, index_batches, workers, ranks.device)) as stream:
+    with (
+        _without_kernel_search(),
+        closing(in_workers(prepare, index_batches, workers, ranks.device)) as stream,
+    ):
         for _, (pixels, truth) in stream:
             if stop is not None and stop.number:
                 break
             guess = model.labels(view.preprocessing.normalize(pixels.to(ranks.device)), truth.shape)
             total += areas(guess, truth.to(ranks.device), model.num_classes)
-    torch.backends.cudnn.benchmark = searching
     if stop is not None and (signal := ranks.max(stop.number)):
         raise Stopped(signal)
     return ranks.sum(total)

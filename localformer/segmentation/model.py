@@ -277,8 +277,7 @@ def first_model(
     preprocessing = Preprocessing(
         dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range
     )
-    if source is not None:
-        _start_from(source, model, classes)
+    new_layers = [] if source is None else _start_from(source, model, classes)
     details = {
         "head": asdict(config.head),
         "test": asdict(config.test),
@@ -286,18 +285,26 @@ def first_model(
         "labelling": asdict(Labelling.of(dataset)),
     }
     return model, SavedModel(
-        "", "segmentation", model.backbone.architecture, preprocessing, classes, {}, segmenter=details
+        "",
+        "segmentation",
+        model.backbone.architecture,
+        preprocessing,
+        classes,
+        {},
+        segmenter=details,
+        new_layers=new_layers,
     )
 
 
-def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> None:
+def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> list[str]:
+    """Returns the new layers of the backbone."""
     if source.task != "segmentation":
-        transfer(source, model.backbone.vit, model.backbone.architecture, [])
-        return
+        return transfer(source, model.backbone.vit, model.backbone.architecture, [])
     inner = {
         key.removeprefix(BACKBONE): value for key, value in source.weights.items() if key.startswith(BACKBONE)
     }
-    transfer(replace(source, weights=inner, classes=[]), model.backbone.vit, model.backbone.architecture, [])
+    source_backbone = replace(source, weights=inner, classes=[])
+    new_layers = transfer(source_backbone, model.backbone.vit, model.backbone.architecture, [])
     kept = {key: value for key, value in model.state_dict().items() if key.startswith(BACKBONE)}
     weights = {key: value for key, value in source.weights.items() if not key.startswith(BACKBONE)} | kept
     if classes != source.classes:
@@ -306,6 +313,7 @@ def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> Non
         )
         weights |= {key: value for key, value in model.state_dict().items() if ".conv_seg." in key}
     fill(model, weights, source.source, "Choose the head.* settings of that run.")
+    return new_layers
 
 
 def scored_as(saved: SavedModel) -> TestConfig:

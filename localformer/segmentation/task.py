@@ -73,13 +73,14 @@ class Segmentation(Task):
                 yield self.whole.preprocessing.normalize(views[:, :3]), views[:, 3].long()
 
     def _views(self, index_batch: BatchIndices) -> Tensor:
-        views = [
-            self.random_view(
-                *(self.decoded[index] if self.decoded else self.pairs.train.pair(index)),
-                generator(index_batch.seed, Stream.VIEW, index_batch.step, place),
+        views = []
+        for place, index in enumerate(index_batch.indices, index_batch.first):
+            image, labels = self.decoded[index] if self.decoded else self.pairs.train.pair(index)
+            views.append(
+                self.random_view(
+                    image, labels, generator(index_batch.seed, Stream.VIEW, index_batch.step, place)
+                )
             )
-            for place, index in enumerate(index_batch.indices, index_batch.first)
-        ]
         return torch.from_numpy(np.stack(views))
 
     def task_loss(self, model: nn.Module, batch: tuple[Tensor, Tensor], per_image: bool) -> Tensor:

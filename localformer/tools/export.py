@@ -16,7 +16,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 from safetensors import SafetensorError
 from safetensors.torch import save_model
@@ -30,7 +29,7 @@ from localformer.models.registry import classifier_names
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
 from localformer.text import markdown
-from localformer.weights.from_timm import PREPROCESSING_FILE, TRAINING_FILE
+from localformer.weights.from_timm import PREPROCESSING_FILE, TRAINING_FILE, create_pretrained, loads_weights
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -58,16 +57,7 @@ def largest_difference(
 
 # In the order of writing. timm needs config.json, which comes last, so it never opens a partial export.
 FILES = ("README.md", "model.safetensors", PREPROCESSING_FILE, TRAINING_FILE, "config.json")
-CARD = """---
-library_name: timm
-pipeline_tag: image-classification
-tags: [timm, localformer]
----
-# {name}
-
-An image classifier, exported with the Localformer package. It reads images of {size} pixels.
-
-```python
+WITH_TIMM = f"""```python
 import timm
 from PIL import Image
 
@@ -80,7 +70,28 @@ print(model.pretrained_cfg["label_names"][logits.argmax()])
 ```
 
 timm's transform does not turn photos upright or scale 16-bit images. `localformer.load("timm:local-dir:PATH")`
-gives the exact preprocessing, from `{preprocessing}`.
+gives the exact preprocessing, from `{PREPROCESSING_FILE}`."""
+WITH_LOAD = """```python
+from PIL import Image
+
+import localformer
+
+model = localformer.load("timm:local-dir:PATH_OF_THIS_FOLDER")
+print(model.classes[model(model.preprocess(Image.open("image.jpg"))[None]).argmax()])
+```
+
+Do not open this export with `timm.create_model` alone. The function that registers this model does not call timm's
+`build_model_with_cfg`, so timm would load no weights."""
+CARD = """---
+library_name: timm
+pipeline_tag: image-classification
+tags: [timm, localformer]
+---
+# {name}
+
+An image classifier, exported with the Localformer package. It reads images of {size} pixels.
+
+{usage}
 
 {facts}
 
@@ -103,7 +114,7 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
         files.remove(card)
     output.check(files)
     texts = {
-        "README.md": _card(saved),
+        "README.md": _card(saved, model),
         "config.json": json.dumps(_config(saved, model), indent=1),
         PREPROCESSING_FILE: json.dumps(asdict(saved.preprocessing), indent=1),
         TRAINING_FILE: json.dumps({"orders": saved.orders, **saved.trained_on.to_export()}, indent=1),
@@ -146,14 +157,14 @@ def _config(saved: SavedModel, model: nn.Module) -> Json:
 
 def _opened(folder: Path) -> nn.Module:
     try:
-        return timm.create_model(f"local-dir:{folder}", pretrained=True).eval()
+        return create_pretrained(f"local-dir:{folder}")
     except (RuntimeError, TypeError, KeyError) as error:
         raise UserError(
             f"timm cannot open the export: {error}. Nothing was written. Try format=onnx."
         ) from error
 
 
-def _card(saved: SavedModel) -> str:
+def _card(saved: SavedModel, model: nn.Module) -> str:
     facts = [f"Arguments: {json.dumps(saved.architecture.arguments)}"]
     if saved.imports:
         facts.append(f"It also needs these modules to be imported: {', '.join(saved.imports)}")
@@ -171,7 +182,7 @@ def _card(saved: SavedModel) -> str:
     return CARD.format(
         name=markdown(saved.architecture.name),
         size=size_label(saved.preprocessing.shape),
-        preprocessing=PREPROCESSING_FILE,
+        usage=WITH_TIMM if loads_weights(model) else WITH_LOAD,
         facts="\n".join(f"- {markdown(fact)}" for fact in facts),
         classes="In the order of the outputs: " + "; ".join(map(markdown, saved.classes)),
     )

@@ -12,7 +12,7 @@ from torch import nn
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
-from localformer.runs.folder import explain
+from localformer.runs.folder import OUT_OF_MEMORY, explain
 from localformer.training.ranks import Ranks
 
 COMPILED_STEPS = 5000  # a run of this length wins back the minute or two that compiling takes
@@ -22,6 +22,7 @@ COMPILED_DEVICES = ("cuda",)
 class CompileFailure(NamedTuple):
     cause: str  # one line, with the fix where we know it
     details: str  # torch's error and its traceback
+    is_out_of_memory: bool = False  # then the compiler is not at fault
 
 
 def should_compile(config: RunConfig, model: nn.Module, steps: int, device: torch.device) -> bool:
@@ -39,8 +40,7 @@ def should_compile(config: RunConfig, model: nn.Module, steps: int, device: torc
 def try_compiling(trial: Callable[[], None], ranks: Ranks) -> CompileFailure | None:
     """Run `trial`, which compiles the model. Every rank calls this, and all of them get the same answer.
 
-    A tiny function is compiled first, so that a node that cannot compile at all fails before the other nodes start
-    to wait for that node in SyncBN.
+    A tiny function is compiled first, so that no node compiles for minutes while another cannot compile at all.
     """
     from torch._inductor import config as inductor
 
@@ -52,7 +52,13 @@ def try_compiling(trial: Callable[[], None], ranks: Ranks) -> CompileFailure | N
         try:
             attempt()
         except Exception as error:
-            failure = CompileFailure(_missing(ranks.device) or _summary(error), explain(error))
+            details = explain(error)
+            if OUT_OF_MEMORY in details:
+                failure = CompileFailure(
+                    f"The memory is full. {OUT_OF_MEMORY}", details, is_out_of_memory=True
+                )
+            else:
+                failure = CompileFailure(_missing(ranks.device) or _summary(error), details)
         if first := next(filter(None, ranks.gather(failure)), None):
             return first
     return None

@@ -3,6 +3,7 @@
 import logging
 import math
 import shlex
+import socket
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -17,29 +18,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
 from localformer.config.sizes import image_shape
 from localformer.data.images import Splits
-from localformer.data.sampling import BatchIndices
+from localformer.data.sampling import BatchIndices, seed_libraries
 from localformer.data.trained_on import Data, for_training
 from localformer.errors import NotFinite, RunFailure, UserError
 from localformer.files import replacing
-from localformer.runs.folder import RunFolder
-from localformer.runs.formats import may_choose_best
+from localformer.runs.folder import OUT_OF_MEMORY, RunFolder
+from localformer.runs.formats import OWN_GROUPS, may_choose_best
 from localformer.runs.metrics import EMA, SCORES, Line, format_result
 from localformer.runs.orders import Orders, recording_orders
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
-from localformer.runs.source import software
+from localformer.runs.source import Snapshot, software
+from localformer.training.agreement import refuse_differences
 from localformer.training.compiling import CompileFailure, should_compile
 from localformer.training.context import StopFlag, Stopped
 from localformer.training.divergence import collapse, highest, near_chance_advice, rescue_advice
 from localformer.training.extra_losses import ExtraLosses, Loss, Terms, mean_terms, read_terms
 from localformer.training.learner import Learner, batch_norms, freeze, set_training_mode
-from localformer.training.optimizer import learning_rate
+from localformer.training.optimizer import learning_rate, treatments
 from localformer.training.other_weights import OtherWeights
-from localformer.training.plan import check_memory, make_plan
-from localformer.training.precision import UNRECORDED
+from localformer.training.plan import check_memory, check_mixing, make_plan
 from localformer.training.progress import Progress, WandbLogger, costs
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel, read_checkpoint, write_checkpoint
@@ -52,6 +54,7 @@ class Task(ABC):
 
     has_trained_head = False  # if true, a new run is evaluated before its first step
     repeats = 1  # views of each image in a batch
+    mixes = False  # whether the images of a micro-batch are mixed with each other
 
     def __init__(
         self,
@@ -70,7 +73,7 @@ class Task(ABC):
         self.extra_losses = ExtraLosses(model if backbone is None else backbone)
         on_purpose = config.score_training_images
         before = init.trained_on.recovered(config.dataset.root, on_purpose) if init else metadata.trained_on
-        trained_on, self.is_scored, self.summary = for_training(data, before, on_purpose)
+        trained_on, self.is_scored, self.summary = for_training(data, before, config)
         self.metadata = replace(metadata, weights={}, trained_on=trained_on)
         self.model, self.ranks = model.to(ranks.device), ranks
         self.workers = ranks.workers(config.train.workers)
@@ -132,6 +135,7 @@ def make_trainer(
     start = folder.checkpoint if folder.checkpoint.exists() else config.continue_from
     saved = read_checkpoint(Path(start)) if start else None
     torch.manual_seed(config.seed)
+    seed_libraries(np.random.default_rng(config.seed))
     with_model = saved or (read_checkpoint(model_from) if model_from else None)
     with recording_orders() as orders:
         task = task_type(config, data, ranks, with_model, folder.path)
@@ -163,6 +167,8 @@ class Trainer:
     ) -> None:
         self.task, self.config, self.folder, self.ranks = task, config, folder, ranks
         self.plan = make_plan(config.train, config.seed, task.summary["train"], task.repeats, ranks)
+        if task.mixes:
+            check_mixing(self.plan.sampler)
         freeze(task.model, config.train.freeze)
         self.learner = Learner(
             task.model,
@@ -172,17 +178,23 @@ class Trainer:
             config.optimizer,
             ranks,
             task.metadata.new_layers,
-            (saved.get("precision") or UNRECORDED) if saved else None,
+            saved,
+            is_ours=config.model.name in PRESETS,
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
         check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
         # One forward pass records the orders that the model uses. Any error shows again at the first step.
         with suppress(Exception), torch.no_grad():
             task.model.eval()(torch.zeros(1, 3, *image_shape(config.dataset.image_size), device=ranks.device))
-        facts = replace(Facts.of(config, task.summary), orders=dict(orders))
-        self.record = RunRecord(
-            config, replace(facts, precision=self.learner.precision.name, norm_batches=[])
+        facts = replace(
+            Facts.of(config, task.summary),
+            orders=dict(orders),
+            precision=self.learner.precision.name,
+            norm_batches=[],
+            has_extra_losses=task.extra_losses.method is not None,
+            rules=self._rules(),
         )
+        self.record = RunRecord(config, facts)
         self.step, self.began, self.software = 0, time.monotonic(), software()
         self.losses: list[float] = []  # these three cover the steps since the last log line
         self.grad_norms: list[float] = []
@@ -198,6 +210,25 @@ class Trainer:
             self._resume(saved)
         if self.step < self.plan.total:
             self._note_norm_batch()
+        if ranks.world > 1:
+            self._check_ranks_agree()
+
+    def _check_ranks_agree(self) -> None:
+        """Compare the facts that are known only once the model is built. Every rank comes to the same verdict."""
+        # A rank's own share of the batch may be one image larger than another's.
+        has_norm = [1] if self.record.facts.norm_batches else []
+        facts = replace(self.record.facts, norm_batches=has_norm, code=Snapshot().running(self.config).code)
+        name = f"rank {self.ranks.rank} ({socket.gethostname()})"
+        (first_name, first), *others = self.ranks.gather((name, RunRecord(self.config, facts)))
+        for name, record in others:
+            refuse_differences(first, record, first_name, name)
+
+    def _rules(self) -> list[str]:
+        """Where this run's settings train something else than they did up to format 6."""
+        given = self.task.model, self.config.optimizer, self.task.metadata.new_layers
+        return (
+            [OWN_GROUPS] if treatments(*given, self.learner.asks_model) != treatments(*given, False) else []
+        )
 
     def _resume(self, saved: Checkpoint) -> None:
         stored = check_resume(self.folder, saved, self.record)
@@ -286,12 +317,18 @@ class Trainer:
         if signal := self.ranks.max(stop.number):  # a signal also kills the compiler, which is not a failure
             log.info(f"Stopped while compiling, after step {self.step}. Repeat the command to resume.")
             raise Stopped(signal)
-        if failure and self.config.train.compile:
+        if failure and failure.is_out_of_memory:
+            if self.config.train.compile:
+                raise RunFailure(failure.details)
+            log.warning(
+                f"Warning: the memory ran out in the first step, so this run tries it uncompiled. {OUT_OF_MEMORY}"
+            )
+        elif failure and self.config.train.compile:
             raise RunFailure(
                 f"train.compile=true, but compiling failed. {failure.cause}\n"
                 f"To train uncompiled, drop train.compile=true.\n{failure.details}"
             )
-        if failure:
+        elif failure:
             log.warning(f"Warning: compiling failed, so this run trains uncompiled. {failure.cause}")
         self.is_compiled = failure is None
         return chain(iter(first), batches)  # an iterator releases its list once it is used up
@@ -320,6 +357,7 @@ class Trainer:
     def evaluate(self) -> Line:
         """Score the model and its EMA, and update best.pt and ema.pt."""
         model, averaged = self.task.model, self.learner.averaged
+        self.learner.seed_model(self.step)  # a user's model may draw in evaluation too
         scores = self._score(model, final=self.step == self.plan.total)
         set_training_mode(model)
         if averaged is not None:

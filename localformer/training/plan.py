@@ -1,11 +1,12 @@
 """A run in steps: its batches, its length, its warm-up, its evaluations, and whether it fits in memory."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
+from localformer.config.checks import NOTHING_TO_MIX
 from localformer.config.schema import TrainConfig
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
@@ -51,6 +52,20 @@ def make_plan(train: TrainConfig, seed: int, size: int, repeats: int, ranks: Ran
         f"{ranks.world} x {ranks.device.type}, {len(sampler.slices)} micro-batch(es) a step"
     )
     return StepPlan(sampler, total, warmup, train.eval_every or epoch, lr_scale, train.kept_steps(total))
+
+
+def check_mixing(sampler: Sampler) -> None:
+    """Refuse a split of the batch that leaves mixup and CutMix nothing to mix. All ranks come to the same answer."""
+    parts = [part for rank in range(sampler.world) for part in replace(sampler, rank=rank).slices]
+    has_two_images = any(part[0] // sampler.repeats != part[-1] // sampler.repeats for part in parts)
+    if min(map(len, parts)) == 1:
+        raise UserError(
+            f"A batch of {sampler.batch_size} is split into micro-batches of one image. {NOTHING_TO_MIX}"
+        )
+    if sampler.batch_size > sampler.repeats and not has_two_images:
+        raise UserError(
+            f"Each micro-batch holds only the augment.repeats views of one image. {NOTHING_TO_MIX}"
+        )
 
 
 def total_memory(device: torch.device) -> int:

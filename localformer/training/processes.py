@@ -8,7 +8,6 @@ import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from datetime import timedelta
 from multiprocessing.connection import wait
 from typing import Any
 
@@ -19,23 +18,15 @@ from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
 from localformer.runs.folder import RunFolder, explain_kill
 from localformer.runs.metrics import logging_to
-from localformer.training.context import (
-    SIGNALS,
-    GivenRank,
-    StopFlag,
-    Stopped,
-    end_with_parent,
-    given_rank,
-    slurm_address,
-    slurm_node,
-    under_torchrun,
-)
+from localformer.training.agreement import check_same
+from localformer.training.context import SIGNALS, StopFlag, Stopped, end_with_parent
 from localformer.training.cpu import keep_freed_memory
+from localformer.training.meeting import TIMEOUT, Meeting, meeting, open_store
+from localformer.training.placement import GivenRank, given_rank, slurm_address, under_torchrun
 from localformer.training.ranks import Ranks
 from localformer.user_modules import import_modules
 
 Work = Callable[[Any, RunFolder, Ranks, StopFlag], None]  # it takes the job's settings first
-TIMEOUT = timedelta(minutes=30)  # for one rank to catch up with the others
 BINDS_GPUS = {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"}
 STOPPED = 75  # the exit status of a rank that saved and stopped on a signal
 
@@ -44,6 +35,7 @@ STOPPED = 75  # the exit status of a rank that saved and stopped on a signal
 class _Rendezvous:
     host: str
     port: int
+    prefix: str  # of its keys in the store
     first_rank: int
     world: int
     on_this_node: int
@@ -67,52 +59,46 @@ class _Job:
 
 def launch(work: Work, config: JobConfig, folder: RunFolder, devices: int | None, stop: StopFlag) -> None:
     """Call `work(config, folder, ranks, stop)` on every rank of this node, and re-raise any rank's error here."""
-    check_gpus(config.slurm.gpus if config.launcher == "slurm" else 0)
-    with stop.listening():
-        _start(_Job(work, config, folder), devices, stop)
+    with meeting() as others:
+        check_gpus(config.slurm.gpus if config.launcher == "slurm" else 0)
+        check_same(others, "their devices", _device(0).type, "Give every node GPUs, or none.")
+        job, given = _Job(work, config, folder), given_rank()
+        if given:
+            return _join(job, given, devices, others, stop)
+        devices = devices or max(torch.cuda.device_count(), 1)
+        _check_devices(devices)
+        check_same(others, "their number of ranks", devices, "Give them all the same train.devices.")
+        with stop.listening():
+            _start(job, devices, others, stop)
 
 
-def _start(job: _Job, devices: int | None, stop: StopFlag) -> None:
-    if given := given_rank():
-        return _join(job, given, devices, stop)
-    devices = devices or max(torch.cuda.device_count(), 1)
-    _check_devices(devices)
-    node, nodes = slurm_node()
-    if devices * nodes == 1:
+def _start(job: _Job, devices: int, others: Meeting, stop: StopFlag) -> None:
+    if devices * others.size == 1:
         return job.run(Ranks.alone(), stop)
-    host, port = slurm_address() if nodes > 1 else ("127.0.0.1", 0)
-    if node == 0:  # holding the store here lets the system pick a free port
-        store = _open_store(host, port, is_master=True)
-        port = store.port
-    _spawn(job, _Rendezvous(host, port, node * devices, nodes * devices, devices), stop)
+    if others.size > 1:
+        (host, port), prefix = slurm_address(), others.prefix
+    else:  # holding the store here lets the system pick a free port
+        store = open_store("127.0.0.1", 0, is_master=True)
+        host, port, prefix = store.host, store.port, ""
+    _spawn(job, _Rendezvous(host, port, prefix, others.index * devices, others.size * devices, devices), stop)
 
 
-def _join(job: _Job, given: GivenRank, devices: int | None, stop: StopFlag) -> None:
+def _join(job: _Job, given: GivenRank, devices: int | None, others: Meeting, stop: StopFlag) -> None:
     """Run the job as one of the ranks that `torchrun` or `srun` started."""
     if devices not in (None, given.on_this_node):
         raise UserError(
             f"{given.on_this_node} processes were started here, but train.devices={devices}. Drop train.devices."
         )
-    store, own_cores, local_rank = None, None, given.local_rank
-    if not under_torchrun():
-        own_cores = int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or None
-        store = _open_store(*slurm_address(), is_master=given.rank == 0)
-        if (first := store.compare_set("run", "", str(job.folder.path)).decode()) != str(job.folder.path):
-            raise UserError(
-                f"The tasks of one srun are the ranks of one run, but they were given both {first} and "
-                f"{job.folder.path}. Start separate runs with srun --ntasks=1 each, or with -m launcher=slurm."
-            )
+    own_cores = None if under_torchrun() else int(os.environ.get("SLURM_CPUS_PER_TASK", 0)) or None
+    local_rank = given.local_rank
     if torch.cuda.device_count() == 1 and os.environ.keys() & BINDS_GPUS:  # each task sees only its own
         local_rank = 0
     else:
         _check_devices(given.on_this_node)
-    _run_rank(
-        job, Ranks(_device(local_rank), given.rank, given.world, given.on_this_node, own_cores), stop, store
-    )
-
-
-def _open_store(host: str, port: int, is_master: bool = False) -> dist.TCPStore:
-    return dist.TCPStore(host, port, is_master=is_master, wait_for_workers=False, timeout=TIMEOUT)
+    others.wait_for_all("ready")
+    ranks = Ranks(_device(local_rank), given.rank, given.world, given.on_this_node, own_cores)
+    with stop.listening():
+        _run_rank(job, ranks, stop, others.store if others.size > 1 else None)
 
 
 def _check_devices(devices: int) -> None:
@@ -176,7 +162,8 @@ def _spawned(local_rank: int, job: _Job, rendezvous: _Rendezvous, stop: StopFlag
     )
     try:
         with stop.listening():
-            _run_rank(job, ranks, stop, _open_store(rendezvous.host, rendezvous.port))
+            store = open_store(rendezvous.host, rendezvous.port)
+            _run_rank(job, ranks, stop, dist.PrefixStore(rendezvous.prefix, store))
     except Stopped as stopped:
         stop.record(stopped.number)  # the signal may have reached only another node
         sys.exit(STOPPED)

@@ -18,6 +18,7 @@ from localformer.config.families.localformer import VIT_SIZES
 from localformer.config.options import Arguments, with_windows
 from localformer.config.schema import WindowConfig
 from localformer.config.switches import NEUTRAL
+from localformer.curves.generators import own_generators
 from localformer.errors import UserError, suggest
 from localformer.models.registry import Abilities, abilities
 
@@ -111,7 +112,7 @@ class Architecture:
 
 
 def _without_storage(name: str, arguments: Arguments) -> nn.Module:
-    with torch.random.fork_rng(devices=[]):
+    with own_generators():
         try:
             with torch.device("meta"):
                 return timm.create_model(name, **arguments)

@@ -96,6 +96,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
         wnids,
         problem_type=config.get("problem_type"),
         trained_on=TrainedOn(is_unknown=True),
+        is_converted=True,
     )
 
 

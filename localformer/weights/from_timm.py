@@ -21,9 +21,10 @@ from timm.data import (
     infer_imagenet_subset,
     resolve_model_data_config,
 )
-from timm.models import get_model_args
+from timm.models import get_model_args, load_model_config_from_hf, load_pretrained, parse_model_name
+from timm.models._hub import load_model_config_from_path
 from timm.models.vision_transformer import VisionTransformer
-from torch import Tensor
+from torch import Tensor, nn
 
 from localformer.config.families import PRESETS
 from localformer.config.sizes import Size, as_setting
@@ -95,12 +96,34 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
         problem_type=problem_type,
         trained_on=trained_on,
         orders=training.get("orders", {}),
+        is_converted=architecture is not own[0],
     )
+
+
+def create_pretrained(name: str, **arguments: Any) -> Any:
+    """`timm.create_model` with the weights, in eval mode.
+
+    timm leaves the loading to the function that was registered. A user's function may ignore `pretrained`, and timm
+    then returns random weights without a word.
+    """
+    model: Any = timm.create_model(name, pretrained=True, **arguments)
+    source, place = parse_model_name(name)
+    if source and not loads_weights(model):
+        read_config = load_model_config_from_path if source == "local-dir" else load_model_config_from_hf
+        config, architecture, _ = read_config(place)
+        model.pretrained_cfg = config | {"architecture": architecture}
+        load_pretrained(model, config, num_classes=config["num_classes"])
+    return model.eval()
+
+
+def loads_weights(model: nn.Module) -> bool:
+    """Whether timm's `build_model_with_cfg` built the model, which is what loads weights."""
+    return hasattr(model, "default_cfg")
 
 
 def _create(name: str, **arguments: Any) -> Any:
     try:
-        return timm.create_model(name, pretrained=True, **arguments).eval()
+        return create_pretrained(name, **arguments)
     except Exception as error:  # an unknown name, or any of the hub client's errors
         raise UserError(
             f"Cannot get timm:{name}: {str(error).strip().splitlines()[0]}\n"
@@ -126,7 +149,8 @@ def _stored(model: Any, name: str) -> Json:
 
 def _classes(model: Any, source: str) -> tuple[list[str], list[str]]:
     """The classes as timm describes them, and their short names, such as WNIDs, if those differ."""
-    config, outputs = model.pretrained_cfg, range(model.num_classes)
+    config = model.pretrained_cfg
+    outputs = range(getattr(model, "num_classes", config.get("num_classes")))
     info: DatasetInfo
     if config.get("label_names"):
         try:

@@ -47,6 +47,7 @@ class Checkpoint(TypedDict, total=False):
     # What a resume needs. best.pt and ema.pt lack these keys.
     optimizer: Json
     scaler: Json
+    groups_ask_model: bool  # see `treatments` in training/optimizer.py
     ema: dict[str, Tensor]
     step: int
     losses: list[float]
@@ -76,17 +77,13 @@ class SavedModel:
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     orders: Orders = field(default_factory=dict)  # the orders that the run used. Empty before format 5
     precision: str | None = None  # the number format of the run
+    is_converted: bool = False  # whether these are public weights, under the name of our nearest model
 
     @cached_property
     def changed_orders(self) -> Orders:
         """The orders that these weights depend on, and that their curves no longer give."""
         changed = changed_orders(self.orders) if self.orders else {}
         return changed if changed and self.architecture.abilities.depends_on_order else {}
-
-    @property
-    def is_converted(self) -> bool:
-        """Whether these are public weights, under the name of our nearest model."""
-        return not self.dataset and "embed_dim" in self.architecture.arguments
 
     @classmethod
     def from_checkpoint(cls, content: Checkpoint, source: str) -> "SavedModel":

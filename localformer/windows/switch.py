@@ -5,8 +5,8 @@ from dataclasses import replace
 from torch import nn
 
 from localformer.config.options import check_windows
-from localformer.curves import order
 from localformer.curves.names import in_turn
+from localformer.curves.orders import check_curve
 from localformer.errors import UserError
 from localformer.windows.attention import Windows
 from localformer.windows.in_timm import timm_vit
@@ -63,7 +63,7 @@ def build_in(model: nn.Module, windows: Windows) -> None:
 def _attach(module: nn.Module, vit: Vit, windows: Windows) -> Change:
     change, curves = Change(), in_turn(windows.curve)
     for curve in curves:
-        order(curve, 1, 1)  # refuses an unknown curve now, not at the first batch
+        check_curve(curve)  # refuses an unknown curve now, not at the first batch
     for depth, layer in enumerate(vit.layers):
         turn, index = divmod(depth, len(curves))
         own = replace(windows, curve=curves[index], shift=turn % 2 == 1)

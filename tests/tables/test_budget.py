@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+from collections import namedtuple
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import pytest
 
@@ -28,11 +30,15 @@ from tests.support import (
 SMALL = "train.max_steps=1 +model.extra.embed_dim=6 +model.extra.depth=1"
 
 
+Job = namedtuple("Job", "number row seed after size flops hours request basis")
+
+
 def planned(capsys, *words):
-    """The text, and the cells of each run's row."""
-    tables(*words, "--run=plan")
+    """The text, and each run's row."""
+    with mock.patch("localformer.runs.sheet.WIDTH", 200):
+        tables(*words, "--run=plan")
     said = capsys.readouterr().out
-    return said, [re.split(r"\s{2,}", line) for line in said.splitlines() if re.match(r"\d+ ", line)]
+    return said, [Job(*re.split(r"\s{2,}", line)) for line in said.splitlines() if re.match(r"\d+ ", line)]
 
 
 def total(said):
@@ -41,7 +47,7 @@ def total(said):
 
 
 def hours_of(jobs, model):
-    return float(next(job for job in jobs if f"/{model}-" in job[1])[5].replace(",", ""))
+    return float(next(job for job in jobs if job.row.startswith(model)).hours.replace(",", ""))
 
 
 def test_the_kept_counts_are_those_of_the_models():
@@ -62,11 +68,11 @@ def test_tables_of_one_command_share_one_plan_which_does_not_wait_for_torch():
 
 def test_the_cost_counts_swin_recomputed_activations_and_kept_checkpoints(capsys):
     said, jobs = planned(capsys, "table4", "table8", "--data=imagenet")
-    assert hours_of(jobs, "vit_b16") / hours_of(jobs, "swin_s3_t") == pytest.approx(1.5, abs=0.05)
+    assert hours_of(jobs, "ViT-B") / hours_of(jobs, "Swin") == pytest.approx(1.5 * (1 - 0.35 / 2), abs=0.05)
     more, recomputed = planned(
         capsys, "table4", "--args=train.activation_checkpointing=true train.keep_checkpoints=0"
     )
-    assert hours_of(recomputed, "vit_l14") / hours_of(jobs, "vit_l14") == pytest.approx(4 / 3, rel=0.01)
+    assert hours_of(recomputed, "ViT-L") / hours_of(jobs, "ViT-L") == pytest.approx(4 / 3, rel=0.01)
     for text, checkpoints in ((said, 8), (more, 3)):
         peak, end = map(
             float, re.search(r"up to ([\d.]+) GB .* ([\d.]+) GB", " ".join(text.split())).groups()
@@ -76,9 +82,9 @@ def test_the_cost_counts_swin_recomputed_activations_and_kept_checkpoints(capsys
 
 def test_a_budget_takes_the_cheapest_whole_comparisons(capsys):
     said, jobs = planned(capsys, "table4", "--budget=420")
-    models = [job[1].split("/")[1].split("-")[0] for job in jobs]
+    models = [job.row.partition(",")[0] for job in jobs]
     assert models == [
-        f"{family}_{size}" for size in ("t16", "s14", "b16") for family in ("vit", "localformer")
+        f"{family}-{size}" for size in ("T/16", "S/14", "B/16") for family in ("ViT", "Localformer")
     ]
     assert total(said) <= 420
     left_out = re.findall(r"Left out by BUDGET: table4, ImageNet-1K: (\S+ \w+)", said)
@@ -94,23 +100,77 @@ def test_a_small_model_is_no_faster_than_the_loader_after_the_doctor_has_measure
     speed = {"model": "vit_b16", "gpu": "A100", "multiply_adds": 17_563_828_224, "data_wait": data_wait}
     Path("site.speeds.json").write_text(json.dumps([speed | {"training": 1 / 1000, "evaluation": 0}]))
     images = 300 * (1_281_167 + 50_000)
-    assert hours_of(planned(capsys, "table4")[1], "vit_t16") == pytest.approx(images / rate / 3600, rel=0.01)
+    assert hours_of(planned(capsys, "table4")[1], "ViT-T") == pytest.approx(images / rate / 3600, rel=0.01)
 
 
 def test_the_plan_needs_no_data_and_no_slurm_and_starts_nothing(capsys, monkeypatch):
     monkeypatch.setenv("PATH", "")
     said, jobs = planned(capsys, "table6", "--args=slurm.gpus=8")
-    (number, _, after, size, flops, hours, basis) = next(job for job in jobs if "vit_b16" in job[1])
+    number, _, _, after, size, flops, hours, _, basis = next(
+        job for job in jobs if job.row.startswith("ViT-B")
+    )
     assert float(size) == pytest.approx(17.6, rel=0.01)
-    assert float(flops) == pytest.approx(300 * 1_281_167 * 6 * 17.6e9, rel=0.01)
+    assert float(flops) == pytest.approx(300 * 1_281_167 * 6 * 17.6e9 * (1 - 0.35 / 2), rel=0.01)
     assert (float(hours), basis, after) == (
         pytest.approx(float(flops) / 100e12 / 3600, rel=0.03),
         "assumed",
         "-",
     )
-    assert [job[2] for job in jobs].count(number) == 3  # two runs of fine-tuning, and an evaluation
-    assert all(part in said for part in ("Assumed, not measured", "#SBATCH --array=0-3", "--gpus-per-node=8"))
+    assert [job.after for job in jobs].count(number) == 3  # two runs of fine-tuning, and an evaluation
+    assert all(part in said for part in ("Assumed, not measured", "#SBATCH --array=0-1", "--gpus-per-node=8"))
     assert list(Path().iterdir()) == []
+
+
+def test_a_job_asks_for_what_its_run_can_use(capsys):
+    Path("site.yaml").write_text("memory_gb: 200\nnodes: 2")
+    said, jobs = planned(capsys, "table7", "table8", "--data=cifar10")
+    assert {job.request.partition(",")[0] for job in jobs} == {"1 GPU(s)"}
+    assert all(
+        f"#SBATCH --{part}\n" in said
+        for part in ("gpus-per-node=1", "cpus-per-task=8", "mem=50GB", "nodes=1", "time=300")
+    )
+    requests = {job.row: job.request for job in planned(capsys, "table4")[1]}
+    assert (requests["ViT-S/14, average"], requests["ViT-L/14, average"]) == (
+        "4 GPU(s), 23:00:00",
+        "8 GPU(s), 24:00:00",
+    )
+    fixed = planned(capsys, "table7", "--data=cifar10", "--args=slurm.gpus=2 slurm.time=9:00:00")[1]
+    assert {job.request for job in fixed} == {"4 GPU(s), 9:00:00"}
+
+
+def test_the_plan_marks_our_additions_and_follows_the_longest_chain(capsys):
+    said, jobs = planned(capsys, "table7", "--data=cifar10")
+    assert [job.row for job in jobs if "(ours)" not in job.row] == [
+        f"{model}-T/2, {order}" for model in ("ViT", "Localformer") for order in ("zigzag", "hilbert")
+    ]
+    assert "RUN=slurm is done in 2.0 hours" in said
+    assert (
+        "RUN=slurm is done in 6.0 hours"
+        in planned(capsys, "table7", "--data=cifar10", "--args=slurm.throttle=4")[0]
+    )
+    said, jobs = planned(capsys, "table6")
+    chain = sum(
+        float(job.hours) for job in jobs if re.match(r"ViT-B/16, sequence, zigzag: (at|tuned)", job.row)
+    )
+    assert f"RUN=slurm is done in {chain / 4 / 24:.1f} days" in said
+
+
+def test_the_plan_counts_the_users_images(capsys):
+    words = (
+        "orders",
+        "--scale=small",
+        "--data=folder",
+        "--mixers=convolution",
+        "--orders=zigzag",
+        "--seeds=1",
+    )
+    given = "--args=optimizer.lr=1e-3 train.batch_size=1 dataset.root="
+    flops = [
+        float(planned(capsys, *words, f"{given}{image_folder(f'own{count}', count)}")[1][0].flops)
+        for count in (5, 50)
+    ]
+    assert flops[1] / flops[0] == pytest.approx(10, rel=0.01)
+    assert "missing is not a folder" in refusal(tables, *words, f"{given}missing", "--run=plan")
 
 
 def test_the_readmes_costs_are_those_of_the_plan(capsys):
@@ -133,7 +193,7 @@ def test_a_small_plan_is_in_hours_of_a_core_at_the_speed_of_our_records(capsys):
     default_block = compose("train_cls", ["model=scan_nano", "dataset=cifar10_folder"]).model
     records = [run for run in recorded_trainings() if run.config.model == default_block]
     speeds = [run.details["images_per_second"] for run in records]
-    assert hours_of(jobs, "scan_nano") == pytest.approx(4 * 45_000 / median(speeds) / 3600, rel=0.2)
+    assert hours_of(jobs, "Scan") == pytest.approx(4 * 45_000 / median(speeds) / 3600, rel=0.2)
     assert "hours of a CPU core" in said
     assert "GPU-hours" not in said
 
@@ -147,7 +207,8 @@ def test_the_plan_takes_the_doctors_speed(capsys):
         json.dumps([speed | {"gpu": "A100", "training": 3600, "evaluation": 0}])
     )
     said, jobs = planned(capsys, "table4", "--scale=smoke", "--seeds=0")
-    assert (jobs[0][-2:], jobs[1][-1]) == ([f"{66 * 64:,.1f}", "measured on A100"], "scaled from vit_nano")
+    assert (jobs[0].hours, jobs[0].basis) == (f"{66 * 64:,.1f}", "measured on A100")
+    assert jobs[1].basis == "scaled from vit_nano"
     assert "Assumed" not in said
 
 

@@ -13,11 +13,11 @@ from tests.support import (
     checkpoint,
     image_folder,
     metrics,
-    on_two_nodes,
     refusal,
     result,
     started,
     train,
+    two_nodes,
     wait_until,
 )
 
@@ -67,7 +67,10 @@ def test_two_compiled_ranks_that_accumulate_give_the_weights_of_one(monkeypatch,
 
 def test_two_torchrun_nodes_give_the_weights_of_two_local_ranks(two_ranks, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    on_two_nodes(*RUN, "run_dir=run")
+    # Settings that cannot change a result may differ, even those that decide when the ranks meet.
+    own = ("train.workers=1", "train.log_every=7", "train.eval_every=11", "data_dir=elsewhere")
+    statuses, outputs = two_nodes([*RUN, "run_dir=run"], [*RUN, "run_dir=run", *own])
+    assert statuses == [0, 0], outputs
     assert result("run")["hardware"]["ranks"] == 2
     assert_same_weights("run", two_ranks, atol=1e-6)
 
