@@ -24,7 +24,7 @@ REPO = Path(__file__).parents[1]
 NANO = ("model=vit_nano", "dataset=cifar10_folder")
 # The last commit before Muon, and its best recipe, which scores 74.70 on the test images over three seeds.
 ADAMW_COMMIT, ADAMW_EPOCHS, ADAMW_RECIPE = "4e59f97", 30, ("augment.padding=4",)
-EPOCHS = 5  # the fewest in which Muon passed that recipe's score on held-out images
+EPOCHS = 6  # on held-out images, Muon only just reaches that recipe's score in 5
 # What our commands do by themselves on a CPU.
 TUNED = {
     "TIMM_FUSED_ATTN": "0",

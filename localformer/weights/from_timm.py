@@ -78,7 +78,10 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
     preprocessing = _preprocessing(model, source)
     problem_type = _stored(model, "config.json").get("problem_type")
     unrecorded = preset.options.unrecorded if (preset := PRESETS.get(config["architecture"])) else {}
-    own = Architecture(config["architecture"], unrecorded | get_model_args(model)), model.state_dict()
+    arguments = unrecorded | get_model_args(model)
+    if arguments.get("img_size"):  # timm makes a pair of it, which a user's model need not take
+        arguments["img_size"] = as_setting(arguments["img_size"])
+    own = Architecture(config["architecture"], arguments), model.state_dict()
     architecture, weights = (timm_image_size is None and _as_ours(model, keep_layer_scale)) or own
     training = _stored(model, TRAINING_FILE)
     try:
