@@ -50,7 +50,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-22s %s\n", $$1, $$2}' Makefile
-	@echo 'Tables take: SCALE=paper|medium|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" BUDGET=400 RUNS=runs OUT=results ARGS="key=value ..."'
+	@echo 'Tables take: SCALE=paper|medium|matched|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" BUDGET=400 RUNS=runs OUT=results ARGS="key=value ..."'
 	@echo 'Without RUN they train nothing. RUN=plan shows what is missing, and what it will cost.'
 	@echo 'Figures of models take: CHECKPOINTS="RUN hf:REPO timm:NAME ..." IMAGES=PATH OUT=results ARGS="--option ..."'
 

@@ -21,6 +21,7 @@ from localformer.runs.reuse import refuse, run_folders
 from localformer.runs.sheet import Sheet, as_text, write_sheet
 from localformer.runs.source import Snapshot
 from localformer.user_modules import import_modules
+from paper import matched
 from paper.budget import Budget
 from paper.classification import table4, table7, table8
 from paper.costs import Estimator
@@ -38,7 +39,8 @@ from paper.segmentation import add_sizes, table5
 LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
 # Their later runs depend on the results of their earlier ones.
 IN_ROUNDS = {"study": study_so_far, "orders": orders_so_far}
-AT_MEDIUM = ("table4", "table6", "table7")
+# The scales that have only some of the tables, and some of `IN_ROUNDS`.
+AT_SCALE = {"medium": (("table4", "table6", "table7"), ("orders",)), "matched": (tuple(matched.LAYOUTS), ())}
 
 
 def main() -> None:
@@ -93,19 +95,19 @@ def _stem(name: str, options: Options) -> Path:
 
 def _folder_name(root: Path) -> str:
     """Only a folder in the working folder goes by its name alone, so that no two folders share their tables."""
-    name = re.sub(r"\W+", "_", root.name)
-    is_unique = root == resolved(Path(name)) and name not in choices("dataset")
+    name, *others = (re.sub(r"\W+", "_", each.name) for each in (root, *Path().iterdir()))
+    is_unique = root.parent == resolved(Path()) and others.count(name) <= 1 and name not in choices("dataset")
     return name if is_unique else f"{name}-{hashlib.sha256(bytes(root)).hexdigest()[:6]}"
 
 
 def _names(options: Options) -> list[str]:
     """The tables that the targets stand for."""
-    at_scale = AT_MEDIUM if options.scale == "medium" else tuple(LAYOUTS)
-    groups = {"status": at_scale, "tables": at_scale if options.data else (*CURVE_TABLES, *at_scale)}
+    tables, others = AT_SCALE.get(options.scale, (tuple(LAYOUTS), tuple(IN_ROUNDS)))
+    groups = {"status": tables, "tables": tables if options.data else (*CURVE_TABLES, *tables)}
     names = list(dict.fromkeys(name for target in options.targets for name in groups.get(target, [target])))
     require(
-        options.scale != "medium" or set(names) <= {*CURVE_TABLES, *AT_MEDIUM, "orders"},
-        f"SCALE=medium has {', '.join(AT_MEDIUM)} and orders. Choose another scale.",
+        set(names) <= {*CURVE_TABLES, *tables, *others},
+        f"SCALE={options.scale} has only {', '.join((*tables, *others))}. Choose another scale.",
     )
     return names
 
@@ -130,12 +132,16 @@ def _plan(options: Options) -> tuple[Planner, dict[str, Layout], list[Job]]:
     return plan, layouts, jobs
 
 
+def _layout(name: str, scale: str) -> Layout:
+    return matched.LAYOUTS[name]() if scale == "matched" else LAYOUTS[name](scale)
+
+
 def _layouts(options: Options, plan: Planner, is_forecast: bool = False) -> dict[str, Layout]:
     """The targets' tables of trained models, with only the sections on `options.data`."""
     layouts = {
         name: IN_ROUNDS[name](options, plan, is_forecast)
         if name in IN_ROUNDS
-        else LAYOUTS[name](options.scale)
+        else _layout(name, options.scale)
         for name in _names(options)
         if name not in CURVE_TABLES
     }
@@ -171,7 +177,7 @@ def _print_status(options: Options) -> None:
 def _budget(
     options: Options, plan: Planner, jobs: list[Job], hours: float | None, snapshot: Snapshot | None = None
 ) -> Budget:
-    records = recorded_trainings() if options.scale == "small" else []
+    records = recorded_trainings() if options.scale in ("small", "matched") else []
     with composing("train_cls"):
         forecast = _layouts(options, plan, is_forecast=True)
         plan.compose_ahead(arm for layout in forecast.values() for arm in layout.arms())

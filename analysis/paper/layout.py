@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from localformer.runs.sheet import Block
 
-SCALES = ("paper", "medium", "small", "smoke")
+SCALES = ("paper", "medium", "matched", "small", "smoke")
 
 
 @dataclass(frozen=True)

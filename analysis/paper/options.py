@@ -24,7 +24,7 @@ RESERVED = {
     "runs_dir": "Use RUNS=FOLDER.",
     "run_dir": "Use RUNS=FOLDER.",
     "launcher": "Use RUN=local or RUN=slurm.",
-    "dataset": "Use SCALE or DATA. At SCALE=small, dataset=cifar10 chooses the official archive.",
+    "dataset": "Use SCALE or DATA. At SCALE=small or matched, dataset=cifar10 chooses the official archive.",
 } | dict.fromkeys(
     (
         *("experiment", "init", "continue_from", "model", "flatten", "task", "model.name", "flatten.name"),
@@ -187,7 +187,9 @@ def _overrides(
             "=" in word and not word.startswith("-"),
             f"ARGS takes key=value, not `{word}`. Quote a value with spaces: ARGS=\"data_dir='my data'\".",
         )
-        if key_of(word) in RESERVED.keys() - free and (scale, word) != ("small", "dataset=cifar10"):
+        if key_of(word) in RESERVED.keys() - free and not (
+            word == "dataset=cifar10" and scale in ("small", "matched")
+        ):
             raise UserError(f"ARGS cannot set {key_of(word)}. {RESERVED[key_of(word)]}")
     return words, curves, models
 

@@ -10,6 +10,7 @@ from localformer.runs.record import RunRecord
 from localformer.runs.reuse import find_run, matching_result, run_folders
 
 RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a folder of runs
+RECIPES = RECORDS.with_name("recipes")  # the runs that chose and confirmed the recipes. No table shows them
 
 
 def read_record(config: JobConfig) -> RunRecord | None:
@@ -17,7 +18,7 @@ def read_record(config: JobConfig) -> RunRecord | None:
 
 
 def recorded_trainings() -> list[RunRecord]:
-    results = (folder.read_result() for folder in run_folders(RECORDS))
+    results = (folder.read_result() for root in (RECORDS, RECIPES) for folder in run_folders(root))
     return [result for result in results if result and isinstance(result.config, RunConfig)]
 
 

@@ -1,0 +1,64 @@
+"""Tables 7 and 8 at SCALE=matched: nanos that train until they are about as accurate as the paper's CIFAR-10 models."""
+
+from paper.arms import DATA, model_name
+from paper.classification import COLUMNS, SECOND_READING
+from paper.layout import Layout, Row, Score, Section, Training
+
+# The paper's augmentation, the padded crop and the flip, with Muon. Every CPU can emulate bf16, so seeds always pool.
+RECIPE = (
+    *("dataset=cifar10_folder", "optimizer=muon", "optimizer.weight_decay=0.2", "augment.padding=3"),
+    *("train.precision=bf16", "train.eval_every=1950"),
+)
+# Every arm of a family has the size and the length of its baseline. The warm-up is 3% of the run.
+_SHORTER = ("train.epochs=30", "train.warmup_epochs=0.9")
+_VIT = (
+    *("+model.extra.depth=8", "+model.extra.num_heads=4", "model.sincos_start=true"),
+    *("train.epochs=40", "train.warmup_epochs=1.2"),
+)
+FAMILIES = {"vit": _VIT, "localformer": _VIT, "mixer": _SHORTER, "fpn_mlp": _SHORTER}
+SAME_FUNCTION = (
+    "On patches, {} along hilbert is the same function as along zigzag, with its weights relabelled. "
+    "tests/models/test_symmetry.py shows that, so we do not train it."
+)
+
+
+def _row(family: str, curve: str, seeds: int, *switches: str, label: str | None = None) -> Row:
+    arm = Training((f"model={family}_nano", f"flatten={curve}", *RECIPE, *FAMILIES[family], *switches), seeds)
+    return Row((label or model_name(family, "nano"), curve), [Score(arm, key) for key in COLUMNS])
+
+
+def _section(title: str, rows: list[Row], pairs: list[tuple[int, int]]) -> Section:
+    return Section(title, ["Model", "Order"], list(COLUMNS.values()), rows, pairs)
+
+
+def table7() -> Layout:
+    rows = [
+        _row("vit", "zigzag", 5),
+        _row("localformer", "hilbert", 5),
+        _row("localformer", "zigzag", 5),
+        _row("localformer", "zigzag", 5, "model.kernel=1", label="ViT-nano with the aggregator's LayerNorm"),
+    ]
+    on_runs = [_row("vit", curve, 3, "model.tokens=runs") for curve in ("zigzag", "hilbert")]
+    sections = [
+        _section(DATA["small"], rows, [(1, 0), (2, 0), (1, 2), (3, 0), (2, 3)]),
+        _section(f"{DATA['small']}, tokens are runs", on_runs, [(1, 0)]),
+    ]
+    notes = [
+        "These nanos have 8 blocks and 4 heads. The row with the aggregator's LayerNorm is our control: a Localformer "
+        "whose aggregator has a kernel of 1, and so mixes no tokens.",
+        SAME_FUNCTION.format("a ViT"),
+        SECOND_READING,
+    ]
+    return Layout("Table 7: the order and the aggregator", sections, notes)
+
+
+def table8() -> Layout:
+    rows = [_row("fpn_mlp", "zigzag", 3), _row("fpn_mlp", "hilbert", 3), _row("mixer", "zigzag", 3)]
+    notes = [
+        SAME_FUNCTION.format("a Mixer"),
+        "FPN-MLP is our interpretation (docs/diagnostics.md). Its branches line up under hilbert, not under zigzag.",
+    ]
+    return Layout("Table 8: Mixer and FPN-MLP", [_section(DATA["small"], rows, [(1, 0)])], notes)
+
+
+LAYOUTS = {"table7": table7, "table8": table8}
