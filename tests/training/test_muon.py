@@ -149,10 +149,27 @@ def test_the_doctor_rehearses_it(capsys):
         ("model=vit_t2 dataset=cifar10", "adamw", 1e-3),
         ("model=vit_t2 dataset=cifar10 optimizer=muon", "muon", 1e-3),
         ("experiment=localformer_t2", "adamw", 1e-3),
+        ("model=vit_nano dataset=folder dataset.root=.", "muon", 3e-3),
+        ("model=vit_nano dataset=folder dataset.root=. optimizer=adamw", "adamw", 1e-3),
+        ("model=vit_t16 dataset=folder dataset.root=.", "adamw", 1e-3),
     ],
 )
-def test_it_is_the_default_of_the_nanos_on_cifar(words, name, lr):
+def test_it_is_the_default_of_the_nanos_that_start_from_scratch(words, name, lr):
     optimizer = compose("train_cls", words.split()).optimizer
+    assert (optimizer.name, optimizer.lr) == (name, lr)
+
+
+@pytest.mark.parametrize(
+    ("words", "name", "lr"),
+    [
+        ("dataset=camvid", "muon", 1e-2),
+        ("dataset=seg_folder dataset.root=. dataset.num_classes=2", "muon", 1e-2),
+        ("dataset=camvid optimizer=adamw", "adamw", 1e-3),
+        ("dataset=ade20k", "adamw", 1e-3),
+    ],
+)
+def test_it_is_the_default_of_a_nano_segmenter_on_a_folder(words, name, lr):
+    optimizer = compose("train_seg", ["model=vit_nano", *words.split()]).optimizer
     assert (optimizer.name, optimizer.lr) == (name, lr)
 
 
