@@ -7,7 +7,7 @@ defaults:
   - optional nano: null
   - flatten: zigzag
   - model: localformer_b16
-  - optimizer: adamw
+  - optimizer: adamw # a nano takes muon where nano_optimizer/ has a recipe for it
   - init_recipe: none
   - experiment: null
   - launcher: local

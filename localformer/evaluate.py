@@ -84,15 +84,13 @@ def _evaluate_on_rank(
 ) -> None:
     """`data` holds the counts and digests that identify the images and the weights."""
     from localformer.data.trained_on import log_note
-    from localformer.training.precision import UNRECORDED, Precision
+    from localformer.training.precision import Precision
     from localformer.weights.rebuilding import read_saved
 
     if earlier := folder.read_result():
         refuse_other_scores(folder, earlier.facts, data)
-    scoring.prepare(saved := read_saved(config.checkpoint), folder, data)
-    # With the format that the weights were trained in, an evaluation repeats the run's own score.
-    before = (earlier and earlier.facts.precision) or saved.precision or UNRECORDED
-    precision = Precision(config.precision, ranks.device, before)
+    scoring.prepare(read_saved(config.checkpoint), folder, data)
+    precision = Precision(config.precision, ranks.device, "fp32" if ranks.device.type == "cpu" else None)
     if lacking := scoring.shortfall(images):
         log.warning(f"Warning: {lacking} The result is marked as incomplete.")
     ranks.barrier()  # all ranks have read the folder before the main rank writes to it

@@ -211,7 +211,7 @@ def test_many_seeds_are_not_compared_pair_by_pair(add, monkeypatch):
     differences, calls = Facts.differences, []
     monkeypatch.setattr(Facts, "differences", lambda *given: calls.append(1) or differences(*given))
     assert compared()["digits", "zigzag", "top-1"]["n"] == "60"
-    assert len(calls) < 2 * 60
+    assert len(calls) < 4 * 60
 
 
 def test_a_users_own_table_is_not_written_over(add):

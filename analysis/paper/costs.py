@@ -25,7 +25,7 @@ LOADER_BOUND = 0.1  # a run that waits for data for this share of its time is as
 ASSUMED = "assumed"
 RECORDED = "our records"
 FROM_RECORDS = (
-    "These are hours of one CPU core, at the median speed of the most similar runs in results/records. "
+    "These are hours of one CPU core, at the median speed of the most similar runs in our records. "
     "`make doctor` measures your machine, and the plan then uses that."
 )
 
@@ -100,7 +100,7 @@ class Estimator:
     def _recorded_seconds(self, config: RunConfig) -> float:
         """For each multiply-add of one pass, in the records that are most like this run."""
         alike = self.records
-        for key in map(attrgetter, ("task", "model.name", "dataset.image_size", "model")):
+        for key in map(attrgetter, ("task", "model.name", "dataset.image_size", "optimizer.name", "model")):
             alike = [each for each in alike if key(each.config) == key(config)] or alike
         return median(
             _seconds_per_image(each)

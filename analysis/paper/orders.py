@@ -82,7 +82,8 @@ class Benchmark:
         cell = difference_cell(*scores) if all(map(all, records)) else None
         if isinstance(cell, Cell) and cell.low95 is not None and cell.high95 is not None:
             return not cell.low95 <= 0 <= cell.high95
-        return None
+        is_the_same = isinstance(cell, Cell) and cell.n != 1 and cell.value == 0  # for every seed
+        return False if is_the_same else None
 
     def _screenings(self, *mixers: Mixer) -> list[Training]:
         return [] if self.lr else self.sweep.runs(*(mixer.screened for mixer in mixers))

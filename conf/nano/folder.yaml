@@ -1,4 +1,7 @@
 # @package _global_
+defaults:
+  - _self_
+  - optional /nano_optimizer: ${dataset}_${optimizer}
 dataset:
   image_size: 64
 optimizer:

@@ -1,5 +1,9 @@
 # @package _global_
 # From scratch, within a quarter of an hour on a laptop. At this size a nano takes patches of 16.
+defaults:
+  - _self_
+  - optional /nano_optimizer: ${dataset}_${optimizer}
+
 dataset:
   image_size: 160
   scale: [640, 160]

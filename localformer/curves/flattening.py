@@ -111,7 +111,7 @@ def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Se
 
 def _is_several(curve: NameOrOrder) -> TypeGuard[Sequence[str]]:
     """Whether it is a list of names. A list of numbers is one order."""
-    return isinstance(curve, list | tuple) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
+    return isinstance(curve, (list, tuple)) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
 
 
 def _stacked(parts: list[Any]) -> Any:
@@ -140,9 +140,9 @@ def _reordered(
 
 
 def _is_for_each_image(curve: Any) -> bool:
-    if isinstance(curve, list | tuple):
-        return len(curve) > 0 and isinstance(curve[0], list | tuple)
-    return getattr(curve, "ndim", None) == 2
+    if isinstance(curve, (list, tuple)):
+        return len(curve) > 0 and isinstance(curve[0], (list, tuple))
+    return (isinstance(curve, Tensor) or is_array(curve)) and curve.ndim == 2
 
 
 def _each_reordered(

@@ -1,6 +1,8 @@
 """Custom operators, which hide a curve's Python from `torch.compile`.
 
 torch has them from release 2.4. Under an earlier torch the results are the same, but `torch.compile` breaks its graph.
+The compiler of torch 2.4 also rejects `isinstance(x, A | B)` and `getattr` with a default on a tensor, so the
+code that it traces has neither.
 """
 
 from collections.abc import Callable

@@ -51,7 +51,7 @@ class TrainedOn:
             return self
         own = {
             "dataset": dataset | {"skip": None} if "skip" in dataset else dataset,
-            "runs_dir": config["runs_dir"],
+            "runs_dir": config.get("runs_dir", "runs"),
         }
         return self if own in self.benchmarks else replace(self, benchmarks=[*self.benchmarks, own])
 

@@ -261,7 +261,7 @@ def _words(key: str) -> str:
 
 class Interval(NamedTuple):
     mean: float
-    low: float | None  # of the 95% interval; None if the pairs show no spread, as a single one does
+    low: float | None  # of the 95% interval; None with a single pair
     high: float | None
     n: int
 
@@ -270,7 +270,7 @@ def paired_difference(first: Sequence[float], second: Sequence[float]) -> Interv
     """The mean of `first - second`, with Student's t interval over the pairs."""
     gaps = [a - b for a, b in zip(first, second, strict=True)]
     mean, count = statistics.fmean(gaps), len(gaps)
-    if max(gaps) - min(gaps) < 1e-9:  # scores are counts, so they can be equal by luck
+    if count < 2:
         return Interval(mean, None, None, count)
     from scipy.special import stdtrit  # slow to import, and an empty table does not need it
 
@@ -365,6 +365,8 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
     if not (seeds := sorted(counted(first).keys() & counted(second).keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
+    if low is not None and high is not None and high - low < 1e-9:  # scores are counts, so gaps can be equal by luck
+        low = high = None
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)
     if low is None and count > 1:

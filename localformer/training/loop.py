@@ -372,7 +372,7 @@ class Trainer:
         for buffer in model.eval().buffers():
             self.ranks.copy_from_main_rank(buffer)
         try:
-            with torch.no_grad(), self.learner.precision.autocast():
+            with torch.no_grad(), self.learner.precision.for_scoring():
                 return self.task.evaluate(model, final)
         except NotFinite as error:
             raise self._diverged(str(error)) from None

@@ -9,15 +9,17 @@ import torch
 
 from localformer.errors import UserError
 
-# The format of public weights, and of runs of formats 1 and 2. A CPU has always computed those in fp32.
+# The format of a run of format 1 or 2. A CPU trained those in fp32.
 UNRECORDED = "unrecorded"
 
 
 class Precision:
-    """`earlier` is the format of the stored job or weights, if there are any. "auto" keeps it if the device has it."""
+    """`earlier` is the format of the stored job, if there is one. "auto" keeps it if the device has it."""
 
     def __init__(self, name: str, device: torch.device, earlier: str | None = None) -> None:
         usable = _formats(device)
+        # Predictions and exports are in fp32, and so a CPU scores in fp32 too, unless a format is asked for.
+        self.scores_in_fp32 = name == "auto" and device.type == "cpu"
         if name == "auto":
             if earlier == UNRECORDED and device.type == "cpu":
                 earlier = "fp32"
@@ -35,6 +37,9 @@ class Precision:
     def autocast(self) -> torch.autocast:
         dtype = torch.float16 if self.name == "fp16" else torch.bfloat16
         return torch.autocast(self.device.type, dtype, enabled=self.name != "fp32")
+
+    def for_scoring(self) -> torch.autocast:
+        return torch.autocast("cpu", enabled=False) if self.scores_in_fp32 else self.autocast()
 
     def scaler(self) -> torch.amp.GradScaler:
         return torch.amp.GradScaler(self.device.type, enabled=self.name == "fp16")

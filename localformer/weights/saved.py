@@ -76,7 +76,6 @@ class SavedModel:
     problem_type: str | None = None  # of a public head, as `transformers` names it
     trained_on: TrainedOn = field(default_factory=TrainedOn)
     orders: Orders = field(default_factory=dict)  # the orders that the run used. Empty before format 5
-    precision: str | None = None  # the number format of the run
     is_converted: bool = False  # whether these are public weights, under the name of our nearest model
 
     @cached_property
@@ -109,7 +108,6 @@ class SavedModel:
                     content.get("trained_on_unknown", False),
                 ).with_benchmark(content["config"]),
                 orders=content.get("orders") or {},
-                precision=content.get("precision"),
             )
         except (KeyError, TypeError) as error:
             raise UserError(

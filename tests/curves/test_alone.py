@@ -2,6 +2,7 @@
 
 import ast
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -47,3 +48,18 @@ print(localformer.flatten(torch.arange(15).view(3, 5), "hilbert").tolist())
     printed = subprocess.check_output([sys.executable, "-c", program], cwd=tmp_path, text=True)
     expected = order("hilbert", 3, 5).tolist()
     assert printed.splitlines() == [str(order("hilbert", 4, 4)), f"{expected} False", str(expected)]
+
+
+def test_the_operators_need_no_schema_from_their_annotations(tmp_path):
+    """torch 2.4 to 2.6 cannot infer one from `collections.abc.Sequence`. To try those, run the script under them."""
+    shutil.copytree(FOLDER, tmp_path / "localformer_curves")
+    program = f"""
+import runpy, torch._dynamo, torch._functorch.aot_autograd
+from unittest import mock
+with mock.patch("torch.library.infer_schema", side_effect=ValueError("unsupported type")):
+    import localformer_curves
+runpy.run_path({str(REPO / "tests/curves/under_any_torch.py")!r})
+"""
+    assert "The curves work" in subprocess.check_output(
+        [sys.executable, "-c", program], cwd=tmp_path, text=True
+    )

@@ -26,7 +26,10 @@ from tests.support import (
 )
 
 SMALL = ("+model.extra.embed_dim=16", "+model.extra.depth=2")
-RUN = ("model=scan_nano", "dataset=digits", *SMALL, "flatten=hilbert", "optimizer=sgd", "train.max_steps=6")
+RUN = (
+    *("model=scan_nano", "dataset=digits", *SMALL, "flatten=hilbert"),
+    *("optimizer=sgd", "train.max_steps=6", "train.precision=fp32"),
+)
 
 
 def scan(flatten, **arguments):

@@ -10,6 +10,7 @@ from timm.optim import create_optimizer_v2
 from timm.scheduler import CosineLRScheduler
 
 from localformer.classification.task import Classification
+from localformer.models.stochastic_depth import SkippingBlock
 from tests.support import checkpoint, command, image_folder, on_hub, result, train
 
 STEPS, WARMUP = 24, 10  # an epoch is one step here, and the recipe warms up for 10
@@ -27,9 +28,12 @@ def test_a_plain_loop_of_timms_parts_ends_with_our_weights(monkeypatch):
 
     monkeypatch.setattr(Classification, "loss", recorded)
     size = ("dataset.image_size=32", "+model.extra.embed_dim=24", "+model.extra.depth=2")
-    train("model=vit_t16", *size, f"train.epochs={STEPS}", f"train.eval_every={STEPS}", "run_dir=run")
+    length = (f"train.epochs={STEPS}", f"train.eval_every={STEPS}")
+    train("model=vit_t16", *size, *length, "train.precision=fp32", "run_dir=run")
 
-    model = VisionTransformer(32, 16, num_classes=3, embed_dim=24, depth=2, num_heads=3, drop_path_rate=0.1)
+    # Our block drops other images than timm's from the same generator. test_stochastic_depth.py compares the two.
+    blocks = {"embed_dim": 24, "depth": 2, "num_heads": 3, "drop_path_rate": 0.1, "block_fn": SkippingBlock}
+    model = VisionTransformer(32, 16, num_classes=3, **blocks)
     model.load_state_dict(start)
     optimizer = create_optimizer_v2(model, "adamw", lr=1e-3, weight_decay=0.05)
     schedule = CosineLRScheduler(

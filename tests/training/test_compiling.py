@@ -87,7 +87,7 @@ def test_seeds_of_both_kinds_pool_and_the_doctor_tells_them_apart(compile_with, 
         capsys.readouterr()
         command("doctor", *RUN, "seed=9", "--seconds=0")
         said = " ".join(capsys.readouterr().out.split())
-        assert ["in fp32, compiled;", "would train uncompiled Fix: OSError: the compiler died"][seed] in said
+        assert [", compiled;", "would train uncompiled Fix: OSError: the compiler died"][seed] in said
         assert "The run should work" in said
     assert [result(run)["compiled"] for run in sorted(Path("runs/digits").iterdir())] == [True, False]
     command("compare", "runs")

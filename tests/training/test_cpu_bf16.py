@@ -101,7 +101,7 @@ def on_a_cpu(monkeypatch, has_bf16):
 
 
 @pytest.mark.parametrize(("has_bf16", "name"), [(True, "bf16"), (False, "fp32")])
-def test_a_run_and_its_evaluation_keep_the_format_that_auto_chose(has_bf16, name, monkeypatch):
+def test_a_run_keeps_the_format_that_auto_chose_and_is_scored_in_fp32(has_bf16, name, monkeypatch):
     words = (*DIGITS, *TINY, "train.max_steps=4")
     on_a_cpu(monkeypatch, has_bf16)
     train(*words, "run_dir=whole")
@@ -109,7 +109,7 @@ def test_a_run_and_its_evaluation_keep_the_format_that_auto_chose(has_bf16, name
     on_a_cpu(monkeypatch, not has_bf16)
     train(*words, "run_dir=moved")
     command("eval_extrapolation", "checkpoint=moved", "run_dir=scores")
-    assert [result(run)["precision"] for run in ("whole", "moved", "scores")] == [name] * 3
+    assert [result(run)["precision"] for run in ("whole", "moved", "scores")] == [name, name, "fp32"]
     assert_same_weights("moved", "whole")
     assert result("scores")["cells"][0]["top1"] == result("whole")["top1"]
 

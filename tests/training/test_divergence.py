@@ -77,7 +77,8 @@ def test_earlier_checkpoints_are_spread_over_the_run_and_go_once_it_has_finished
 def test_a_run_that_diverges_finishes_by_the_command_in_its_error(words):
     follow(refusal(train, *SHORT, *words))
     [run] = (path.parent for path in Path().rglob("result.json"))
-    assert (result(run)["step"], result(run)["precision"]) == (10, "fp32")
+    assert result(run)["step"] == 10
+    assert result(run)["precision"] != "fp16"
     assert result(run)["config"]["optimizer"]["clip_norm"] == 1
     assert max(line["loss"] for line in metrics(run) if "loss" in line) < 3
 

@@ -11,6 +11,7 @@ from tests.support import REPO, assert_same_weights, checkpoint, command, metric
 
 MODEL = (f"imports=[{REPO}/tests/training/own_terms.py]", "model=timm", "model.name=penalised")
 RUN = (
+    "train.precision=fp32",
     *MODEL,
     "dataset=digits",
     "optimizer=sgd",

@@ -26,6 +26,7 @@ RUN = (
     *DIGITS,
     *FULL_AUGMENTATION,
     "optimizer=sgd",
+    "train.precision=fp32",
     "train.max_steps=30",
     "train.batch_size=31",
     "train.ema=0.9",
@@ -57,7 +58,7 @@ def test_two_ranks_with_windows_give_the_weights_of_one():
 
 def test_two_compiled_ranks_that_accumulate_give_the_weights_of_one(monkeypatch, tmp_path):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "inductor"))
-    run = (*DIGITS, *TINY, "optimizer=sgd", "train.max_steps=4")
+    run = (*DIGITS, *TINY, "optimizer=sgd", "train.precision=fp32", "train.max_steps=4")
     train(*run, "train.devices=2", "train.micro_batch_size=16", "train.compile=true", "run_dir=two")
     train(*run, "run_dir=one")
     assert (result("two")["compiled"], result("one")["compiled"]) == (True, False)
