@@ -111,7 +111,9 @@ def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Se
 
 def _is_several(curve: NameOrOrder) -> TypeGuard[Sequence[str]]:
     """Whether it is a list of names. A list of numbers is one order."""
-    return isinstance(curve, (list, tuple)) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
+    return (
+        isinstance(curve, (list, tuple)) and len(curve) > 0 and all(isinstance(name, str) for name in curve)
+    )
 
 
 def _stacked(parts: list[Any]) -> Any:

@@ -365,7 +365,9 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
     if not (seeds := sorted(counted(first).keys() & counted(second).keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
-    if low is not None and high is not None and high - low < 1e-9:  # scores are counts, so gaps can be equal by luck
+    if (
+        low is not None and high is not None and high - low < 1e-9
+    ):  # scores are counts, so gaps can be equal by luck
         low = high = None
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)

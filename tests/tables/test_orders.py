@@ -74,7 +74,10 @@ def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
 )
 def test_a_mixer_is_no_test_of_orders_only_if_it_tells_none_from_the_baseline(run_orders, loss, outcome):
     options = "--seeds=1 2", "--mixers=windows", "--args=optimizer.lr=1e-3"
-    run_orders(lambda config: 80 - (loss + config.seed / 100) * bool(loss) * (config.flatten.name == "hilbert"), *options)
+    run_orders(
+        lambda config: 80 - (loss + config.seed / 100) * bool(loss) * (config.flatten.name == "hilbert"),
+        *options,
+    )
     assert f"the shuffle from zigzag, {outcome}." in Path("results/smoke/orders.md").read_text()
 
 
@@ -168,7 +171,9 @@ def test_a_budget_pays_for_a_screening_only_with_the_comparison_that_follows_it(
     speed = {"model": "vit_nano", "gpu": "A100", "multiply_adds": 10**6, "training": 1, "evaluation": 0}
     Path("site.speeds.json").write_text(json.dumps([speed]))
     tables("orders", "--scale=smoke", "--run=plan", "--seeds=1")
-    hours = [float(each) for each in re.findall(r"^\d+ +Windows.* ([\d.]+) +\d GPU", capsys.readouterr().out, re.M)]
+    hours = [
+        float(each) for each in re.findall(r"^\d+ +Windows.* ([\d.]+) +\d GPU", capsys.readouterr().out, re.M)
+    ]
     assert run_orders(lambda config: 50, "--seeds=1", f"--budget={2.3 * sum(hours)}") == []
     started = run_orders(lambda config: 50, "--seeds=1", f"--budget={3.3 * sum(hours)}")
     assert len({config.model.name for config in started}) == 1
@@ -186,7 +191,9 @@ def test_our_records_never_stand_in_for_a_users_images(capsys):
 def test_the_gap_by_epoch_is_paired_by_seed(trained):
     longer = ("model=scan_nano", "dataset=cifar10_folder", "model.grid_conv=false", "train.epochs=12")
     for (curve, slope), seed in product({"zigzag": 2, "hilbert": 1}.items(), (10, 11, 12)):
-        config = compose("train_cls", [*longer, "optimizer=adamw", "augment.padding=4", f"flatten={curve}", f"seed={seed}"])
+        config = compose(
+            "train_cls", [*longer, "optimizer=adamw", "augment.padding=4", f"flatten={curve}", f"seed={seed}"]
+        )
         write_result(run := run_path(config), result(trained) | {"config": asdict(config)})
         lines = [{"step": epoch, "epoch": epoch, "top1": 5 * seed + slope * epoch} for epoch in (1, 2, 3)]
         (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -100,7 +100,11 @@ def test_a_seed_that_never_learned_is_left_out_of_every_mean(in_process):
         (compared["digits", "vit_nano, zigzag, false", "top-1"], 97.8),
         (compared["digits", "vit_nano, zigzag, false", "difference"], 0),
     ):
-        assert (float(line["value"]), line["n"], line["marks"].partition(";")[0]) == (value, "2", "1 dead and left out")
+        assert (float(line["value"]), line["n"], line["marks"].partition(";")[0]) == (
+            value,
+            "2",
+            "1 dead and left out",
+        )
     [left_out] = [row for block, row, _ in compared if block == "Not counted"]
     assert left_out.endswith("seed0, dead")
     for file in ("results/smoke/table4.tex", "results/smoke/table4.md", "runs/comparison.tex"):
