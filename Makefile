@@ -133,11 +133,14 @@ benchmark: $(BASE) ## our speed against timm's and the bare step's; ARGS="--help
 test-gpu: $(FULL) ## run the tests that need CUDA
 	$(PYTHON) -m pytest -m gpu
 
+# One worker more than there are cores, because many tests wait for other processes.
+WORKERS = -n $$(( $$(nproc) + 1 )) --maxprocesses=4 --dist=loadfile
+
 test: $(FULL) ## run the quick tests, which need no network and no data
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile $(QUICK_TESTS)
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest $(WORKERS) $(QUICK_TESTS)
 
 test-all: $(FULL) ## run all the tests that need no GPU
-	OMP_NUM_THREADS=1 $(PYTHON) -m pytest -n logical --maxprocesses=4 --dist=loadfile
+	OMP_NUM_THREADS=1 $(PYTHON) -m pytest $(WORKERS)
 
 lint: $(FULL) ## run ruff, mypy and import-linter
 	$(PYTHON) -m ruff check .

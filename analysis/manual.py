@@ -1,9 +1,11 @@
 """Write the figures of the manual's tables from the records in results/. Their words stay as they are in docs/."""
 
 import csv
+import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from statistics import mean, stdev
 
 from localformer.files import write_text
 
@@ -32,13 +34,63 @@ def read_csv(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader((RESULTS / name).read_text().splitlines()))
 
 
+def accuracy() -> Iterator[Row]:
+    for labels in (
+        "ours, Muon, 6 epochs",
+        "a timm loop, Muon, 6 epochs",
+        "that loop, with our settings for a CPU",
+        "ours at 4e59f97, AdamW, 30 epochs",
+    ):
+        yield dict(enumerate(map(median, cells("accuracy", labels)), start=1))
+
+
+def recipe_scores(root: str, model: str, optimizer: str, precision: str = "bf16") -> list[float]:
+    """The scores in results/recipes that are not on held-out images, which chose a recipe."""
+    scores = []
+    for path in RESULTS.glob(f"recipes/*/{model}-*/result.json"):
+        run = json.loads(path.read_text())
+        dataset = run["config"]["dataset"]
+        found = (Path(dataset["root"]).name, run["config"]["optimizer"]["name"], run["precision"])
+        if found == (root, optimizer, precision) and not dataset["holdout"]:
+            scores.append(run["miou" if "miou" in run else "top1"])
+    return scores
+
+
+def over_seeds(scores: list[float]) -> str:
+    return f"{mean(scores):.2f} ± {stdev(scores):.2f} (n={len(scores)})"
+
+
+def muon() -> Iterator[Row]:
+    [table4] = re.findall(
+        r"^\| ViT-nano \| average \| \S+ \| (.*?) \|", (RESULTS / "small/table4.md").read_text(), re.M
+    )
+    yield {2: table4, 3: over_seeds(recipe_scores("cifar10-jpeg", "vit_nano", "muon"))}
+    for root in ("aerial_crops", "camvid_crops", "aerial"):
+        arms = (recipe_scores(root, "localformer_nano", optimizer) for optimizer in ("adamw", "muon"))
+        yield dict(enumerate(map(over_seeds, arms), start=2))
+
+
+def settings() -> Iterator[Row]:
+    for labels in (
+        "fp32, fused attention, freed memory kept",
+        "fp32, unfused attention, freed memory returned",
+        "bf16, fused attention, freed memory returned",
+        "bf16, unfused attention, freed memory returned",
+        "bf16, unfused attention, freed memory kept",
+    ):
+        steps = (
+            cells("settings", labels, f"A training step of {model}") for model in ("vit_nano", "vit_t16")
+        )
+        yield {column: median(step[-1]) for column, step in enumerate(steps, start=1)}
+
+
 def speed() -> Iterator[Row]:
     for benchmark, labels in (
         ("cpu", "read, crop, flip, RandAugment, collate"),
         ("cpu", "those, then normalise, erase, mix"),
         ("cpu", "peer, 0 worker(s)"),
         ("cpu", "bare step"),
-        ("cpu", "4"),
+        ("cpu", "32"),
         ("shards", "up to a uint8 batch"),
         ("ema", "1.02 | 128"),
     ):
@@ -95,6 +147,9 @@ def verdicts() -> Iterator[Row]:
 
 # Each table by its page and its first heading.
 TABLES: dict[tuple[str, str], Callable[[], Iterator[Row]]] = {
+    ("speed.md", "Command"): accuracy,
+    ("speed.md", "Data"): muon,
+    ("speed.md", "Settings"): settings,
     ("speed.md", "Measure"): speed,
     ("large-images.md", "Method"): scores_of_windows,
     ("large-images.md", "Attention"): costs_of_windows,

@@ -101,11 +101,7 @@ def draw_gap(arms: dict[str, Seeds], stem: Path) -> None:
         cells = {
             epoch: difference_cell(hilbert[epoch], rows[epoch]) for epoch in sorted(hilbert.keys() & rows)
         }
-        lines = [
-            (epoch, cell.value, cell.low95, cell.high95)
-            for epoch, cell in cells.items()
-            if isinstance(cell, Cell) and cell.low95 is not None
-        ]
+        lines = [(epoch, cell.value, *cell.ends) for epoch, cell in cells.items() if isinstance(cell, Cell)]
         epochs, means, lows, highs = zip(*lines, strict=True)
         gap.axhline(0, color="0.7", linewidth=0.8)
         gap.fill_between(epochs, lows, highs, color=PALETTE[2], alpha=0.2, linewidth=0)

@@ -4,7 +4,19 @@ import re
 
 import pytest
 
-from manual import FIXED, FULL, POOLED, RESULTS, TABLES, cells, filled, median, resizing_gaps
+from manual import (
+    FIXED,
+    FULL,
+    POOLED,
+    RESULTS,
+    TABLES,
+    cells,
+    filled,
+    median,
+    over_seeds,
+    recipe_scores,
+    resizing_gaps,
+)
 from tests.support import REPO, result
 
 
@@ -31,6 +43,21 @@ def test_speed():
         f"takes {median(averaging)} ms of a step of {median(with_ema)} ms",
         "takes {} MB, and {} MB at its peak".format(*index.groups()),
         "shards takes {} MB, and {} MB at its peak".format(*cells("shards", "1,281,167")[1:]),
+    ]
+    assert missing("speed.md", phrases) == []
+
+
+def test_muon_and_bf16():
+    steps = ("Muon", "AdamW", "the same, without our emulation", "Muon with AVX2 alone")
+    muon, adamw, slow, emulated = (median(cells("settings", step)[0]) for step in steps)
+    gaps = (cells("settings", optimizer)[0] for optimizer in ("muon", "adamw"))
+    [camvid] = recipe_scores("camvid", "vit_nano", "muon")
+    phrases = [
+        f"takes {muon} ms, where AdamW's takes {adamw} ms",
+        f"would take {slow} ms, so we compute them on fp32 kernels in {emulated} ms",
+        "by {} of their norm, and by {} with AdamW".format(*gaps),
+        f"scores {camvid:.1f} mIoU with Muon",
+        over_seeds(recipe_scores("cifar10-jpeg", "vit_nano", "muon", "fp32")) + " in fp32",
     ]
     assert missing("speed.md", phrases) == []
 

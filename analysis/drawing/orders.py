@@ -9,7 +9,7 @@ Marks = tuple[float, float, float]  # an interval's low end, its mean and its hi
 
 
 def draw_orders(sheet: Sheet, stem: Path, score: str) -> bool:
-    """False if no difference has an interval yet."""
+    """False if no difference has two seeds yet."""
     blocks = [(block, found) for block in sheet.blocks if (found := _intervals(block))]
     if not blocks:
         return False
@@ -41,8 +41,8 @@ def draw_orders(sheet: Sheet, stem: Path, score: str) -> bool:
 def _intervals(block: Block) -> dict[tuple[int, str], Marks]:
     """By the index of the row and the name of the column."""
     return {
-        (index, column): (cell.low95, cell.value, cell.high95)
+        (index, column): (cell.ends[0], cell.value, cell.ends[1])
         for index, row in enumerate(block.rows)
         for column, cell in zip(block.columns, row[len(block.labels) :], strict=True)
-        if isinstance(cell, Cell) and cell.low95 is not None and cell.high95 is not None
+        if isinstance(cell, Cell) and (cell.n or 0) > 1
     }

@@ -38,6 +38,13 @@ class Cell(NamedTuple):
     def marked(self, *marks: str) -> "Cell":
         return self._replace(text=", ".join([self.text, *marks]), marks=(*self.marks, *marks))
 
+    @property
+    def ends(self) -> tuple[float, float]:
+        """The ends of the interval, or NaN without one, which a plot leaves out."""
+        return (
+            (math.nan, math.nan) if self.low95 is None or self.high95 is None else (self.low95, self.high95)
+        )
+
 
 NUMBERS = ("value", "std", "low95", "high95", "n")  # of a cell
 
@@ -365,9 +372,8 @@ def difference_cell(first: Mapping[int, Scored], second: Mapping[int, Scored]) -
     if not (seeds := sorted(counted(first).keys() & counted(second).keys())):
         return "no seed in common"
     mean, low, high, count = paired_difference(*([side[s].value for s in seeds] for side in (first, second)))
-    if (
-        low is not None and high is not None and high - low < 1e-9
-    ):  # scores are counts, so gaps can be equal by luck
+    # Scores are counts, so the gaps can be equal by luck.
+    if low is not None and high is not None and high - low < 1e-9:
         low = high = None
     interval = "" if low is None else f" [{low:+z.2f}, {high:+z.2f}]"
     cell = Cell(f"{mean:+z.2f}{interval} (n={count})", mean, None, low, high, count)

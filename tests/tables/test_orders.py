@@ -199,5 +199,6 @@ def test_the_gap_by_epoch_is_paired_by_seed(trained):
         (run / "metrics.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
     script("analysis/scans.py")
     gaps = [[float(value) for value in line.values()] for line in rows("results/figures/scans-gap.csv")]
-    assert gaps == [[epoch, -epoch, -epoch, -epoch] for epoch in (1, 2, 3)]
+    # Only pairing by seed leaves no spread, and so no interval.
+    assert gaps == [pytest.approx([epoch, -epoch, math.nan, math.nan], nan_ok=True) for epoch in (1, 2, 3)]
     assert Path("results/figures/scans.csv").read_text() == (REPO / "results/figures/scans.csv").read_text()

@@ -151,7 +151,7 @@ def test_the_doctor_rehearses_it(capsys):
         ("experiment=localformer_t2", "adamw", 1e-3),
         ("model=vit_nano dataset=folder dataset.root=.", "muon", 3e-3),
         ("model=vit_nano dataset=folder dataset.root=. optimizer=adamw", "adamw", 1e-3),
-        ("model=vit_t16 dataset=folder dataset.root=.", "adamw", 1e-3),
+        ("model=vit_t16 dataset=folder dataset.root=.", "adamw", 1e-4),
     ],
 )
 def test_it_is_the_default_of_the_nanos_that_start_from_scratch(words, name, lr):
