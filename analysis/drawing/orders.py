@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from localformer.plotting import PALETTE, figure, wrapped
-from localformer.runs.sheet import Block, Cell, Sheet
+from localformer.runs.sheet import NO_SPREAD, Block, Cell, Sheet
 
 Marks = tuple[float, float, float]  # an interval's low end, its mean and its high end
 
@@ -44,5 +44,5 @@ def _intervals(block: Block) -> dict[tuple[int, str], Marks]:
         (index, column): (cell.ends[0], cell.value, cell.ends[1])
         for index, row in enumerate(block.rows)
         for column, cell in zip(block.columns, row[len(block.labels) :], strict=True)
-        if isinstance(cell, Cell) and (cell.n or 0) > 1
+        if isinstance(cell, Cell) and (cell.low95 is not None or NO_SPREAD in cell.notes)
     }

@@ -8,6 +8,7 @@ from itertools import product
 from pathlib import Path
 
 import pytest
+from PIL import Image
 
 from localformer.cli.settings import compose
 from localformer.config.schema import RunConfig
@@ -66,7 +67,10 @@ def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
     text = Path("results/smoke/orders.md").read_text()
     assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Windows")] == [False, True]
     assert "beyond it: Windows (optimizer.lr=0.0005)." in text
-    assert Path("results/smoke/orders.png").stat().st_size
+    # The figure has a line for each difference, also without an interval, and for each heading. It has no scores.
+    gaps = {(block, row) for block, row, _ in found if block.endswith("differences")}
+    lines = len(gaps) + len({block for block, _ in gaps})
+    assert Image.open("results/smoke/orders.png").height == pytest.approx(200 + 40 * lines, abs=1)
 
 
 @pytest.mark.parametrize(
