@@ -47,6 +47,13 @@ def test_speed():
     assert missing("speed.md", phrases) == []
 
 
+def test_the_readme_repeats_the_time_to_accuracy():
+    top1, ours, _ = map(median, cells("accuracy", "ours, Muon, 6 epochs"))
+    loop = median(cells("accuracy", "a timm loop, Muon, 6 epochs")[1])
+    phrases = [f"scores {float(top1):.1f} on CIFAR-10 in [{ours} seconds", f"same recipe takes {loop}."]
+    assert missing("../README.md", phrases) == []
+
+
 def test_muon_and_bf16():
     steps = ("Muon", "AdamW", "the same, without our emulation", "Muon with AVX2 alone")
     muon, adamw, slow, emulated = (median(cells("settings", step)[0]) for step in steps)
