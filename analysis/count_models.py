@@ -11,9 +11,9 @@ from localformer.cli.settings import composing
 from localformer.files import write_text
 from paper.budget import Budget
 from paper.costs import Estimator
-from paper.mixers import IMAGENET, USUAL, all_mixers
 from paper.model_counter import COUNTS, ModelCounter
-from paper.orders import Benchmark
+from paper.order_arms import IMAGENET, USUAL, all_mixers
+from paper.order_benchmark import Benchmark
 from paper.plan import Planner
 from paper.resources import Site
 from paper.study import study_layout

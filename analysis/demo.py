@@ -11,9 +11,9 @@ from localformer.cli.overrides import quote
 from localformer.cli.settings import compose
 from localformer.errors import reporting_errors
 from localformer.plotting import figure
+from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
-from localformer.runs.reuse import run_path
 from localformer.training.progress import draw_series
 
 MODELS = {"vit_nano": "ViT", "localformer_nano": "Localformer"}

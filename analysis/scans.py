@@ -16,12 +16,13 @@ from localformer.errors import require
 from localformer.files import claim_report
 from localformer.measures import degrid, straightness
 from localformer.plotting import PALETTE, figure
+from localformer.reports.cells import Scored, difference_cell
+from localformer.reports.sheet import Cell
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics, series
-from localformer.runs.sheet import Cell, Scored, difference_cell
 from localformer.text import write_csv
-from paper.mixers import SCALES, all_mixers
-from paper.orders import Benchmark
+from paper.order_arms import SCALES, all_mixers
+from paper.order_benchmark import Benchmark
 from paper.plan import Planner
 from paper.results import Results, Seeds
 

@@ -16,10 +16,11 @@ from localformer.launch.findings import read_measurements
 from localformer.launch.jobs import Job, describe, result_of, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
+from localformer.provenance.source import Snapshot
+from localformer.reports.sheet import Sheet, as_text, write_sheet
+from localformer.runs.finding import run_folders
 from localformer.runs.metrics import SCORES
-from localformer.runs.reuse import refuse, run_folders
-from localformer.runs.sheet import Sheet, as_text, write_sheet
-from localformer.runs.source import Snapshot
+from localformer.runs.reuse import refuse
 from localformer.user_modules import import_modules
 from paper import matched
 from paper.budget import Budget
@@ -78,7 +79,7 @@ def _make_tables(
             write_sheet(sheet, stem := _stem(name, options))
             print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
             if name == "orders":
-                from drawing.orders import draw_orders  # matplotlib is slow to import
+                from drawing.differences import draw_orders  # matplotlib is slow to import
 
                 if draw_orders(sheet, stem, SCORES[layouts[name].sections[0].scores()[0].key]):
                     print(f"Wrote {stem}.png and .pdf\n", flush=True)

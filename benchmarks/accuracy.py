@@ -15,8 +15,8 @@ from benchmarks.timing import ratio, spread
 from localformer.cli.overrides import quote
 from localformer.cli.settings import compose
 from localformer.errors import require
+from localformer.reports.sheet import NOTHING, Block, Cell
 from localformer.runs.folder import RunFolder
-from localformer.runs.sheet import NOTHING, Block, Cell
 from localformer.training.precision import Precision
 from localformer.training.ranks import Ranks
 

@@ -18,7 +18,7 @@ from localformer.classification.task import first_model, mixed_cross_entropy
 from localformer.cli.settings import compose
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
-from localformer.runs.sheet import Block, Cell
+from localformer.reports.sheet import Block, Cell
 from localformer.train import train
 from localformer.training.cpu import keep_freed_memory
 from localformer.training.extra_losses import Loss

@@ -14,7 +14,7 @@ from localformer.curves import flatten, order, order_points
 from localformer.curves.names import BUILT_IN
 from localformer.curves.orders import cached_order
 from localformer.errors import UserError
-from localformer.runs.sheet import NOTHING, Block, Cell
+from localformer.reports.sheet import NOTHING, Block, Cell
 
 Work = Callable[[], object]
 Row = list[str | Cell]

@@ -10,8 +10,8 @@ from benchmarks.curves import PEERS, compare_flattening, compare_orders, compare
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, write_text
 from localformer.machine import cpu_name
-from localformer.runs.sheet import Sheet, as_markdown, as_text
-from localformer.runs.source import software
+from localformer.provenance.software import software
+from localformer.reports.sheet import Sheet, as_markdown, as_text
 
 
 def main(argv: list[str] | None = None) -> None:

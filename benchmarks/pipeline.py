@@ -18,7 +18,7 @@ from localformer.data.images import FileImages
 from localformer.data.loader import BatchLoader
 from localformer.data.sampling import Sampler
 from localformer.data.transforms import Preprocessing
-from localformer.runs.sheet import Block, Cell
+from localformer.reports.sheet import Block, Cell
 
 CPU = torch.device("cpu")
 

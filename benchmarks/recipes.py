@@ -13,7 +13,7 @@ from localformer.config.schema import ClassificationConfig
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
-from localformer.runs.sheet import Block, Cell
+from localformer.reports.sheet import Block, Cell
 from localformer.training.extra_losses import Loss
 from localformer.training.learner import Learner
 from localformer.training.ranks import Ranks

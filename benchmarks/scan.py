@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from benchmarks.timing import cost, interleaved, precision, rate, spread
 from localformer.config.options import Arguments
-from localformer.runs.sheet import Block, Cell
+from localformer.reports.sheet import Block, Cell
 from localformer.training.ranks import Ranks
 
 MODELS: dict[str, Arguments] = {"scan_t16": {"grid_conv": False}, "vit_t16": {}}

@@ -14,7 +14,7 @@ from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import DATASET_SIZES
 from localformer.data.folders import imagenet_wnids, read_classes
 from localformer.data.imagenet import indexed_images, read_shards
-from localformer.runs.sheet import Block
+from localformer.reports.sheet import Block
 from scripts.prepare_imagenet import write_shards
 
 MOST_IMAGES = 2000  # that are copied into shards

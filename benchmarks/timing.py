@@ -11,7 +11,7 @@ from typing import TypeVar
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-from localformer.runs.sheet import Cell
+from localformer.reports.sheet import Cell
 
 T = TypeVar("T")
 Contender = Callable[[], float]  # one measurement

@@ -22,9 +22,9 @@ from localformer.data.images import Splits
 from localformer.data.loader import Batch
 from localformer.data.sampling import Sampler
 from localformer.machine import cores
+from localformer.reports.sheet import Block, Cell
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
-from localformer.runs.sheet import Block, Cell
 from localformer.training.context import StopFlag
 from localformer.training.extra_losses import Loss
 from localformer.training.learner import Learner

@@ -5,14 +5,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from localformer.config.schema import ExtrapolationConfig
+from localformer.config.schema import EvaluationConfig
 from localformer.files import Json
+from localformer.provenance.software import software
 from localformer.runs.decision import Action, StoredRun, decide, make_way
+from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to
 from localformer.runs.record import Facts, RunRecord
-from localformer.runs.reuse import refuse_other_scores, run_path
-from localformer.runs.source import software
+from localformer.runs.reuse import refuse_other_scores
 from localformer.training.agreement import check_same_settings, check_same_start
 from localformer.training.context import StopFlag, job_context
 from localformer.training.meeting import Meeting, meeting
@@ -29,14 +30,14 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-def evaluate(config: ExtrapolationConfig) -> None:
+def evaluate(config: EvaluationConfig) -> None:
     """Run an evaluation, with every check before the first image is scored. Each node calls this once."""
     with meeting() as others:
         check_same_settings(others, config)
         _evaluate(config, others)
 
 
-def _evaluate(config: ExtrapolationConfig, others: Meeting) -> None:
+def _evaluate(config: EvaluationConfig, others: Meeting) -> None:
     folder = RunFolder(run_path(config))
     with logging_to(is_main_rank=is_first_process()):
         if decide(stored := StoredRun(config, folder)).action is Action.REDO:
@@ -63,7 +64,7 @@ def _evaluate(config: ExtrapolationConfig, others: Meeting) -> None:
         launch(partial(_evaluate_on_rank, scoring, scored, data), config, folder, config.devices, stop)
 
 
-def _scoring(config: ExtrapolationConfig, saved: "SavedModel") -> "Scoring":
+def _scoring(config: EvaluationConfig, saved: "SavedModel") -> "Scoring":
     if saved.task == "segmentation":
         from localformer.segmentation.evaluation import SegmenterScoring
 
@@ -77,7 +78,7 @@ def _evaluate_on_rank(
     scoring: "Scoring",
     images: Any,
     data: Json,
-    config: ExtrapolationConfig,
+    config: EvaluationConfig,
     folder: RunFolder,
     ranks: "Ranks",
     stop: StopFlag,

@@ -9,13 +9,14 @@ from localformer.config.identity import OWN_DATA
 from localformer.config.schema import ClassificationConfig, RunConfig, SegmentationConfig
 from localformer.errors import UserError
 from localformer.files import Json
+from localformer.provenance.source import Snapshot
 from localformer.runs.decision import StoredRun
+from localformer.runs.finding import resumed_folder
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import read_stored
 from localformer.runs.metrics import logging_to
 from localformer.runs.record import Difference, Facts, Outdated, RunRecord
-from localformer.runs.reuse import CHANGES_A_RESULT, resumed_folder
-from localformer.runs.source import Snapshot
+from localformer.runs.reuse import CHANGES_A_RESULT
 
 if TYPE_CHECKING:
     from localformer.data.trained_on import Data

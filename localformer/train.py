@@ -11,14 +11,12 @@ from localformer.config.schema import RunConfig, SegmentationConfig
 from localformer.errors import RunFailure
 from localformer.inputs import changed_inputs, open_data
 from localformer.runs.decision import Action, StoredRun, decide, make_way
-from localformer.runs.folder import RunFolder, recover_checkpoint
-from localformer.runs.metrics import format_result, logging_to
+from localformer.runs.finding import run_path
+from localformer.runs.folder import RunFolder
+from localformer.runs.metrics import format_result, logging_to, training_images_note
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import (
-    refuse,
-    run_path,
-)
-from localformer.runs.sheet import training_images_note
+from localformer.runs.recovery import recover_checkpoint
+from localformer.runs.reuse import refuse
 from localformer.training.agreement import SAME_FOLDER, check_same, check_same_settings, check_same_start
 from localformer.training.context import job_context
 from localformer.training.meeting import meeting

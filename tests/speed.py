@@ -10,8 +10,8 @@ from types import SimpleNamespace
 
 from localformer.launch.jobs import execute
 from localformer.launch.local import PRELOADED
+from localformer.runs.finding import has_finished_well
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import has_finished_well
 
 _SERVER = multiprocessing.get_context("forkserver")
 _SERVER.set_forkserver_preload([*PRELOADED, __name__])

@@ -12,11 +12,11 @@ import pytest
 from matplotlib.axes import Axes
 from scipy import stats
 
+from localformer.provenance.source import Snapshot
+from localformer.reports.sheet import Block, Cell, Sheet, as_latex
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import series
 from localformer.runs.record import Facts
-from localformer.runs.sheet import Block, Cell, Sheet, as_latex
-from localformer.runs.source import Snapshot
 from tests.support import DIGITS, REPO, TINY, command, metrics, refusal, result, table, train, write_result
 
 SCORES = {"zigzag": [50, 52, 57], "hilbert": [53, 53, 61]}

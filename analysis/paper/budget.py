@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 from localformer.config.schema import RunConfig
 from localformer.launch.findings import measurements_path
 from localformer.launch.jobs import Job, survey
+from localformer.provenance.source import Snapshot
+from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import read_metrics
-from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
-from localformer.runs.source import Snapshot
 from paper.costs import ASSUMED, ASSUMPTION, FROM_RECORDS, RECORDED, Cost, Estimator
 from paper.layout import Layout, Row, Score, Section
 from paper.plan import Planner, lineage

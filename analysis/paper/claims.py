@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from localformer.cli.settings import composing
 from localformer.errors import UserError
+from localformer.reports.cells import difference_cell
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, read_metrics
-from localformer.runs.sheet import difference_cell
 from paper import reported
 from paper.classification import table7, table8
 from paper.extrapolation import table6

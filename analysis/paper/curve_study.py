@@ -9,7 +9,7 @@ from drawing.shapes import SHAPES, toy_image
 from localformer.curves import flatten, order
 from localformer.machine import cores
 from localformer.measures import degrid, dilation, dtw_distance, scale_robustness
-from localformer.runs.sheet import Block, Cell, Sheet
+from localformer.reports.sheet import Block, Cell, Sheet
 from paper import reported
 
 STUDIED = ("zigzag", "hilbert", "morton", "snake", "random")  # the paper's three, and our two controls

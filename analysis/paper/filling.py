@@ -4,25 +4,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from decimal import Decimal
 from typing import Any
 
-from localformer.runs.record import RunRecord
-from localformer.runs.sheet import (
-    HOW_TO_READ,
+from localformer.reports.cells import (
     NOT_RUN,
-    NOTHING,
-    Block,
-    Cell,
     Scored,
-    Sheet,
     chance_marks,
-    dead_run_note,
     dead_seeds,
     difference_cell,
     mean_cell,
+    with_code_marks,
+)
+from localformer.reports.notes import (
+    HOW_TO_READ,
+    dead_run_note,
     scored_images,
     seeds_and_hardware,
     shortfalls,
-    with_code_marks,
 )
+from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
+from localformer.runs.record import RunRecord
 from paper.layout import Arm, Layout, Score, Section
 from paper.plan import Planner, lineage
 from paper.results import Results, Seeds

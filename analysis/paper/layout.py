@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
-from localformer.runs.sheet import Block
+from localformer.reports.sheet import Block
 
 SCALES = ("paper", "medium", "matched", "small", "smoke")
 

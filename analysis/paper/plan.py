@@ -19,7 +19,7 @@ from localformer.cli.stored_settings import with_stored_split
 from localformer.config.checks import check_new_run
 from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.identity import OWN_DATA
-from localformer.config.schema import ExtrapolationConfig, ValidationData
+from localformer.config.schema import EvaluationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.config.switches import has_use_for
 from localformer.errors import UserError
@@ -27,9 +27,10 @@ from localformer.inputs import Today
 from localformer.launch.jobs import Job
 from localformer.machine import cores
 from localformer.runs.decision import StoredRun, reason_to_redo
+from localformer.runs.finding import begun_run, run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
-from localformer.runs.reuse import begun_run, find_rescue, rescued, run_path
+from localformer.runs.rescue import find_rescue, rescued
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
@@ -179,7 +180,7 @@ class Planner:
         dataset, train = parent.config.dataset, parent.config.train
         # Scores of large images that were cropped lie in `extrapolation`, and must not be mixed with these.
         folder = parent.path / ("uncropped" if max(arm.sizes) >= UNCROPPED_SIDE else "extrapolation")
-        config = ExtrapolationConfig(
+        config = EvaluationConfig(
             "extrapolation",
             parent.config.data_dir,
             parent.config.runs_dir,

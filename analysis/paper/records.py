@@ -5,9 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from localformer.config.schema import JobConfig, RunConfig, from_settings
+from localformer.runs.finding import find_run, run_folders
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import find_run, matching_result, run_folders
+from localformer.runs.reuse import matching_result
 
 RECORDS = Path(__file__).parents[2] / "results" / "records"  # laid out like a folder of runs
 RECIPES = RECORDS.with_name("recipes")  # the runs that chose and confirmed the recipes. No table shows them

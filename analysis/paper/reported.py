@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from localformer.config.checks import CONFIG_FOLDER
-from localformer.runs.sheet import Block
+from localformer.reports.sheet import Block
 
 
 @cache

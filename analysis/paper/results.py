@@ -7,11 +7,12 @@ from pathlib import Path
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError
 from localformer.launch.jobs import Job
+from localformer.reports.cells import dead_seeds
+from localformer.reports.notes import unpooled_note
 from localformer.runs.again import with_earlier_runs
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord, distinct
 from localformer.runs.reuse import matching_result
-from localformer.runs.sheet import dead_seeds, unpooled_note
 from paper.layout import Arm, Evaluation
 from paper.plan import Planner, lineage, shown
 from paper.records import read_record

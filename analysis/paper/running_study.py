@@ -7,9 +7,9 @@ from localformer.config.checks import check_curve_name
 from localformer.errors import check_choice, require
 from localformer.runs.record import RunRecord
 from paper.layout import Layout, Training
-from paper.mixers import CAUSES, SCALES, USUAL, Data, Mixer, all_mixers, other_data
 from paper.options import Options, listed
-from paper.orders import Benchmark
+from paper.order_arms import CAUSES, SCALES, USUAL, Data, Mixer, all_mixers, other_data
+from paper.order_benchmark import Benchmark
 from paper.plan import Planner
 from paper.results import Results
 from paper.study import study_layout

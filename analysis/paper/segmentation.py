@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from localformer.errors import UserError
-from localformer.runs.sheet import NOTHING, Block, Cell, Sheet
+from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from paper import reported
 from paper.arms import ADAMW, SEEDS, experiment, model_name, with_fewer_seeds
 from paper.classification import PAIR

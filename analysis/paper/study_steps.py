@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from localformer.reports.cells import Scored
+from localformer.reports.selection import Screening, Values, cautions, first_fresh_seed
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import RunRecord
-from localformer.runs.selection import Screening, Values, cautions, first_fresh_seed
-from localformer.runs.sheet import Scored
 from paper.arms import SETTINGS
 from paper.layout import Row, Score, Section, Training
 

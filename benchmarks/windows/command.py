@@ -19,8 +19,8 @@ from localformer.config.options import check_windows
 from localformer.errors import UserError, reporting_errors
 from localformer.files import claim_report, write_text
 from localformer.machine import cores, cpu_name
-from localformer.runs.sheet import Sheet, as_markdown, as_text
-from localformer.runs.source import software
+from localformer.provenance.software import software
+from localformer.reports.sheet import Sheet, as_markdown, as_text
 from localformer.text import write_csv
 
 PARTS = ("passes", "calls", "step", "plan", "camvid", "aerial")

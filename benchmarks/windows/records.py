@@ -11,7 +11,7 @@ from torch import Tensor
 
 from localformer.errors import UserError
 from localformer.files import check_writable, replacing, write_text
-from localformer.runs.source import software
+from localformer.provenance.software import software
 
 Row = dict[str, Any]
 

@@ -11,8 +11,9 @@ import numpy as np
 from benchmarks.timing import ratio, spread
 from benchmarks.windows.arms import FULL, TILES
 from benchmarks.windows.records import Row
+from localformer.intervals import paired_difference
 from localformer.plotting import PALETTE, curve_colour, figure
-from localformer.runs.sheet import NOTHING, Block, Cell, paired_difference
+from localformer.reports.sheet import NOTHING, Block, Cell
 
 TASKS = {"aerial": "Aerial images", "camvid": "CamVid"}
 RESAMPLINGS = 2000

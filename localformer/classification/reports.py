@@ -11,8 +11,8 @@ import torch
 
 from localformer.classification.evaluation import TOP, scores
 from localformer.files import Json
+from localformer.intervals import paired_difference
 from localformer.plotting import curve_colour, figure, wrapped
-from localformer.runs.sheet import paired_difference
 from localformer.text import write_csv
 
 MAX_PLOTTED = 50  # classes

@@ -19,7 +19,7 @@ from localformer.classification.reports import (
     write_per_class,
     write_per_image,
 )
-from localformer.config.schema import ExtrapolationConfig, TestConfig, ValidationData
+from localformer.config.schema import EvaluationConfig, TestConfig, ValidationData
 from localformer.config.sizes import shortfall, size_label
 from localformer.curves.names import in_turn
 from localformer.curves.orders import check_curve
@@ -57,7 +57,7 @@ Entry = Json  # of cells.json: a cell, its crop, and each image's `Outcomes`
 class ClassifierScoring:
     """A classifier's part of `evaluate.py`, which calls these methods in order."""
 
-    def __init__(self, config: ExtrapolationConfig, saved: SavedModel) -> None:
+    def __init__(self, config: EvaluationConfig, saved: SavedModel) -> None:
         _check_settings(config, saved)
         self.config, self.dataset = config, _validation_data(config, saved)
         self.wanted = _wanted_cells(config, saved)
@@ -129,7 +129,7 @@ class ClassifierScoring:
         return str(cell) if self.config.sizes else cell.order
 
 
-def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
+def _check_settings(config: EvaluationConfig, saved: SavedModel) -> None:
     require(saved.classes, f"{saved.source} has no classification head to score. Train one with init=.")
     require(
         saved.problem_type != "regression",
@@ -158,7 +158,7 @@ def _check_settings(config: ExtrapolationConfig, saved: SavedModel) -> None:
     )
 
 
-def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedModel:
+def _along(saved: SavedModel, curve: str, config: EvaluationConfig) -> SavedModel:
     """With `other_order`, the weights as if they had been trained along `curve`."""
     able = saved.architecture.abilities
     if config.other_order and able.curve and able.depends_on_order:
@@ -166,12 +166,12 @@ def _along(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> SavedM
     return saved
 
 
-def _architecture(saved: SavedModel, curve: str, config: ExtrapolationConfig) -> Architecture:
+def _architecture(saved: SavedModel, curve: str, config: EvaluationConfig) -> Architecture:
     """The architecture of the model that is scored along `curve`."""
     return rearranged(_along(saved, curve, config), curve, config.model)
 
 
-def _validation_data(config: ExtrapolationConfig, saved: SavedModel) -> ValidationData:
+def _validation_data(config: EvaluationConfig, saved: SavedModel) -> ValidationData:
     """The validation data. Settings that are not given come from the checkpoint's own run."""
     name, root, own = config.dataset.name, config.dataset.root, saved.dataset
     if name is not None:
@@ -191,7 +191,7 @@ def _own_size(saved: SavedModel) -> int | str:
     return height if height == width else size_label((height, width))
 
 
-def _wanted_cells(config: ExtrapolationConfig, saved: SavedModel) -> list[Cell]:
+def _wanted_cells(config: EvaluationConfig, saved: SavedModel) -> list[Cell]:
     along = config.curves or [rearranged(saved, None, config.model).curve]
     own, able = saved.architecture.curve, saved.architecture.abilities
     # A user's model may know only one way to resize.
@@ -221,7 +221,7 @@ def _read_cells(folder: RunFolder, data: Json) -> tuple[dict[Cell, Entry], float
     return finished, seconds
 
 
-def _same_model(first: Cell, second: Cell, saved: SavedModel, config: ExtrapolationConfig) -> bool:
+def _same_model(first: Cell, second: Cell, saved: SavedModel, config: EvaluationConfig) -> bool:
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
     if first.size != second.size:
         return False
@@ -238,7 +238,7 @@ def _is_resized(cell: Cell, saved: SavedModel) -> bool:
 
 
 def _score(
-    saved: SavedModel, cell: Cell, images: Images, config: ExtrapolationConfig, ranks: Ranks, stop: StopFlag
+    saved: SavedModel, cell: Cell, images: Images, config: EvaluationConfig, ranks: Ranks, stop: StopFlag
 ) -> Json:
     resizes = (
         _is_resized(cell, saved)

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localformer.errors import UserError, reporting_errors, require
+from localformer.provenance.software import commit
+from localformer.provenance.source import Code, Snapshot, digest_of_code, files_left_out
+from localformer.provenance.versions import Change, changes, equivalents
+from localformer.runs.finding import run_folders
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import run_folders
-from localformer.runs.source import Code, Snapshot, commit, digest_of_code, files_left_out
-from localformer.runs.versions import Change, changes, equivalents
 
 
 class Known(NamedTuple):

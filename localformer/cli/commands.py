@@ -39,9 +39,9 @@ from localformer.files import claim_file, claim_folder
 from localformer.launch.jobs import Job, State, describe, survey
 from localformer.launch.local import run_locally
 from localformer.launch.schedule import complete, refuse_other_code
+from localformer.provenance.source import Snapshot
+from localformer.runs.finding import run_path
 from localformer.runs.metrics import logging_to
-from localformer.runs.reuse import run_path
-from localformer.runs.source import Snapshot
 from localformer.train import train
 from localformer.training.meeting import meeting
 from localformer.user_modules import import_modules

@@ -6,7 +6,7 @@ from pathlib import Path
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report
 from localformer.inputs import Today
-from localformer.runs.comparison import (
+from localformer.reports.comparison import (
     ABOUT_COSTS,
     Group,
     Run,
@@ -19,16 +19,9 @@ from localformer.runs.comparison import (
     read_runs,
     with_costs,
 )
-from localformer.runs.selection import select, selection_sheet
-from localformer.runs.sheet import (
-    HOW_TO_READ,
-    Block,
-    Sheet,
-    as_text,
-    seeds_and_hardware,
-    shortfalls,
-    write_sheet,
-)
+from localformer.reports.notes import HOW_TO_READ, seeds_and_hardware, shortfalls
+from localformer.reports.selection import select, selection_sheet
+from localformer.reports.sheet import Block, Sheet, as_text, write_sheet
 
 
 def read_options() -> argparse.Namespace:
@@ -91,7 +84,7 @@ def main() -> None:
 def compare(
     given: argparse.Namespace, groups: list[Group], unfinished: list[Group], left_out: list[Block], stem: Path
 ) -> None:
-    from localformer.runs.plots import plot_curves, read_reference  # matplotlib is slow to import
+    from localformer.reports.plots import plot_curves, read_reference  # matplotlib is slow to import
 
     references = [read_reference(path) for path in given.reference]
     panels = arrange(groups, given.by) if groups else []
@@ -132,7 +125,7 @@ def choose(
     write_sheet(sheet, stem)
     print(as_text(sheet), flush=True)
 
-    from localformer.runs.plots import plot_selection
+    from localformer.reports.plots import plot_selection
 
     plot_selection(selection, stem)
     print(f"Wrote {stem}.md, .tex and .csv, and the figure as .png and .pdf")

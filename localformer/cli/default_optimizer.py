@@ -7,8 +7,8 @@ from pathlib import Path
 from localformer.cli.overrides import key_of
 from localformer.config.checks import choices
 from localformer.config.schema import RunConfig
+from localformer.runs.finding import begun_run, run_path
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import begun_run, run_path
 
 MUON = "optimizer=muon"
 OPTIMIZER_KEYS = {"optimizer", "optimizer.name"}

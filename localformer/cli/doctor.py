@@ -18,8 +18,8 @@ from localformer.launch.doctor import clean_up, examine, keep_speed, prepare, re
 from localformer.launch.findings import FAILURE, GLOO_INTERFACE, GPU_BINDING, Finding, as_text, would_fail
 from localformer.launch.jobs import Job, QueueError, Submission, queued
 from localformer.launch.slurm import submit
+from localformer.provenance.source import Snapshot
 from localformer.runs.folder import RunFolder
-from localformer.runs.source import Snapshot
 
 JOB_MINUTES = 30  # enough to list or index ImageNet on a slow file system
 

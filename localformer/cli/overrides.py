@@ -27,7 +27,7 @@ from localformer.files import Json
 COMMANDS: dict[str, type] = {
     "train_cls": schema.ClassificationConfig,
     "train_seg": schema.SegmentationConfig,
-    "eval_extrapolation": schema.ExtrapolationConfig,
+    "eval_extrapolation": schema.EvaluationConfig,
     "predict": schema.PredictConfig,
     "features": schema.FeaturesConfig,
     "export": schema.ExportConfig,

@@ -32,8 +32,8 @@ from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.curves.names import shortest
 from localformer.errors import UserError, require
 from localformer.files import Json, resolved
+from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import run_path
 from localformer.text import canonical, read_class_lines
 from localformer.user_modules import check_modules
 
@@ -180,9 +180,9 @@ def normalized_and_checked(config: Config) -> Config:
         config.flatten.name = shortest(config.flatten.name)
         config.model.identity_start = aggregator_start(vars(config.model), has_init=config.init is not None)
         config.model.grid_conv = recorded_grid_conv(vars(config.model), has_init=config.init is not None)
-    if isinstance(config, schema.ExtrapolationConfig):
+    if isinstance(config, schema.EvaluationConfig):
         config.curves = [shortest(curve) for curve in config.curves]
-    if isinstance(config, schema.ClassificationConfig | schema.ExtrapolationConfig):
+    if isinstance(config, schema.ClassificationConfig | schema.EvaluationConfig):
         _normalize_subset(config.dataset)
     if isinstance(config, schema.SegmentationConfig):
         _normalize_colors(config.dataset)

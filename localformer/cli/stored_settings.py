@@ -18,16 +18,10 @@ from localformer.curves.names import SHUFFLE, renamed
 from localformer.errors import UserError, first_few, require
 from localformer.files import Json, resolved
 from localformer.runs.decision import StoredRun, mixed_code_message
+from localformer.runs.finding import begun_run, begun_runs, resumed_folder, run_path, trained_curve
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
-from localformer.runs.reuse import (
-    CONTINUED_WITH,
-    begun_run,
-    begun_runs,
-    resumed_folder,
-    run_path,
-    trained_curve,
-)
+from localformer.runs.rescue import CONTINUED_WITH
 
 # Settings that are not copied from a stored run, because they describe its owner's setup.
 NOT_HANDED_OVER = (

@@ -16,7 +16,7 @@ from localformer.config.options import check_windows as check_window_arguments
 from localformer.config.schema import (
     AugmentConfig,
     ClassificationConfig,
-    ExtrapolationConfig,
+    EvaluationConfig,
     FeaturesConfig,
     JobConfig,
     PredictConfig,
@@ -104,11 +104,11 @@ def check(config: JobConfig) -> None:
     minutes(config.slurm.time)
     if isinstance(config, RunConfig):
         _check_run(config)
-    elif isinstance(config, ExtrapolationConfig):
-        _check_extrapolation(config)
+    elif isinstance(config, EvaluationConfig):
+        _check_evaluation(config)
 
 
-def _check_extrapolation(config: ExtrapolationConfig) -> None:
+def _check_evaluation(config: EvaluationConfig) -> None:
     check_ranges(config, {"batch_size": (1, 2**16), "devices": (1, 64), "workers": (0, 256)})
     check_choice("precision", config.precision, CHOICES["train.precision"])
     require(

@@ -313,7 +313,7 @@ class ValidationData:
 
 
 @dataclass
-class ExtrapolationConfig(_Job):
+class EvaluationConfig(_Job):
     checkpoint: str = MISSING  # a run, hf:REPO or timm:NAME
     sizes: list[int] = cells(list)  # image sides, in pixels; empty: the model's own size
     resize: list[str] = cells(lambda: ["grid", "sequence"])
@@ -373,11 +373,11 @@ class ExportConfig:
     overwrite: bool = False  # as in a prediction
 
 
-JobConfig = RunConfig | ExtrapolationConfig  # a training or an evaluation
+JobConfig = RunConfig | EvaluationConfig  # a training or an evaluation
 SCHEMAS: dict[str, type[JobConfig]] = {
     "classification": ClassificationConfig,
     "segmentation": SegmentationConfig,
-    "extrapolation": ExtrapolationConfig,
+    "extrapolation": EvaluationConfig,
 }
 
 

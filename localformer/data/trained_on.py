@@ -17,8 +17,8 @@ from localformer.data.pairs import FilePairs, Pairs, PairSplits, open_pairs, rea
 from localformer.data.selection import content_digests
 from localformer.errors import UserError
 from localformer.files import Json
+from localformer.runs.metrics import training_images_note
 from localformer.runs.record import Facts, Kind
-from localformer.runs.sheet import training_images_note
 
 log = logging.getLogger(__name__)
 ENOUGH = 10  # images that are left to score. Of a small set, a tenth is enough

@@ -23,11 +23,13 @@ from localformer.launch.findings import (
     machine_findings,
     measurements_path,
 )
-from localformer.runs.checkpoints import damage
 from localformer.runs.decision import Action, StoredRun, decide
-from localformer.runs.folder import RunFolder, explain, whole_checkpoint
+from localformer.runs.failures import explain
+from localformer.runs.finding import run_path
+from localformer.runs.folder import RunFolder
 from localformer.runs.record import Facts, RunRecord
-from localformer.runs.reuse import check_resume, refuse, run_path
+from localformer.runs.recovery import damage, whole_checkpoint
+from localformer.runs.reuse import check_resume, refuse
 from localformer.train import task_type
 from localformer.training.context import job_context
 from localformer.training.placement import is_first_process

@@ -18,7 +18,7 @@ from localformer.config.sizes import shortfall
 from localformer.errors import UserError
 from localformer.files import Json, write_text
 from localformer.machine import cores, cpu_name, physical_cores
-from localformer.runs.source import software
+from localformer.provenance.software import software
 from localformer.training.placement import given_rank, slurm_node
 
 OK, WARNING, FAILURE = "ok", "warn", "FAIL"

@@ -21,13 +21,15 @@ from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError
 from localformer.evaluate import evaluate
 from localformer.files import write_text
+from localformer.provenance.source import Snapshot
+from localformer.provenance.versions import OtherCode
 from localformer.runs.decision import StoredRun, reason_to_redo
-from localformer.runs.folder import RunFolder, explain
+from localformer.runs.failures import explain
+from localformer.runs.finding import run_path
+from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.record import RunRecord
-from localformer.runs.reuse import matching_result, run_path
-from localformer.runs.source import Snapshot
-from localformer.runs.versions import OtherCode
+from localformer.runs.reuse import matching_result
 from localformer.train import train
 
 Work = Callable[[Any], None]

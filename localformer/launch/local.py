@@ -26,9 +26,10 @@ from localformer.errors import UserError
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, Submission, execute
 from localformer.machine import memory
-from localformer.runs.folder import RunFolder, explain_kill
-from localformer.runs.reuse import has_finished_well, run_path
-from localformer.runs.source import Snapshot
+from localformer.provenance.source import Snapshot
+from localformer.runs.failures import explain_kill
+from localformer.runs.finding import has_finished_well, run_path
+from localformer.runs.folder import RunFolder
 from localformer.training.context import SIGNALS, end_with_parent, handling
 
 PRELOADED = ("localformer.classification.task", "localformer.training.processes")

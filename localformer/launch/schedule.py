@@ -8,10 +8,10 @@ from localformer.errors import UserError
 from localformer.launch.jobs import Job, QueueError, State, describe, survey, tally
 from localformer.launch.local import run_locally
 from localformer.launch.slurm import Request, submit
+from localformer.provenance.source import Snapshot
 from localformer.runs.again import set_aside
 from localformer.runs.decision import mixed_code_message
 from localformer.runs.folder import RunFolder
-from localformer.runs.source import Snapshot
 
 
 def complete(jobs: Sequence[Job], snapshot: Snapshot, request: Request | None = None) -> list[str]:

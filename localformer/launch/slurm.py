@@ -26,9 +26,9 @@ from localformer.errors import UserError, require
 from localformer.files import Json
 from localformer.launch.from_snapshot import python_in
 from localformer.launch.jobs import Job, Resources, Submission, Work, execute
+from localformer.provenance.source import Snapshot
 from localformer.runs.decision import StoredRun, check_files_are_safe
 from localformer.runs.folder import RunFolder
-from localformer.runs.source import Snapshot
 from localformer.training.context import handling
 
 Request = Mapping[str, Any]  # what each job asks for, under the names of Hydra's `hydra.launcher.*`

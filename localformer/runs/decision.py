@@ -10,15 +10,15 @@ from typing import NamedTuple
 from localformer.config.identity import source_weights
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few, require
+from localformer.provenance.order_digests import changed_orders
+from localformer.provenance.source import Snapshot
+from localformer.provenance.versions import OtherCode, Version, accept_command, other_code
+from localformer.provenance.weights import read_description
 from localformer.runs.again import set_aside
-from localformer.runs.checkpoints import read_description
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import is_stored
-from localformer.runs.orders import changed_orders
 from localformer.runs.record import Facts, Kind, RunRecord
 from localformer.runs.reuse import refuse
-from localformer.runs.source import Snapshot
-from localformer.runs.versions import OtherCode, Version, accept_command, other_code
 from localformer.user_modules import import_modules
 
 WAIT_SECONDS = 120  # for the job's first process to move an earlier run aside

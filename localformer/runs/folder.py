@@ -1,12 +1,8 @@
-"""A run's folder: what it holds, who may write to it, and the notes of why it failed."""
+"""A run's folder: what it holds, and who may write to it."""
 
 import errno
 import json
-import logging
 import os
-import sys
-import time
-import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
@@ -19,13 +15,13 @@ from localformer.config.identity import scoring_settings
 from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
 from localformer.files import Json, Output, write_text
-from localformer.runs.checkpoints import damage, read_description
+from localformer.provenance.software import commit
+from localformer.provenance.source import IMPORTS, Code, Snapshot, Source, digest_of_code
+from localformer.provenance.versions import Change, Version, changes
+from localformer.provenance.weights import read_description
+from localformer.runs.failures import RankNotes, explain
 from localformer.runs.formats import FORMAT_VERSION, is_stored, lists_its_files, read_stored
 from localformer.runs.record import RunRecord
-from localformer.runs.source import IMPORTS, Code, Snapshot, Source, commit, digest_of_code
-from localformer.runs.versions import Change, Version, changes
-
-log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -286,85 +282,3 @@ def _lockf(descriptor: int, command: int) -> bool:
         # Any other error is a file system without locks, such as Lustre mounted without `flock`.
         return error.errno not in (errno.EACCES, errno.EAGAIN)
     return True
-
-
-OUT_OF_MEMORY = "Halve train.micro_batch_size, or set train.activation_checkpointing=true."
-
-
-def explain(error: BaseException) -> str:
-    """The error as text, with the cause in the first line. An unexpected error keeps its traceback."""
-    if isinstance(error, UserError):
-        return str(error)
-    cause = f"{type(error).__name__}: {error}"
-    if isinstance(error, MemoryError) or "out of memory" in cause or "can't allocate memory" in cause:
-        cause += f"\nThe memory is full. {OUT_OF_MEMORY}"
-    elif "shared memory" in cause or "/torch_" in cause:
-        cause += "\nThe loader's workers need more room in /dev/shm. Enlarge it, or lower train.workers."
-    return f"{cause}\n{''.join(traceback.format_exception(error)).rstrip()}"
-
-
-def explain_kill(name: str) -> str:
-    """For a process that a signal ended. The kernel sends SIGKILL when the memory is full."""
-    if name != "SIGKILL":
-        return f"was killed by {name}."
-    return (
-        f"was killed by {name}. Unless a user did it, memory ran out: ask for more, or lower train.workers."
-    )
-
-
-class RankNotes:
-    """The errors of the ranks, as files in the run's folder, so that the first node can read those of other nodes."""
-
-    def __init__(self, folder: Path) -> None:
-        self.folder = folder
-
-    def note_error(self, rank: int, error: Exception) -> None:
-        kind = "refusal" if type(error) is UserError else "failure"
-        self._write(f"{time.time_ns():020}-{rank}.{kind}", f"Rank {rank} failed: {explain(error)}")
-
-    def note_death(self, rank: int, cause: str) -> None:
-        """Note a rank's death. The note sorts first, since it explains the other ranks' earlier connection errors."""
-        self._write(f"{0:020}-{rank}.failure", f"Rank {rank} {cause}")
-
-    def earliest(self) -> UserError | None:
-        for path in self._paths():
-            if text := path.read_text(encoding="utf-8", errors="replace"):
-                return UserError(text) if path.suffix == ".refusal" else RunFailure(text)
-        return None
-
-    def clear(self) -> None:
-        for path in self._paths():
-            path.unlink(missing_ok=True)
-
-    def _paths(self) -> list[Path]:
-        return sorted(self.folder.glob(".rank-*"))
-
-    def _write(self, name: str, text: str) -> None:
-        try:
-            (self.folder / f".rank-{name}").write_text(text, encoding="utf-8", errors="backslashreplace")
-        except OSError:  # on a full disk, the console still gets the cause
-            print(text, file=sys.stderr, flush=True)
-
-
-def whole_checkpoint(folder: RunFolder) -> Path | None:
-    """The checkpoint to resume from: last.pt, or previous.pt if last.pt is damaged. None in a new run."""
-    last, previous = folder.checkpoint, folder.previous_checkpoint
-    if not (last.exists() or previous.exists()):
-        return None
-    if (fault := damage(last) if last.exists() else "it is missing") is None:
-        return last
-    if not previous.exists() or damage(previous):
-        raise RunFailure(
-            f"{last} is damaged ({fault}), and there is no whole {previous.name}. "
-            f"Restore it from a backup, or delete {folder.path} to start again."
-        )
-    log.warning(f"{last} is damaged ({fault}). The run goes back to {previous.name}, the save before it.")
-    return previous
-
-
-def recover_checkpoint(folder: RunFolder) -> None:
-    """Replace a damaged or missing last.pt with previous.pt."""
-    if whole_checkpoint(folder) == folder.previous_checkpoint:
-        if folder.checkpoint.exists():
-            folder.checkpoint.replace(folder.checkpoint.with_name("damaged.pt"))
-        folder.previous_checkpoint.replace(folder.checkpoint)

@@ -141,3 +141,20 @@ def logging_to(file: Path | None = None, is_main_rank: bool = True) -> Iterator[
                 handler.close()
         logger.handlers, level, logger.propagate = before
         logger.setLevel(level)
+
+
+def training_images_note(data: Json) -> str | None:
+    """A note on whether the score includes training images. `data` is the result's data summary."""
+    notes = []
+    if count := data.get("training_images_left_out"):
+        notes.append(
+            f"Left out of the score: {count:,} image(s) that the model was trained on, or copies of them."
+        )
+    if count := data.get("training_images_scored"):
+        included = "an unknown number of images" if count == "unknown" else f"{count:,} image(s)"
+        notes.append(f"Not a held-out score: it includes {included} that the model was trained on.")
+    if data.get("training_images_unknown"):
+        notes.append(
+            "Not every image that these weights were trained on is known, so the score may include some."
+        )
+    return " ".join(notes) or None

@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Self
 from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring_settings
 from localformer.config.schema import (
     ClassificationConfig,
-    ExtrapolationConfig,
+    EvaluationConfig,
     JobConfig,
     RunConfig,
     from_settings,
@@ -24,12 +24,12 @@ from localformer.config.schema import (
 from localformer.config.sizes import shortfall
 from localformer.errors import RunFailure
 from localformer.files import Json
+from localformer.provenance.order_digests import Orders
+from localformer.provenance.source import Code
+from localformer.provenance.versions import Change, OtherCode, Version, other_code
+from localformer.provenance.weights import weights_digest
 from localformer.runs.chance import Chance
-from localformer.runs.checkpoints import weights_digest
 from localformer.runs.formats import FORMAT_VERSION
-from localformer.runs.orders import Orders
-from localformer.runs.source import Code
-from localformer.runs.versions import Change, OtherCode, Version, other_code
 from localformer.text import read_skip_lines
 
 
@@ -101,7 +101,7 @@ class Facts:
             if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
                 found["init_digest"] = weights_digest(config.init)
             found["continued_digest"] = config.continue_from and weights_digest(config.continue_from)
-        if isinstance(config, ExtrapolationConfig) and not config.checkpoint.startswith(("hf:", "timm:")):
+        if isinstance(config, EvaluationConfig) and not config.checkpoint.startswith(("hf:", "timm:")):
             found["init_digest"] = weights_digest(config.checkpoint)
         if isinstance(config, ClassificationConfig):
             lines = read_skip_lines(config.dataset.skip, config.dataset.root) if config.dataset.skip else []

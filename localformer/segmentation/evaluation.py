@@ -14,7 +14,7 @@ from mmseg.evaluation import IoUMetric
 from tabulate import tabulate
 from torch import Tensor
 
-from localformer.config.schema import ExtrapolationConfig, SegmentationData
+from localformer.config.schema import EvaluationConfig, SegmentationData
 from localformer.config.sizes import shortfall
 from localformer.data.loader import in_workers
 from localformer.data.masks import IGNORED
@@ -116,7 +116,7 @@ def _percent(share: float) -> float | None:
 class SegmenterScoring:
     """A segmentation model's part of `evaluate.py`, which calls these methods in order."""
 
-    def __init__(self, config: ExtrapolationConfig, saved: SavedModel) -> None:
+    def __init__(self, config: EvaluationConfig, saved: SavedModel) -> None:
         asked, own = config.dataset, SegmentationData(**saved.dataset)
         require(
             not (config.sizes or config.curves or asked.subset_classes or asked.skip),

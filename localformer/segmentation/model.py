@@ -33,8 +33,8 @@ from localformer.data.masks import IGNORED, Labelling
 from localformer.data.sampling import seed_libraries
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, not_finite
+from localformer.runs.finding import trained_curve
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import trained_curve
 from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from localformer.weights.rebuilding import read_saved, rearranged
 from localformer.weights.saved import SavedModel, fill

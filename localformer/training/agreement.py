@@ -8,11 +8,11 @@ from localformer.config.identity import RUN_SETTINGS, role
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few
 from localformer.files import Json
-from localformer.runs.checkpoints import read_description, weights_digest
+from localformer.provenance.source import Snapshot
+from localformer.provenance.weights import read_description, weights_digest
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import read_stored
 from localformer.runs.record import Difference, Facts, Kind, RunRecord
-from localformer.runs.source import Snapshot
 from localformer.training.meeting import Meeting
 
 PATHS = ("dataset.root", *RUN_SETTINGS)  # they may differ, since the facts cover what they point to

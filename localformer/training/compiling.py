@@ -12,7 +12,7 @@ from torch import nn
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import RunConfig
-from localformer.runs.folder import OUT_OF_MEMORY, explain
+from localformer.runs.failures import OUT_OF_MEMORY, explain
 from localformer.training.ranks import Ranks
 
 COMPILED_STEPS = 5000  # a run of this length wins back the minute or two that compiling takes

@@ -15,10 +15,10 @@ from types import FrameType
 from typing import Any
 
 from localformer.config.schema import JobConfig
+from localformer.provenance.source import Snapshot
 from localformer.runs.decision import StoredRun, check_is_same_job
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to
-from localformer.runs.source import Snapshot
 from localformer.training.meeting import meeting
 from localformer.training.placement import is_first_process
 from localformer.user_modules import import_modules

@@ -7,10 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from localformer.config.schema import RunConfig, SlurmConfig
-from localformer.runs.checkpoints import damage, read_description
+from localformer.provenance.weights import read_description
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import SCORES, Line, read_metrics
 from localformer.runs.record import RunRecord
+from localformer.runs.recovery import damage
 
 Losses = list[tuple[int, float]]  # (step, loss)
 USUAL_LRS = {"adamw": 1e-3, "muon": 5e-3, "sgd": 0.05}

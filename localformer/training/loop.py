@@ -26,13 +26,15 @@ from localformer.data.sampling import BatchIndices, seed_libraries
 from localformer.data.trained_on import Data, for_training
 from localformer.errors import NotFinite, RunFailure, UserError
 from localformer.files import replacing
-from localformer.runs.folder import OUT_OF_MEMORY, RunFolder
+from localformer.provenance.order_digests import Orders, recording_orders
+from localformer.provenance.software import software
+from localformer.provenance.source import Snapshot
+from localformer.runs.failures import OUT_OF_MEMORY
+from localformer.runs.folder import RunFolder
 from localformer.runs.formats import OWN_GROUPS, may_choose_best
 from localformer.runs.metrics import EMA, SCORES, Line, format_result
-from localformer.runs.orders import Orders, recording_orders
 from localformer.runs.record import Facts, RunRecord
 from localformer.runs.reuse import check_resume
-from localformer.runs.source import Snapshot, software
 from localformer.training.agreement import refuse_differences
 from localformer.training.compiling import CompileFailure, should_compile
 from localformer.training.context import StopFlag, Stopped

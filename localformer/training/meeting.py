@@ -17,7 +17,7 @@ from functools import cache
 from typing import Any, ClassVar
 
 from localformer.errors import RunFailure, UserError
-from localformer.runs.folder import explain
+from localformer.runs.failures import explain
 from localformer.training.placement import given_rank, slurm_address, slurm_node, under_torchrun
 
 TIMEOUT = timedelta(minutes=30)  # for one process to catch up with the others

@@ -11,7 +11,7 @@ from localformer.config.schema import TrainConfig
 from localformer.data.sampling import Sampler
 from localformer.errors import UserError
 from localformer.machine import memory
-from localformer.runs.folder import OUT_OF_MEMORY
+from localformer.runs.failures import OUT_OF_MEMORY
 from localformer.training.ranks import Ranks
 
 log = logging.getLogger(__name__)

@@ -16,7 +16,8 @@ import torch.distributed as dist
 
 from localformer.config.schema import JobConfig
 from localformer.errors import RunFailure, UserError
-from localformer.runs.folder import RunFolder, explain_kill
+from localformer.runs.failures import explain_kill
+from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import logging_to
 from localformer.training.agreement import check_same
 from localformer.training.context import SIGNALS, StopFlag, Stopped, end_with_parent

@@ -12,9 +12,9 @@ from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
 from localformer.curves.names import shortest
 from localformer.errors import UserError, check_choice
+from localformer.provenance.source import IMPORTS, Snapshot, Source
+from localformer.provenance.versions import Version, other_code
 from localformer.runs.folder import RunFolder
-from localformer.runs.source import IMPORTS, Snapshot, Source
-from localformer.runs.versions import Version, other_code
 from localformer.user_modules import imported_sources
 from localformer.weights.architecture import Architecture
 from localformer.weights.from_hub import read_hub

@@ -18,10 +18,10 @@ from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
 from localformer.errors import UserError, first_few
 from localformer.files import Json
-from localformer.runs.checkpoints import damage
+from localformer.provenance.order_digests import Orders, changed_orders
 from localformer.runs.formats import FORMAT_VERSION, upgraded
 from localformer.runs.metrics import Line
-from localformer.runs.orders import Orders, changed_orders
+from localformer.runs.recovery import damage
 from localformer.weights.architecture import Architecture
 
 

@@ -8,7 +8,7 @@ from localformer.cli.settings import compose
 from localformer.config.checks import choices
 from localformer.config.families import PRESETS
 from localformer.curves.names import BUILT_IN
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from tests.support import DIGITS, REPO, refusal, result, train
 
 

@@ -15,7 +15,7 @@ from localformer.curves import flatten, fold, order
 from localformer.curves.names import SYMMETRIES
 from localformer.curves.orders import CURVES, cached_order, of_seed
 from localformer.errors import UserError
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.windows.attention import Windows
 
 PAIR = ["hilbert", "hilbert_transposed"]

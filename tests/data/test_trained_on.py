@@ -16,12 +16,12 @@ from localformer.classification import scoring as extrapolation
 from localformer.classification import task as classification
 from localformer.classification.task import Classification
 from localformer.cli.settings import compose
-from localformer.config.schema import ExtrapolationConfig, ValidationData
+from localformer.config.schema import EvaluationConfig, ValidationData
 from localformer.data.selection import held_out_by_content
 from localformer.errors import UserError
 from localformer.evaluate import evaluate as run_evaluation
+from localformer.reports.notes import shortfalls
 from localformer.runs.folder import RunFolder
-from localformer.runs.sheet import shortfalls
 from localformer.segmentation import evaluation as scoring
 from localformer.segmentation import task as segmentation
 from localformer.train import train as run_training
@@ -64,9 +64,7 @@ def evaluate(run, root=None, **settings):
     shutil.rmtree("scores", ignore_errors=True)
     dataset = ValidationData(root=root and str(Path(root).resolve()))
     run_evaluation(
-        ExtrapolationConfig(
-            "extrapolation", run_dir="scores", checkpoint=str(run), dataset=dataset, **settings
-        )
+        EvaluationConfig("extrapolation", run_dir="scores", checkpoint=str(run), dataset=dataset, **settings)
     )
     return result("scores")
 

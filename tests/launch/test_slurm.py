@@ -15,8 +15,8 @@ import torch
 
 from localformer.cli.settings import compose
 from localformer.launch.jobs import Job, Submission, survey
+from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
-from localformer.runs.reuse import run_path
 from tests.support import (
     DATA,
     DIGITS,

@@ -12,7 +12,7 @@ import localformer
 from localformer.cli.settings import compose
 from localformer.models import Localformer
 from localformer.models.registry import Abilities, abilities
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.weights.architecture import Architecture
 from tests.support import (
     DIGITS,

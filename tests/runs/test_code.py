@@ -13,8 +13,8 @@ import torch
 
 import localformer
 from localformer.cli.settings import compose
-from localformer.runs import source
-from localformer.runs.source import Snapshot, Source, digest_of_code
+from localformer.provenance import source
+from localformer.provenance.source import Snapshot, Source, digest_of_code
 from tests.support import (
     DIGITS,
     REPO,
@@ -121,7 +121,7 @@ def test_only_files_that_can_affect_the_run_count(edit):
         return digest_of_code(Snapshot().source(compose("train_cls", RUN)).code)
 
     before = today()
-    for name in ("runs/sheet.py", "training/progress.py", "models/mixer.py", "segmentation/task.py"):
+    for name in ("reports/sheet.py", "training/progress.py", "models/mixer.py", "segmentation/task.py"):
         edit(name)
     edit("training/loop copy.py", "not Python at all")
     edit("training/loop.py", "# a comment")

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
+from localformer.provenance.source import Source
 from localformer.runs.folder import RunFolder
-from localformer.runs.source import Source
 from tests.runs.test_stored import assert_gives, declare_todays_code, outputs
 from tests.support import command, result, train
 

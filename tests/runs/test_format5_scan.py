@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from localformer.cli.settings import compose
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from tests.runs.test_stored import assert_gives, declare_todays_code
 from tests.support import result, train
 

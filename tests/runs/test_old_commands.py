@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from localformer.cli.settings import compose
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from tests.runs.test_stored import AT_RANDOM, CLASSIFIER
 from tests.support import checkpoint, command, refusal, result, table, train
 

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from localformer.errors import UserError
-from localformer.runs.plots import read_reference
+from localformer.reports.plots import read_reference
 
 SUMMARY = "epoch,train_loss,eval_top1\n0,6.5,1.25\n1,5.5,10\n"
 

@@ -9,7 +9,7 @@ import torch
 import localformer
 from localformer.cli.settings import compose
 from localformer.models import Localformer
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.user_modules import import_modules
 from tests.support import (
     DIGITS,

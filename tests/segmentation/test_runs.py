@@ -15,7 +15,7 @@ import localformer
 from localformer.cli.settings import compose
 from localformer.data.loader import in_workers
 from localformer.data.sampling import evaluation_batches
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.segmentation.task import Segmentation
 from localformer.tools.segmenter_export import segmenter_graph
 from localformer.weights.rebuilding import read_saved

@@ -12,7 +12,7 @@ from PIL import Image
 
 from localformer.cli.settings import compose
 from localformer.config.schema import RunConfig
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from paper import mixers
 from tests.segmentation.data import pair_folder
 from tests.support import REPO, image_folder, refusal, result, rows, script, table, tables, write_result

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from paper import study
 from tests.support import result, table, tables, write_result
 

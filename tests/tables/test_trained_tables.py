@@ -12,7 +12,7 @@ from scipy import stats
 
 from localformer.cli.settings import compose
 from localformer.config.checks import choices
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.weights.transfer import choose_architecture
 from tests.support import REPO, make, refusal, result, script, table, tables, write_result
 

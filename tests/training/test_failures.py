@@ -12,7 +12,8 @@ import torch
 
 from localformer.cli.settings import compose
 from localformer.launch.jobs import Job, survey
-from localformer.runs.folder import RunFolder, explain
+from localformer.runs.failures import explain
+from localformer.runs.folder import RunFolder
 from localformer.training import processes
 from tests.support import (
     DIGITS,

@@ -9,7 +9,7 @@ import torch
 from timm.optim import create_optimizer_v2
 
 from localformer.cli.settings import compose
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from localformer.training.optimizer import build_optimizer
 from tests.support import (
     DIGITS,

@@ -13,7 +13,7 @@ import localformer
 from localformer.classification.task import fit_probe
 from localformer.cli.settings import compose
 from localformer.data.datasets import read_digits
-from localformer.runs.reuse import run_path
+from localformer.runs.finding import run_path
 from tests.support import (
     DIGITS,
     FULL_AUGMENTATION,

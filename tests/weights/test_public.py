@@ -13,7 +13,7 @@ from localformer.cli.settings import compose
 from localformer.data.decoding import read_image
 from localformer.data.images import images_at
 from localformer.loading import rebuild
-from localformer.runs.checkpoints import weights_digest
+from localformer.provenance.weights import weights_digest
 from localformer.weights.rebuilding import read_saved
 from localformer.weights.transfer import read_init
 from tests.support import DIGITS, command, on_hub, refusal, rows, tiny_dinov2, train

@@ -1,4 +1,4 @@
-"""Inspect checkpoints without torch, and without running any code from them."""
+"""What weights say about themselves, read without torch and without running any code from them."""
 
 import hashlib
 import pickle
@@ -28,16 +28,6 @@ def read_description(checkpoint: Path) -> Json:
             return dict(_WithoutTensors(archive.open(name)).load())
     except Exception:  # a damaged pickle raises many kinds
         return {}
-
-
-def damage(path: Path) -> str | None:
-    """What is wrong with the file, or None if it is whole."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            bad = archive.testzip()
-    except Exception as error:  # a flipped bit in the zip's own tables raises many kinds
-        return f"{error}"
-    return None if bad is None else f"the checksum of {bad} is wrong"
 
 
 WEIGHT_FILES = ("*.safetensors", "*.bin", "*.pth")

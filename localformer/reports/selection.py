@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from localformer.errors import require, suggest
-from localformer.runs.comparison import (
+from localformer.reports.cells import Scored, counted, mean_cell, with_code_marks
+from localformer.reports.comparison import (
     VERSION_KEYS,
     Group,
     Panel,
@@ -25,22 +26,10 @@ from localformer.runs.comparison import (
     shown,
     versions_by_arm,
 )
+from localformer.reports.notes import HOW_TO_READ, scored_images, seeds_and_hardware, shortfalls
+from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import Kind
-from localformer.runs.sheet import (
-    HOW_TO_READ,
-    NOTHING,
-    Block,
-    Cell,
-    Scored,
-    Sheet,
-    counted,
-    mean_cell,
-    scored_images,
-    seeds_and_hardware,
-    shortfalls,
-    with_code_marks,
-)
 
 Values = tuple[Any, ...]  # one for each of the settings that are chosen
 NOT_HELD_OUT = (

@@ -14,10 +14,11 @@ from matplotlib.axes import Axes
 from localformer.errors import UserError
 from localformer.files import Json
 from localformer.plotting import PALETTE, figure, wrapped
-from localformer.runs.comparison import Panel, shown
+from localformer.reports.cells import counted
+from localformer.reports.comparison import Panel, shown
+from localformer.reports.selection import Candidate, Screening, Selection
+from localformer.reports.sheet import readable
 from localformer.runs.metrics import SCORES, Line, read_metrics, series
-from localformer.runs.selection import Candidate, Screening, Selection
-from localformer.runs.sheet import counted, readable
 from localformer.text import read_lines
 
 # Maps DeiT's and timm's metric names to ours.

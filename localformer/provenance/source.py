@@ -1,22 +1,20 @@
-"""What produces a result: the source code that can affect it, and the versions of the libraries."""
+"""The source code that can affect a job's result."""
 
-import ast
 import hashlib
 import io
 import json
 import os
-import platform
-import subprocess
 import zipfile
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
-from importlib import metadata
 from pathlib import Path
 
 from localformer.config.families import PRESETS
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.files import Json
+from localformer.provenance.software import commit
+from localformer.provenance.syntax import meaning
 from localformer.user_modules import (
     SNAPSHOT_INDEX,
     UserCode,
@@ -35,11 +33,18 @@ NO_EFFECT = (
     # Commands and their settings. A run stores the settings themselves.
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
     # Where and when a job runs, and what it writes.
-    *("launch/*", "runs/*", "__init__.py", "errors.py", "curves/errors.py", "files.py", "user_modules.py"),
+    *("launch/*", "runs/*", "provenance/*", "__init__.py", "errors.py", "curves/errors.py", "files.py"),
     *("training/context.py", "training/divergence.py", "training/meeting.py", "training/placement.py"),
-    *("training/agreement.py", "training/processes.py", "machine.py"),
+    *("training/agreement.py", "training/processes.py", "machine.py", "user_modules.py"),
     # Reports.
-    *("plotting.py", "measures.py", "training/progress.py", "classification/reports.py"),
+    *(
+        "reports/*",
+        "intervals.py",
+        "plotting.py",
+        "measures.py",
+        "training/progress.py",
+        "classification/reports.py",
+    ),
     # Other commands.
     *("loading.py", "inputs.py", "tools/*"),
 )
@@ -167,50 +172,3 @@ def _other_families(config: JobConfig) -> list[str]:
 @lru_cache(maxsize=4096)
 def _digest(text: bytes, name: str) -> str:
     return hashlib.sha256(meaning(parse(text, name)).encode()).hexdigest()[:12]
-
-
-def meaning(node: object) -> str:
-    """The syntax tree as text, without docstrings. It has no comments or formatting to begin with.
-
-    `ast.dump` would give each release of Python another digest. They differ in their empty fields, and in the
-    empty texts within an f-string.
-    """
-    if isinstance(node, list):
-        return " ".join(filter(None, map(meaning, node)))
-    if isinstance(node, ast.Constant):
-        return ascii(node.value)
-    if not isinstance(node, ast.AST):
-        return ascii(node)
-    if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
-        return ""
-    if isinstance(node, ast.JoinedStr):
-        return f"f({meaning([part for part in node.values if getattr(part, 'value', None) != ''])})"
-    parts = {name: meaning(value) for name, value in ast.iter_fields(node) if value is not None}
-    return f"{type(node).__name__}({', '.join(f'{name}={text}' for name, text in parts.items() if text)})"
-
-
-PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core", "transformers")
-
-
-def software() -> Json:
-    versions = {name: found.version for name in PACKAGES for found in metadata.distributions(name=name)}
-    return {"commit": commit(), "versions": {"python": platform.python_version(), **versions}}
-
-
-def commit() -> str | None:
-    """The commit of the checkout ('-dirty' if its code has changes), or of the git URL that pip installed."""
-    if SNAPSHOT_INDEX.exists():
-        return json.loads(SNAPSHOT_INDEX.read_bytes())["commit"]
-    checkout = Path(__file__).parents[2]
-    if (checkout / ".git").exists():
-        try:
-            head, changes = (
-                subprocess.run(["git", *words], cwd=checkout, capture_output=True, text=True).stdout.strip()
-                for words in (["rev-parse", "HEAD"], ["diff", "--name-only", "HEAD", "--", ":!results"])
-            )
-        except FileNotFoundError:  # compute nodes often have no git
-            return None
-        return f"{head}-dirty" if changes else head or None
-    for found in metadata.distributions(name="localformer"):
-        return json.loads(found.read_text("direct_url.json") or "{}").get("vcs_info", {}).get("commit_id")
-    return None

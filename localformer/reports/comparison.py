@@ -15,22 +15,13 @@ from localformer.config.identity import defaults, implied, role
 from localformer.config.schema import RunConfig
 from localformer.errors import UserError, suggest
 from localformer.files import Json
+from localformer.reports.cells import Scored, dead_seeds, difference_cell, mean_cell
+from localformer.reports.notes import dead_run_note, scored_images, unpooled_note
+from localformer.reports.sheet import NOTHING, Block, Cell
+from localformer.runs.finding import run_folders
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import EMA, SCORES, format_progress, read_metrics
 from localformer.runs.record import Kind, RunRecord, distinct
-from localformer.runs.reuse import run_folders
-from localformer.runs.sheet import (
-    NOTHING,
-    Block,
-    Cell,
-    Scored,
-    dead_run_note,
-    dead_seeds,
-    difference_cell,
-    mean_cell,
-    scored_images,
-    unpooled_note,
-)
 
 VERSION_KEYS = ("code", "order")  # an arm (one set of settings) gets a row for each version of these
 

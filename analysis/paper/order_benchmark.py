@@ -8,11 +8,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 
+from localformer.reports.cells import Scored, difference_cell
+from localformer.reports.sheet import Cell
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import RunRecord
-from localformer.runs.sheet import Cell, Scored, difference_cell
 from paper.layout import Evaluation, Layout, Row, Score, Section, Training
-from paper.mixers import CROSSED, Data, Mixer
+from paper.order_arms import CROSSED, Data, Mixer
 from paper.study_steps import FRESH_SEEDS, RateSweep
 
 SEEDS = 3

@@ -11,7 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localformer.errors import first_few
-from localformer.runs.source import IMPORTS, Code, Source, digest_of_code, meaning
+from localformer.provenance.source import IMPORTS, Code, Source, digest_of_code
+from localformer.provenance.syntax import meaning
 from localformer.user_modules import parse
 
 

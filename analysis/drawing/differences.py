@@ -3,7 +3,8 @@
 from pathlib import Path
 
 from localformer.plotting import PALETTE, figure, wrapped
-from localformer.runs.sheet import NO_SPREAD, Block, Cell, Sheet
+from localformer.reports.cells import NO_SPREAD
+from localformer.reports.sheet import Block, Cell, Sheet
 
 Marks = tuple[float, float, float]  # an interval's low end, its mean and its high end
 

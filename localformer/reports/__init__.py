@@ -1,0 +1,1 @@
+"""What is made from many runs: comparisons, selections, their tables and their plots."""
