@@ -42,7 +42,7 @@ def _evaluate(config: EvaluationConfig, others: Meeting) -> None:
     with logging_to(is_main_rank=is_first_process()):
         if decide(stored := StoredRun(config, folder)).action is Action.REDO:
             make_way(stored, is_first_process())
-    with job_context(config, folder) as stop:
+    with job_context(config, folder, stored.snapshot) as stop:
         from localformer.training.processes import launch
         from localformer.weights.rebuilding import open_weights
 

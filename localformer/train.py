@@ -42,7 +42,7 @@ def train(config: RunConfig) -> None:
                 return _report_done(config, folder, result, stored.difference_from_today)
             if action is Action.REDO:
                 make_way(stored, is_first_process())
-        with job_context(config, folder) as stop:
+        with job_context(config, folder, stored.snapshot) as stop:
             data = open_data(config, folder)
             if is_first_process():
                 recover_checkpoint(folder)

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from copy import deepcopy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,9 @@ from typing import Any
 import hydra
 
 from localformer.cli.overrides import key_of, normalize
-from localformer.cli.settings import as_dataclass, composing, normalized_and_checked
-from localformer.cli.stored_settings import with_stored_split
-from localformer.config.checks import check_new_run
+from localformer.cli.settings import as_dataclass, checked_settings, composing
 from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.identity import OWN_DATA
-from localformer.config.schema import EvaluationConfig, ValidationData
 from localformer.config.sizes import UNCROPPED_SIDE
 from localformer.config.switches import has_use_for
 from localformer.errors import UserError
@@ -27,13 +24,19 @@ from localformer.inputs import Today
 from localformer.launch.jobs import Job
 from localformer.machine import cores
 from localformer.runs.decision import StoredRun, reason_to_redo
-from localformer.runs.finding import begun_run, run_path
+from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
 from localformer.runs.rescue import find_rescue, rescued
 from paper.layout import Arm, Evaluation, Training
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
+RUN_PATHS = ("runs_dir", "run_dir", "init", "checkpoint", "continue_from")
+NUMBERS = {"seed": int, "optimizer.lr": float, "dataset.holdout": float}
+PASSED_TO_EVALUATIONS = (
+    *("data_dir", "dataset.skip", "imports", "again"),
+    *("train.devices", "train.workers", "train.precision"),
+)
 MAX_PROCESSES = 4  # a login node is shared
 _COMPOSED: dict[Command, Any] = {}  # every round of a study has a new planner, and most of the same runs
 
@@ -147,88 +150,73 @@ class Planner:
 
     def _training(self, arm: Training, seed: int) -> tuple[Job, list[str]]:
         needs = self.job(arm.init, seed).path if arm.init else None
-        fixed: dict[str, Any] = {"seed": seed, "runs_dir": str(self.runs)} | (
-            {"init": str(needs / "last.pt")} if needs else {}
-        )
-        overrides = self._overrides(arm)
-        words = [f"{arm.command}.py", *overrides, f"seed={seed}", *self._runs_dir()]
+        words = [*self._overrides(arm), f"seed={seed}", *self._runs_dir()]
         words += [f"init={shown(needs / 'last.pt')}"] if needs else []
-        # No other setting depends on those in `fixed`, so an arm is composed once for all its seeds.
-        composed, numbers = _split(overrides)
-        config = replace(deepcopy(_compose(arm.command, composed)), **fixed)
-        for (group, name), value in numbers.items():
-            setattr(getattr(config, group), name, value)
-        config = normalized_and_checked(config)
-        if not begun_run(config):
-            check_new_run(config)
+        config = _settings(arm.command, words)
         if (rescue := find_rescue(config)) and not reason_to_redo(
             StoredRun(config, RunFolder(run_path(config)))
         ):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
-            config = rescued(config, rescue.training)
             changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
-            start = shown(Path(str(config.continue_from)))
+            start = shown(Path(str(rescued(config, rescue.training).continue_from)))
             words += [f"continue_from={start}", *changes]
+            config = _settings(arm.command, words)
             self.rescues[run_path(config)] = (
                 f"It went on from {start} with {' '.join(changes) or 'no change'}."
             )
-        return Job(with_stored_split(config), needs), words
+        return Job(config, needs), [f"{arm.command}.py", *words]
 
     def _evaluation(self, arm: Evaluation, seed: int) -> tuple[Job, list[str]]:
         """It lies inside the run that it scores, so that it cannot outlive those weights."""
         parent = self.job(arm.of, seed)
-        dataset, train = parent.config.dataset, parent.config.train
+        dataset = parent.config.dataset
         # Scores of large images that were cropped lie in `extrapolation`, and must not be mixed with these.
         folder = parent.path / ("uncropped" if max(arm.sizes) >= UNCROPPED_SIDE else "extrapolation")
-        config = EvaluationConfig(
-            "extrapolation",
-            parent.config.data_dir,
-            parent.config.runs_dir,
-            str(folder),
-            checkpoint=str(parent.path / "last.pt"),
-            sizes=list(arm.sizes),
-            resize=list(arm.resize),
-            curves=list(arm.curves),
-            dataset=ValidationData(dataset.name, dataset.root, skip=dataset.skip),
-            imports=parent.config.imports,
-            again=parent.config.again,
-            devices=train.devices,
-            workers=train.workers,
-            precision=train.precision,
-        )
         words = [
-            "eval_extrapolation.py",
             f"checkpoint={shown(parent.path / 'last.pt')}",
             f"sizes=[{','.join(map(str, arm.sizes))}]",
             *([f"flatten=[{','.join(arm.curves)}]"] if arm.curves else []),
             *([f"resize={arm.resize[0]}"] if len(arm.resize) == 1 else []),
             f"dataset={dataset.name}",
             *([f"dataset.root={shown(Path(dataset.root))}"] if dataset.root else []),
-            *([f"dataset.skip={shown(Path(dataset.skip))}"] if dataset.skip else []),
-            *([f"imports=[{','.join(parent.config.imports)}]"] if parent.config.imports else []),
-            *([f"precision={train.precision}"] if train.precision != "auto" else []),
+            *(word for word in self._overrides(arm.of) if key_of(word) in PASSED_TO_EVALUATIONS),
             *self._runs_dir(),
             f"run_dir={shown(folder)}",
         ]
-        return Job(config, parent.path), words
+        return Job(_settings("eval_extrapolation", words), parent.path), ["eval_extrapolation.py", *words]
 
     def _runs_dir(self) -> list[str]:
         return [] if self.runs == Path("runs") else [f"runs_dir={self.runs}"]
 
 
-def _split(overrides: tuple[str, ...]) -> tuple[tuple[str, ...], dict[tuple[str, str], float]]:
-    """The overrides that Hydra composes, and the numbers that a screening varies, by group and name.
+def _settings(command: str, words: Sequence[str]) -> Any:
+    """The settings that the command gives for these words. Hydra composes them once for all seeds and runs."""
+    composed, values = _split(tuple(words))
+    config = deepcopy(_compose(command, composed))
+    for key, value in values.items():
+        owner, _, name = key.rpartition(".")
+        setattr(getattr(config, owner) if owner else config, name, value)
+    return checked_settings(command, config, normalize(command, list(words)))
 
-    No config of ours refers to those numbers, so an arm is composed once for all of them. A user's override might.
+
+def _split(overrides: tuple[str, ...]) -> tuple[tuple[str, ...], dict[str, object]]:
+    """The overrides that Hydra composes, and the values that vary between the runs of an arm or of a screening.
+
+    No config of ours refers to those values. A user's override might.
     """
-    if any("${" in word for word in overrides):
-        return overrides, {}
-    found = {
-        word: re.fullmatch(r"(optimizer\.lr|dataset\.holdout)=(\d+(\.\d+)?(e-\d+)?)", word)
-        for word in overrides
-    }
-    numbers = {match[1].partition(".")[::2]: float(match[2]) for match in found.values() if match}
-    return tuple(word for word in overrides if not found[word]), numbers
+    composed: list[str] = []
+    values: dict[str, object] = {}
+    is_referred_to = any("${" in word for word in overrides)
+    for word in overrides:
+        key, _, text = word.partition("=")
+        if key in RUN_PATHS:
+            values[key] = text
+            composed += ["checkpoint=later"] if key == "checkpoint" else []
+        elif key in NUMBERS and re.fullmatch(r"\d+(\.\d+)?(e-\d+)?", text) and not is_referred_to:
+            values[key] = NUMBERS[key](text)
+        else:
+            composed.append(word)
+    return tuple(composed), values
 
 
 def _compose(command: str, overrides: tuple[str, ...]) -> Any:

@@ -19,6 +19,7 @@ from torch import Tensor, nn
 from localformer.classification.evaluation import classify, logits_and_features, scores
 from localformer.classification.reports import write_per_class
 from localformer.config.families import PRESETS
+from localformer.config.options import check_whole_patches
 from localformer.config.schema import ClassificationConfig
 from localformer.config.sizes import image_shape, size_label
 from localformer.curves.orders import of_seed
@@ -117,13 +118,7 @@ def _check_image_size(model: Any, name: str, shape: tuple[int, int]) -> None:
 
     embedding = getattr(model, "patch_embed", None)
     if isinstance(embedding, PatchEmbed) and not embedding.dynamic_img_pad:
-        patch = embedding.patch_size
-        read = [side - side % step for side, step in zip(shape, patch, strict=True)]
-        if any(side != part for side, part in zip(shape, read, strict=True)) and min(read) > 0:
-            raise UserError(
-                f"{name} would read only {read[0]}x{read[1]} pixels of each {size_label(shape)} image. "
-                f"Make dataset.image_size a multiple of its patch size, {size_label(patch)}."
-            )
+        check_whole_patches(name, shape, embedding.patch_size)
     usual = getattr(model, "pretrained_cfg", {}).get("input_size", (3, 224, 224))[1:]
     model.eval()
     if (error := fault(shape)) and not fault(usual):

@@ -23,10 +23,12 @@ from localformer.cli.default_optimizer import MUON, has_muon_recipe
 from localformer.cli.overrides import explained, key_of, normalize
 from localformer.cli.settings import (
     CONFIG_MODULE,
+    as_dataclass,
     checked_settings,
     compose,
     composing,
     init_overrides,
+    settings_of,
     slurm_request,
 )
 from localformer.cli.stored_settings import split_config_path, stored_config
@@ -83,13 +85,12 @@ def _run_command(name: str, job: Callable[[Any], None], sweeping: bool) -> None:
             job(config)
 
         def task(composed: DictConfig) -> None:
-            run_job(checked_settings(name, composed, list(HydraConfig.get().overrides.task), run))
+            given = list(HydraConfig.get().overrides.task)
+            run_job(checked_settings(name, as_dataclass(name, composed), given, run))
 
         # hydra.main composes the settings twice, so it is used only for sweeps and Hydra's own flags and keys.
         if not (sweeping or any(word.startswith("-") or "hydra" in word for word in words)):
-            with composing(name, words):
-                config = checked_settings(name, hydra.compose(base, words), words, run)
-            return run_job(config)
+            return run_job(settings_of(name, words, base, run))
         # From Python 3.14, argparse checks help texts, and rejects a lazy one of Hydra's (its issue 3121).
         with mock.patch.object(argparse.ArgumentParser, "_check_help", lambda *_: None, create=True):
             # A sweep continues after a job fails. A single job exits at once, before Hydra adds to the message.
@@ -117,7 +118,7 @@ def _expand(name: str, base: str, words: list[str], run: Path | None) -> list[Jo
         if count > MAX_JOBS:
             raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs. Split it.")
         [jobs] = BasicSweeper.split_arguments(overrides, None)
-        configs = [checked_settings(name, hydra.compose(base, list(job)), job, run) for job in jobs]
+        configs = [settings_of(name, list(job), base, run) for job in jobs]
     return [config for config in configs if isinstance(config, JobConfig)]
 
 

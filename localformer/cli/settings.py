@@ -25,7 +25,7 @@ from localformer.cli.stored_settings import (
 from localformer.config import schema, site
 from localformer.config.checks import check, check_image_size, choices, serves
 from localformer.config.families import PRESETS
-from localformer.config.identity import RUN_SETTINGS, leaves
+from localformer.config.identity import RUN_SETTINGS, is_public, leaves
 from localformer.config.schema import SlurmConfig
 from localformer.config.sizes import as_setting, evaluation_crop
 from localformer.config.switches import aggregator_start, recorded_grid_conv
@@ -80,9 +80,13 @@ for _name, _schema in COMMANDS.items():
 
 def compose(command: str, overrides: Sequence[str]) -> Any:
     """The settings that `command` would run with."""
-    words = normalize(command, list(overrides))
+    return settings_of(command, normalize(command, list(overrides)), command)
+
+
+def settings_of(command: str, words: list[str], base: str, run: Path | None = None) -> Any:
+    """`words` are normalized overrides of the config `base`, which is that of `run` if there is one."""
     with composing(command, words):
-        return checked_settings(command, hydra.compose(command, words), words)
+        return checked_settings(command, as_dataclass(command, hydra.compose(base, words)), words, run)
 
 
 @contextmanager
@@ -93,16 +97,17 @@ def composing(command: str, words: Sequence[str] = ()) -> Iterator[None]:
         yield
 
 
-def checked_settings(
-    command: str, composed: DictConfig, words: Sequence[str], run: Path | None = None
-) -> Any:
-    """Check and complete `composed`: the overrides `words` applied to the command's config, or to that of `run`."""
+def checked_settings(command: str, config: Any, words: Sequence[str], run: Path | None = None) -> Any:
+    """Check and complete `config`: the overrides `words` applied to the command's config, or to that of `run`.
+
+    Every command, and every row of a table, gets its final settings here.
+    """
     if run:
-        config = normalized_and_checked(as_dataclass(command, composed))
-    elif composed.get("continue_from") and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
-        config = _continued(command, composed, words)
+        config = normalized_and_checked(config)
+    elif getattr(config, "continue_from", None) and set(map(key_of, words)).isdisjoint(WHOLE_RECIPES):
+        config = _continued(command, config, words)
     else:
-        config = normalized_and_checked(as_dataclass(command, composed))
+        config = normalized_and_checked(config)
         if recipe := init_overrides(config, words):
             config = _recomposed(command, command, words, recipe)
         elif has_muon_recipe(words) and not has_begun_with_adamw(config):
@@ -123,12 +128,12 @@ def _recomposed(
         return normalized_and_checked(as_dataclass(command, hydra.compose(base, [*words, *recipe])))
 
 
-def _continued(command: str, composed: DictConfig, words: Sequence[str]) -> schema.RunConfig:
+def _continued(command: str, asked: schema.RunConfig, words: Sequence[str]) -> schema.RunConfig:
     """Take the settings of the `continue_from=` run or, if it was deleted, of a run that continued from it."""
-    source = Path(composed.continue_from).expanduser()
+    source = Path(str(asked.continue_from)).expanduser()
     source = source.parent if source.suffix == ".pt" else source
     if not source.exists():
-        for run in continuations(composed, source, as_typed(command, words)):
+        for run in continuations(asked, source, as_typed(command, words)):
             config = _recomposed(command, stored_config(command, run, words), words)
             if run_path(config) == run:
                 return config
@@ -146,7 +151,7 @@ def init_overrides(config: object, words: Sequence[str]) -> list[str]:
         if isinstance(config, schema.ClassificationConfig):
             fits = (config.dataset.name, config.optimizer.name) == ("folder", "adamw")
             more.append(f"init_recipe={'own_images' if fits else config.optimizer.name}")
-        elif config.init.startswith(("hf:", "timm:")):  # segmentation's default recipe already fine-tunes
+        elif is_public(config.init):  # segmentation's default recipe already fine-tunes
             more.append("init_recipe=layer_scale")
         if "train.keep_best" not in given:
             more.append("train.keep_best=true")
@@ -210,7 +215,7 @@ def _normalize_colors(dataset: schema.SegmentationData) -> None:
 def _normalize_paths(config: Any) -> None:
     """One spelling for each path, so that `x`, `./x/` and `~/x` are one run."""
     for key, value in leaves(asdict(config)):
-        if key not in PATH_KEYS or value is None or value.startswith(("hf:", "timm:")):
+        if key not in PATH_KEYS or value is None or is_public(value):
             continue
         if not value:
             raise UserError(f"{key} is empty. Give {key}=PATH.")

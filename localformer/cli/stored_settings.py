@@ -8,11 +8,10 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from hydra.core.config_store import ConfigStore
-from omegaconf import DictConfig
 
 from localformer.cli.overrides import COMMANDS, INSTALLED, key_of, literal
 from localformer.config.checks import check_new_run
-from localformer.config.identity import OWN_DATA
+from localformer.config.identity import OWN_DATA, is_public
 from localformer.config.schema import SCHEMAS, JobConfig, RunConfig
 from localformer.curves.names import SHUFFLE, renamed
 from localformer.errors import UserError, first_few, require
@@ -114,13 +113,13 @@ def completed_from_runs(config: RunConfig, has_curve: bool) -> RunConfig:
         check_new_run(config)
         if config.continue_from:
             _check_continuation(config)
-    return with_stored_split(config)
+    return _with_stored_split(config)
 
 
 def _following_init(config: RunConfig, has_curve: bool) -> RunConfig:
     if config.init is None or config.continue_from:
         return config
-    if not (config.init.startswith(("hf:", "timm:")) or Path(config.init).exists()):
+    if not (is_public(config.init) or Path(config.init).exists()):
         return config if begun_run(config) else _as_it_began(config, Path(config.init), has_curve)
     if not has_curve and (curve := trained_curve(config.init)):
         # The shuffle of this run's own seed is named `shuffle`, so that such seeds are pooled.
@@ -142,7 +141,7 @@ def _as_it_began(config: RunConfig, init: Path, has_curve: bool) -> RunConfig:
     return config
 
 
-def with_stored_split(config: RunConfig) -> RunConfig:
+def _with_stored_split(config: RunConfig) -> RunConfig:
     """Reuse the stored `dataset.split`, so that a resumed run on the user's data holds out the same images."""
     if config.dataset.name not in OWN_DATA or config.dataset.split:
         return config
@@ -180,12 +179,12 @@ def _check_continuation(config: RunConfig) -> None:
         )
 
 
-def continuations(composed: DictConfig, source: Path, command: str) -> list[Path]:
+def continuations(asked: RunConfig, source: Path, command: str) -> list[Path]:
     """The stored runs that continued from the run `source`. Those that `command` started come first."""
-    runs = resolved(Path(composed.run_dir or composed.runs_dir).expanduser())
+    runs = resolved(Path(asked.run_dir or asked.runs_dir).expanduser())
     commands = {
         path: stored.config.command
-        for path, stored in begun_runs(runs, "." if composed.run_dir else "*/*")
+        for path, stored in begun_runs(runs, "." if asked.run_dir else "*/*")
         if Path(getattr(stored.config, "continue_from", None) or "").parent == resolved(source)
     }
     return sorted(commands, key=lambda path: commands[path] != command)

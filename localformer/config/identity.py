@@ -74,6 +74,11 @@ def identity(config: JobConfig) -> Json:
     return found
 
 
+def is_public(weights: str) -> bool:
+    """Whether `init` or `checkpoint` names a library's weights, and not a run."""
+    return weights.startswith(("hf:", "timm:"))
+
+
 def source_weights(config: JobConfig) -> list[Path]:
     """The checkpoints that the job starts from or scores."""
     return [Path(value) for key in RUN_SETTINGS if (value := getattr(config, key, None))]

@@ -126,15 +126,20 @@ class Preset:
     def complete(self, given: Mapping[str, Any]) -> Arguments:
         """All the constructor's arguments. An image size that the model cannot take is refused."""
         arguments = {"img_size": self.side, **self.arguments, **given}
-        height, width = _pair(arguments["img_size"])
-        patch = _pair(arguments.setdefault("patch_size", self.choose_patch(min(height, width))))[0]
-        multiple = patch * self.options.side_multiple(arguments)
-        if height % multiple or width % multiple:
-            raise UserError(
-                f"{self.name} cannot cut images of {height}x{width} pixels into patches of {patch}. Make the "
-                f"image size a multiple of {multiple}, such as {max(round(height / multiple), 1) * multiple}."
-            )
+        shape = _pair(arguments["img_size"])
+        patch = _pair(arguments.setdefault("patch_size", self.choose_patch(min(shape))))[0]
+        check_whole_patches(self.name, shape, _pair(patch * self.options.side_multiple(arguments)))
         return arguments
+
+
+def check_whole_patches(model: str, shape: Sequence[int], patch: Sequence[int]) -> None:
+    """Refuse an image size whose last rows or columns the model would never read."""
+    for side, step in zip(shape, patch, strict=True):
+        require(
+            side % step == 0,
+            f"{model} cannot cut images of {shape[0]}x{shape[1]} pixels into whole patches. Make the image size "
+            f"a multiple of {step}, such as {max(round(side / step), 1) * step}.",
+        )
 
 
 def _pair(size: int | Sequence[int]) -> tuple[int, int]:

@@ -23,6 +23,7 @@ from localformer.launch.findings import (
     machine_findings,
     measurements_path,
 )
+from localformer.provenance.source import Snapshot
 from localformer.runs.decision import Action, StoredRun, decide
 from localformer.runs.failures import explain
 from localformer.runs.finding import run_path
@@ -59,7 +60,7 @@ def examine(config: RunConfig) -> None:
             print(f"Warning: {finding.fact}. {finding.fix}", flush=True)
     findings, failure = [*machine_findings(config, folder.path), *hangs], []
     try:
-        with job_context(config, folder) as stop:
+        with job_context(config, folder, Snapshot()) as stop:
             run = RunFolder(Path(request["run"]))
             data = open_data(config, run)
             summary = data.summary()

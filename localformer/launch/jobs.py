@@ -23,7 +23,7 @@ from localformer.evaluate import evaluate
 from localformer.files import write_text
 from localformer.provenance.source import Snapshot
 from localformer.provenance.versions import OtherCode
-from localformer.runs.decision import StoredRun, reason_to_redo
+from localformer.runs.decision import Action, MixedCode, StoredRun, decide
 from localformer.runs.failures import explain
 from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
@@ -202,13 +202,18 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
 
 
 def _reason_to_redo(job: Job, folder: RunFolder, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
-    # An evaluation of other code is redone without again=true, but only if it has work left to do.
-    is_open_evaluation = not (isinstance(job.config, RunConfig) or _is_done(job))
-    if folder.is_claimed() or not (job.config.again or is_open_evaluation):
+    """Asks `decide`, as the job's own command would. Raises what that command would refuse."""
+    # A finished evaluation is not started, so it is redone only with again=true.
+    is_settled = not (isinstance(job.config, RunConfig) or job.config.again) and _is_done(job)
+    if folder.is_claimed() or is_settled:
         return None
     if job.needs in redone and folder.has_work():
         return f"It needs {job.needs}, which is made again."
-    return reason_to_redo(StoredRun(job.config, folder, snapshot))
+    stored = StoredRun(job.config, folder, snapshot)
+    with suppress(MixedCode):  # the state keeps the run's progress, and has `other_code`
+        if decide(stored).action is Action.REDO:
+            return stored.difference_from_today
+    return None
 
 
 def _result(run: Job | Path) -> RunRecord | None:

@@ -7,6 +7,7 @@ from collections import OrderedDict
 from pathlib import Path
 from typing import Any
 
+from localformer.config.identity import is_public
 from localformer.files import Json
 
 
@@ -37,7 +38,7 @@ def weights_digest(source: str) -> str | None:
     """A digest of the weights, computed without torch or the network. None if they are not on disk."""
     total = hashlib.sha256()
     try:
-        if source.startswith(("hf:", "timm:")):
+        if is_public(source):
             if not (files := _public_files(source)):
                 return None
             for path in files:

@@ -24,6 +24,10 @@ from localformer.user_modules import import_modules
 WAIT_SECONDS = 120  # for the job's first process to move an earlier run aside
 
 
+class MixedCode(UserError):
+    """An unfinished run began under other code than today's."""
+
+
 class StoredRun:
     """What a job's folder holds. Each file is read at most once, and a damaged file matters only if it is needed."""
 
@@ -133,7 +137,7 @@ def check_is_same_job(stored: StoredRun) -> None:
     if stored.record:
         refuse(stored.record.differences(RunRecord(stored.config), Kind.SETTING), stored.folder.path)
     if not stored.is_finished_training and stored.other_code:
-        raise UserError(mixed_code_message({stored.folder.path: stored.other_code}, stored.config))
+        raise MixedCode(mixed_code_message({stored.folder.path: stored.other_code}, stored.config))
 
 
 def mixed_code_message(

@@ -22,6 +22,10 @@ def explain(error: BaseException) -> str:
     return f"{cause}\n{''.join(traceback.format_exception(error)).rstrip()}"
 
 
+def is_refusal(error: BaseException) -> bool:
+    return isinstance(error, UserError) and not isinstance(error, RunFailure)
+
+
 def explain_kill(name: str) -> str:
     """For a process that a signal ended. The kernel sends SIGKILL when the memory is full."""
     if name != "SIGKILL":
@@ -38,7 +42,7 @@ class RankNotes:
         self.folder = folder
 
     def note_error(self, rank: int, error: Exception) -> None:
-        kind = "refusal" if type(error) is UserError else "failure"
+        kind = "refusal" if is_refusal(error) else "failure"
         self._write(f"{time.time_ns():020}-{rank}.{kind}", f"Rank {rank} failed: {explain(error)}")
 
     def note_death(self, rank: int, cause: str) -> None:

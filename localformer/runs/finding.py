@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from localformer.config.families import PRESETS
-from localformer.config.identity import RUN_SETTINGS, default_path
+from localformer.config.identity import RUN_SETTINGS, default_path, is_public
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError
 from localformer.files import Json
@@ -101,7 +101,7 @@ def _read(path: Path, modified: tuple[int, ...]) -> RunRecord | None:
 
 def trained_curve(source: str) -> str | None:
     """The curve that the weights of `init=` belong to. None if they fit every curve, or name none."""
-    if source.startswith(("hf:", "timm:")):
+    if is_public(source):
         architecture = _exported(source)
     else:
         path = Path(source).expanduser()

@@ -19,7 +19,7 @@ from localformer.provenance.software import commit
 from localformer.provenance.source import IMPORTS, Code, Snapshot, Source, digest_of_code
 from localformer.provenance.versions import Change, Version, changes
 from localformer.provenance.weights import read_description
-from localformer.runs.failures import RankNotes, explain
+from localformer.runs.failures import RankNotes, explain, is_refusal
 from localformer.runs.formats import FORMAT_VERSION, is_stored, lists_its_files, read_stored
 from localformer.runs.record import RunRecord
 
@@ -176,7 +176,7 @@ class RunFolder:
                 with suppress(OSError, UserError):  # a full disk must not hide the first error
                     self.rank_notes.clear()
                     has_begun = self._lock.stat().st_size > 0
-                    if has_begun or type(cause) is not UserError or self.submission.exists():
+                    if has_begun or not is_refusal(cause) or self.submission.exists():
                         self.note_failure(explain(cause))
                     elif created:
                         self._remove(created)

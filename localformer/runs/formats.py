@@ -8,7 +8,7 @@ from pathlib import Path
 import yaml
 
 from localformer.config.families import PRESETS
-from localformer.config.identity import OWN_DATA
+from localformer.config.identity import OWN_DATA, is_public
 from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.errors import RunFailure, UserError
 from localformer.files import Json
@@ -129,11 +129,7 @@ def _from_format_3(content: Json) -> Json:
 def _from_format_4(content: Json) -> Json:
     """Up to format 4, checkpoints did not record that the training images of public or exported weights are unknown."""
     config = content.get("config")
-    if (
-        "model" in content
-        and isinstance(config, dict)
-        and str(config.get("init")).startswith(("hf:", "timm:"))
-    ):
+    if "model" in content and isinstance(config, dict) and is_public(str(config.get("init"))):
         content["trained_on_unknown"] = True
     return content
 

@@ -13,7 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from localformer.config.identity import RUN_SETTINGS, identity, implied, scoring_settings
+from localformer.config.identity import RUN_SETTINGS, identity, implied, is_public, scoring_settings
 from localformer.config.schema import (
     ClassificationConfig,
     EvaluationConfig,
@@ -98,10 +98,10 @@ class Facts:
         """Collect the facts that follow from the given arguments."""
         found: Json = {"data": data}
         if isinstance(config, RunConfig):
-            if config.init and (hash_public_weights or not config.init.startswith(("hf:", "timm:"))):
+            if config.init and (hash_public_weights or not is_public(config.init)):
                 found["init_digest"] = weights_digest(config.init)
             found["continued_digest"] = config.continue_from and weights_digest(config.continue_from)
-        if isinstance(config, EvaluationConfig) and not config.checkpoint.startswith(("hf:", "timm:")):
+        if isinstance(config, EvaluationConfig) and not is_public(config.checkpoint):
             found["init_digest"] = weights_digest(config.checkpoint)
         if isinstance(config, ClassificationConfig):
             lines = read_skip_lines(config.dataset.skip, config.dataset.root) if config.dataset.skip else []

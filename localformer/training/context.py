@@ -93,9 +93,9 @@ def end_with_parent(number: int) -> None:
 
 
 @contextmanager
-def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
+def job_context(config: JobConfig, folder: RunFolder, snapshot: Snapshot) -> Iterator[StopFlag]:
     """Lock `folder` for this job. Until the ranks are launched, a stop signal ends the process immediately."""
-    is_first, stop, snapshot = is_first_process(), StopFlag(), Snapshot()
+    is_first, stop = is_first_process(), StopFlag()
     try:
         with (
             meeting() as others,
@@ -104,9 +104,8 @@ def job_context(config: JobConfig, folder: RunFolder) -> Iterator[StopFlag]:
         ):
             if is_first and folder.submission.exists():  # under SLURM, only the note reaches the user
                 others.on_failure = folder.note_failure
-            check_is_same_job(
-                StoredRun(config, folder, snapshot)
-            )  # another job may have come before the lock
+            # Another job may have come before the lock.
+            check_is_same_job(StoredRun(config, folder, snapshot))
             with logging_to(folder.log, is_first):
                 import_modules(config.imports)
                 yield stop

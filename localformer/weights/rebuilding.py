@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import nn
 
+from localformer.config.options import check_whole_patches
 from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
 from localformer.curves.names import shortest
@@ -93,12 +94,7 @@ def check_size(saved: SavedModel, size: Size) -> None:
             "Only scans, and ViTs and Localformers with tokens=patches, take other sizes."
         )
     _check_resizable(saved.architecture)
-    patch = image_shape(saved.architecture.skeleton.patch_size)[0]
-    for side in image_shape(size):
-        if side % patch:
-            raise UserError(
-                f"{side} is no multiple of the model's patch, {patch}. Try {max(round(side / patch), 1) * patch}."
-            )
+    check_whole_patches(saved.source, image_shape(size), image_shape(saved.architecture.skeleton.patch_size))
 
 
 def _check_resizable(architecture: Architecture) -> None:

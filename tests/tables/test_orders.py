@@ -13,7 +13,7 @@ from PIL import Image
 from localformer.cli.settings import compose
 from localformer.config.schema import RunConfig
 from localformer.runs.finding import run_path
-from paper import mixers
+from paper import order_arms
 from tests.segmentation.data import pair_folder
 from tests.support import REPO, image_folder, refusal, result, rows, script, table, tables, write_result
 
@@ -21,7 +21,7 @@ from tests.support import REPO, image_folder, refusal, result, rows, script, tab
 @pytest.fixture
 def run_orders(trained, monkeypatch):
     """Runs the benchmark with a function of the config in place of training, and returns the configs."""
-    monkeypatch.setitem(mixers.SCALES, "smoke", mixers.SCALES["smoke"]._replace(larger=()))
+    monkeypatch.setitem(order_arms.SCALES, "smoke", order_arms.SCALES["smoke"]._replace(larger=()))
 
     def run(top1, *options):
         started = []
@@ -129,7 +129,7 @@ def test_a_wrong_choice_is_refused(words, message):
 
 @pytest.mark.parametrize("data", ["folder", "seg_folder"])
 def test_it_runs_on_a_users_images_and_masks(data, monkeypatch):
-    monkeypatch.setattr(mixers, "lr_text", lambda lr: "1e-3")  # a search of one run
+    monkeypatch.setattr(order_arms, "lr_text", lambda lr: "1e-3")  # a search of one run
     if data == "folder":
         image_folder("my pets", 8)
         words = "dataset.image_size=16"
