@@ -8,6 +8,7 @@ RUN =
 DATA =
 MIXERS =
 ORDERS =
+NAMES =
 SEEDS =
 BUDGET =
 ARGS =
@@ -25,11 +26,11 @@ HEADLESS = $(PYTHON) -m pip install -q --force-reinstall --no-deps opencv-python
 
 # A variable's text as one shell word. Neither make nor the shell expands anything in it.
 quoted = '$(subst ','\'',$(value $1))'
-unexport SCALE RUNS OUT RUN DATA MIXERS ORDERS SEEDS BUDGET ARGS CHECKPOINTS IMAGES
+unexport SCALE RUNS OUT RUN DATA MIXERS ORDERS NAMES SEEDS BUDGET ARGS CHECKPOINTS IMAGES
 TABLES = $(PYTHON) $(HERE)analysis/tables.py --scale=$(call quoted,SCALE) --runs=$(call quoted,RUNS) \
 	--out=$(call quoted,OUT) --run=$(call quoted,RUN) --data=$(call quoted,DATA) \
 	--seeds=$(call quoted,SEEDS) --budget=$(call quoted,BUDGET) --args=$(call quoted,ARGS) \
-	--mixers=$(call quoted,MIXERS) --orders=$(call quoted,ORDERS)
+	--mixers=$(call quoted,MIXERS) --orders=$(call quoted,ORDERS) --names=$(call quoted,NAMES)
 # The tables of one command line share one plan and one submission, which the first of them makes.
 TABLE_TARGETS = $(addprefix table,1 2 3 4 5 6 7 8) study orders tables
 ASKED = $(filter $(TABLE_TARGETS),$(MAKECMDGOALS))
@@ -50,7 +51,7 @@ QUICK_TESTS = tests/config tests/measures tests/curves/test_curves.py \
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z].*## / {printf "  %-22s %s\n", $$1, $$2}' Makefile
-	@echo 'Tables take: SCALE=paper|medium|matched|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" BUDGET=400 RUNS=runs OUT=results ARGS="key=value ..."'
+	@echo 'Tables take: SCALE=paper|medium|matched|small|smoke RUN=plan|local|slurm DATA=cifar10 SEEDS="0 1 2" BUDGET=400 RUNS=runs OUT=results ARGS="key=value ..." NAMES="zigzag=Rows ..."'
 	@echo 'Without RUN they train nothing. RUN=plan shows what is missing, and what it will cost.'
 	@echo 'Figures of models take: CHECKPOINTS="RUN hf:REPO timm:NAME ..." IMAGES=PATH OUT=results ARGS="--option ..."'
 

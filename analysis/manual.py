@@ -12,6 +12,7 @@ from localformer.files import write_text
 REPO = Path(__file__).parents[1]
 RESULTS = REPO / "results"
 Row = dict[int, str]  # the cells to write, by column
+VIT_CELL = ("CIFAR-10", "ViT-nano, average", "Top-1")  # of Table 4
 FULL, POOLED, FIXED = "full attention", "hilbert, window=256, pool=16", "hilbert, window=256, keys=768"
 
 
@@ -23,7 +24,7 @@ def cells(benchmark: str, labels: str, under: str = "") -> list[str]:
         .replace("\\", "")
         .partition(f"## {under}")[2]
     )
-    return re.findall(rf"^\| {re.escape(labels)} \| (.*) \|$", text, re.M)[0].split(" | ")
+    return re.findall(rf"^\| {re.escape(labels)} \| (.*) \|$", re.sub(" +", " ", text), re.M)[0].split(" | ")
 
 
 def median(cell: str) -> str:
@@ -61,9 +62,12 @@ def over_seeds(scores: list[float]) -> str:
 
 
 def muon() -> Iterator[Row]:
-    [table4] = re.findall(
-        r"^\| ViT-nano \| average \| \S+ \| (.*?) \|", (RESULTS / "small/table4.md").read_text(), re.M
+    [vit] = (
+        line
+        for line in read_csv("small/table4.csv")
+        if (line["block"], line["row"], line["column"]) == VIT_CELL
     )
+    table4 = f"{float(vit['value']):.2f} ± {float(vit['std']):.2f} (n={vit['n']})"
     yield {2: table4, 3: over_seeds(recipe_scores("cifar10-jpeg", "vit_nano", "muon"))}
     for root in ("aerial_crops", "camvid_crops", "aerial"):
         arms = (recipe_scores(root, "localformer_nano", optimizer) for optimizer in ("adamw", "muon"))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing, slurm_request
-from localformer.config.checks import choices
+from localformer.config.checks import choices, serves
 from localformer.config.schema import RunConfig
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
@@ -17,12 +17,14 @@ from localformer.launch.jobs import Job, describe, result_of, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
 from localformer.provenance.source import Snapshot
-from localformer.reports.sheet import Sheet, as_text, write_sheet
+from localformer.reports.sheet import Sheet
+from localformer.reports.writing import as_text, write_sheet
 from localformer.runs.finding import run_folders
 from localformer.runs.metrics import SCORES
 from localformer.runs.reuse import refuse
 from localformer.user_modules import import_modules
 from paper import matched
+from paper.ablations import Trials, with_ablations
 from paper.budget import Budget
 from paper.classification import table4, table7, table8
 from paper.costs import Estimator
@@ -30,11 +32,11 @@ from paper.extrapolation import table6
 from paper.filling import fill
 from paper.layout import Layout
 from paper.model_counter import ModelCounter
-from paper.options import CURVE_TABLES, Options, listed, read_options
+from paper.options import CURVE_TABLES, Options, read_options
 from paper.plan import Planner
 from paper.records import recorded_trainings
 from paper.resources import Site
-from paper.running_study import orders_so_far, study_so_far
+from paper.running_study import orders_so_far, study_so_far, with_users_mixers
 from paper.segmentation import add_sizes, table5
 
 LAYOUTS = {layout.__name__: layout for layout in (table4, table5, table6, table7, table8)}
@@ -46,7 +48,7 @@ AT_SCALE = {"medium": (("table4", "table6", "table7"), ("orders",)), "matched": 
 
 def main() -> None:
     with reporting_errors():
-        options = read_options([*CURVE_TABLES, *LAYOUTS, *IN_ROUNDS, "tables", "status"])
+        options = with_users_mixers(read_options([*CURVE_TABLES, *LAYOUTS, *IN_ROUNDS, "tables", "status"]))
         if "status" in options.targets:
             return _print_status(options)
         if options.run == "plan":
@@ -76,6 +78,7 @@ def _make_tables(
             sheet = (
                 _sheet(name, layouts[name], options, plan) if name in layouts else _curve_sheet(name, options)
             )
+            sheet.names = options.names
             write_sheet(sheet, stem := _stem(name, options))
             print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
             if name == "orders":
@@ -87,11 +90,28 @@ def _make_tables(
 
 
 def _stem(name: str, options: Options) -> Path:
-    """The benchmark on other data has files of its own, named after the folder or the dataset."""
+    """A table of other data, of other settings or with ablations has files of its own."""
+    suffix = "" if name in CURVE_TABLES else _changes(name, options)
     if name == "orders" and (dataset := options.dataset_of_orders):
         roots = [word.partition("=")[2] for word in options.overrides if key_of(word) == "dataset.root"]
         name += f"-{_folder_name(resolved(Path(roots[-1]).expanduser())) if roots else dataset}"
-    return options.out / options.scale / name
+    return options.out / options.scale / f"{name}{suffix}"
+
+
+def _changes(name: str, options: Options) -> str:
+    """Ablations are named in full. Other settings are cut short, and a digest tells them apart."""
+    is_dense = name == "table5" or (
+        name == "orders" and not serves("train_cls", "dataset", options.dataset_of_orders or "")
+    )
+    words = options.departures("segmentation" if is_dense else "classification")
+    words += [word for word in options.overrides if key_of(word) == "dataset" and not is_dense]
+    words += [each for ablation in options.ablations for each in ablation.arguments]
+    words = sorted({word.lstrip("+") for word in words})
+    parts = list(dict.fromkeys(each.name for each in options.ablations))
+    if words:
+        short = "-".join(re.sub(r"\W+", "_", re.sub(r"^[\w.]*\.(?=\w+=)", "", word)) for word in words)
+        parts += [short[:40], hashlib.sha256(repr(words).encode()).hexdigest()[:6]]
+    return "".join(f"-{part}" for part in parts)
 
 
 def _folder_name(root: Path) -> str:
@@ -146,8 +166,16 @@ def _layouts(options: Options, plan: Planner, is_forecast: bool = False) -> dict
         for name in _names(options)
         if name not in CURVE_TABLES
     }
-    if not (options.data and layouts):
-        return layouts
+    if options.data and layouts:
+        layouts = _on_data(layouts, options, plan)
+    trials = Trials(plan)
+    for name in layouts.keys() - IN_ROUNDS if options.ablations else ():
+        layouts[name] = with_ablations(layouts[name], options.ablations, trials)
+    trials.check_each_applies()
+    return {name: replace(each, remarks=[*each.remarks, *trials.notes()]) for name, each in layouts.items()}
+
+
+def _on_data(layouts: dict[str, Layout], options: Options, plan: Planner) -> dict[str, Layout]:
     datasets, kept = set(), {}
     for name, layout in layouts.items():
         if name == "orders":  # it has followed DATA already
@@ -237,19 +265,17 @@ def _train(
 def _curve_sheet(name: str, options: Options) -> Sheet:
     from paper import curve_study  # it needs torch, which the others do not wait for
 
-    import_modules(
-        [module for word in options.overrides if key_of(word) == "imports" for module in listed(word)]
-    )
+    import_modules(options.imports)
     return getattr(curve_study, name)(options.curves)
 
 
 def _sheet(name: str, layout: Layout, options: Options, plan: Planner) -> Sheet:
     papers = LAYOUTS[name]("paper") if name in LAYOUTS and options.scale != "paper" else None
+    only = f", only {options.data}" if options.data and name != "orders" else ""
+    layout = replace(layout, title=f"{layout.title} ({options.scale} scale{only})")
     sheet = fill(layout, plan, papers, with_papers=name not in IN_ROUNDS)
     if name == "table5":
         add_sizes(sheet, layout, plan)
-    only = f", only {options.data}" if options.data and name != "orders" else ""
-    sheet.title += f" ({options.scale} scale{only})"
     changed = options.departures(plan.own_settings(next(layout.arms())).task)
     cautions = [
         f"Changed from this scale's recipe: {' '.join(changed)}." if changed else "",
@@ -258,6 +284,8 @@ def _sheet(name: str, layout: Layout, options: Options, plan: Planner) -> Sheet:
         sheet.caution,
     ]
     sheet.caution = " ".join(filter(None, cautions))
+    if sheet.for_paper:
+        sheet.for_paper.caution = sheet.caution
     if sheet.commands:
         sheet.commands.insert(0, options.make_command(name))
     return sheet

@@ -21,7 +21,8 @@ from localformer.cli.settings import compose
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, write_text
 from localformer.provenance.software import software
-from localformer.reports.sheet import Block, Sheet, as_markdown, as_text
+from localformer.reports.sheet import Block, Sheet
+from localformer.reports.writing import as_markdown, as_text
 from localformer.training.ranks import Ranks
 
 # On a CPU they take hours, so they run only when they are named.

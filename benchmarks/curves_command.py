@@ -11,7 +11,8 @@ from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, write_text
 from localformer.machine import cpu_name
 from localformer.provenance.software import software
-from localformer.reports.sheet import Sheet, as_markdown, as_text
+from localformer.reports.sheet import Sheet
+from localformer.reports.writing import as_markdown, as_text
 
 
 def main(argv: list[str] | None = None) -> None:

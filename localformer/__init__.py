@@ -7,12 +7,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from localformer.ablations import ablation
     from localformer.curves import curve, flatten, fold, order, order_points
     from localformer.loading import load
 
-__all__ = ["curve", "flatten", "fold", "load", "order", "order_points"]
+__all__ = ["ablation", "curve", "flatten", "fold", "load", "order", "order_points"]
 
-_HOMES = dict.fromkeys(__all__, "curves") | {"load": "loading"}
+_HOMES = dict.fromkeys(__all__, "curves") | {"ablation": "ablations", "load": "loading"}
 _PUBLIC_MODULES = ("curves", "windows", "models", "measures")
 
 

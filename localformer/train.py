@@ -43,6 +43,10 @@ def train(config: RunConfig) -> None:
             if action is Action.REDO:
                 make_way(stored, is_first_process())
         with job_context(config, folder, stored.snapshot) as stop:
+            if config.model.ablation:
+                from localformer.ablations import check_ablation
+
+                check_ablation(config.model.ablation, config.model.ablation_args)
             data = open_data(config, folder)
             if is_first_process():
                 recover_checkpoint(folder)

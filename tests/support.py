@@ -125,6 +125,12 @@ def table(path):
     return {(line["block"], line["row"], line["column"]): line for line in rows(path)}
 
 
+def written(path):
+    """The newest file of a table. Its name has a suffix if ARGS changed the results."""
+    path = Path(path)
+    return max(path.parent.glob(f"{path.stem}*{path.suffix}"), key=lambda each: each.stat().st_mtime_ns)
+
+
 def refusal(function, *arguments):
     """The message with which a command ends."""
     with pytest.raises(SystemExit) as ended:

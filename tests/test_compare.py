@@ -13,7 +13,6 @@ from matplotlib.axes import Axes
 from scipy import stats
 
 from localformer.provenance.source import Snapshot
-from localformer.reports.sheet import Block, Cell, Sheet, as_latex
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import series
 from localformer.runs.record import Facts
@@ -121,9 +120,9 @@ def test_a_table_says_its_images_and_its_latex_suits_a_paper(add):
     said = {line["images"] for line in compared().values()} - {""}
     assert said == {"360 test images of digits", "360 held-out training images of digits"}
     markdown, latex = (Path(f"out/comparison.{ending}").read_text() for ending in ("md", "tex"))
-    assert all(f"Scored on {images}." in text for images in said for text in (markdown, latex))
-    assert all(part in latex for part in ("Order & Top-1", "53.00 $\\pm$ 3.61 &", "n = 3 in", "% stopped"))
-    assert not any(part in latex for part in ("flatten", "dataset.", "(n="))
+    assert all(images in text for images in said for text in (markdown, latex))
+    assert all(part in latex for part in ("Order & Top-1", "53.00 $\\pm$ 3.61 &", "has n=3", "1 unfinished"))
+    assert not any(part in latex for part in ("flatten", "dataset.", "(n=3"))
 
 
 def test_a_folder_of_mixed_runs_fits_a_terminal(capsys):
@@ -245,11 +244,3 @@ def test_the_printed_commands_confirm_a_real_sweep(in_process, capsys):
     ]
     assert float(cell["value"]) == pytest.approx(sum(each["top1"] for each in tested) / 2, abs=1e-5)
     assert Path("my runs/selection.pdf").exists()
-
-
-def test_a_wide_table_is_cut_into_parts_that_repeat_its_labels():
-    cell = Cell("+10.00 [+9.00, +11.00]", 10.0)
-    block = Block("Wide", ["Model"], [f"column {i}" for i in range(9)], [["a long name " * 9, *[cell] * 9]])
-    parts = as_latex(Sheet("Title", [block])).split(r"\begin{tabular}")[1:]
-    assert [part.count("+10.00") for part in parts] == [3, 3, 3]
-    assert all("Model & Column" in part and r"\parbox" in part for part in parts)

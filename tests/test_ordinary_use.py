@@ -11,7 +11,7 @@ import torch
 import localformer
 from localformer.curves.orders import CURVES
 from localformer.models import ScanBlock
-from tests.support import DIGITS, REPO, TINY, checkpoint, command, refusal, table, tables, train
+from tests.support import DIGITS, REPO, TINY, checkpoint, command, refusal, table, tables, train, written
 
 
 @pytest.mark.parametrize(
@@ -78,7 +78,9 @@ def test_make_orders_compares_a_learnt_order_with_each_of_the_scans(in_process):
         f"--args={given}",
     )
     compared = {
-        row for block, row, _ in table("results/smoke/orders.csv") if block.endswith("scan: differences")
+        row
+        for block, row, _ in table(written("results/smoke/orders.csv"))
+        if block.endswith("scan: differences")
     }
     assert compared == {"learnt_order, none, Scan, zigzag", "learnt_order, none, Scan, hilbert"}
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from localformer.reports import names
 from paper.layout import Training
 
 # Below paper scale: the data's name, the settings that choose it, and the most seeds.
@@ -10,13 +11,6 @@ ADAMW = "optimizer=adamw"  # the paper's optimizer, which a nano's command has t
 SETTINGS = {"small": ("dataset=cifar10_folder", ADAMW), "smoke": ("dataset=digits", "train.epochs=3")}
 SEEDS = {"paper": 1, "medium": 1, "small": 5, "smoke": 2}
 MEDIUM_SIZES = ("t16", "s14")
-NAMES = {
-    "vit": "ViT",
-    "localformer": "Localformer",
-    "mixer": "Mixer",
-    "fpn_mlp": "FPN-MLP",
-    "swin": "Swin",
-}
 
 
 def experiment(name: str, *more: str) -> Training:
@@ -44,5 +38,4 @@ def on_runs(arm: Training) -> Training:
 
 
 def model_name(family: str, size: str) -> str:
-    """As the paper writes it: ViT-B/16."""
-    return f"{NAMES[family]}-{size if size == 'nano' else f'{size[0].upper()}/{size[1:]}'}"
+    return names.model_name(f"{family}_{size}")

@@ -7,7 +7,6 @@ from paper import reported
 from paper.arms import (
     DATA,
     MEDIUM_SIZES,
-    NAMES,
     experiment,
     medium,
     model_name,
@@ -140,9 +139,7 @@ def table8(scale: str) -> Layout:
         return Section(title, ["Model", "Order"], list(COLUMNS.values()), rows, pairs)
 
     if scale == "paper":
-        rows = (
-            pair("Mixer-B/4", "mixer_b4") + pair("Mixer-B/8", "mixer_b8") + pair(NAMES["fpn_mlp"], "fpn_mlp")
-        )
+        rows = pair("Mixer-B/4", "mixer_b4") + pair("Mixer-B/8", "mixer_b8") + pair("FPN-MLP", "fpn_mlp")
         cifar = section(DATA["small"], rows, in_twos(rows))
         sections = [
             cifar,

@@ -11,6 +11,7 @@ from localformer.machine import cores
 from localformer.measures import degrid, dilation, dtw_distance, scale_robustness
 from localformer.reports.sheet import Block, Cell, Sheet
 from paper import reported
+from paper.layout import unnumbered
 
 STUDIED = ("zigzag", "hilbert", "morton", "snake", "random")  # the paper's three, and our two controls
 LABELS = ["Curve", "Source"]
@@ -26,6 +27,14 @@ def _cell(value: float, digits: int = 2) -> Cell:
     return Cell(f"{value:.{digits}f}", float(value))
 
 
+def _sheet(title: str, blocks: list[Block], notes: list[str]) -> Sheet:
+    shown = f" {blocks[0].title}." if len(blocks) == 1 else ""
+    caption = (
+        f"{unnumbered(title)}.{shown} The values are computed from the curves, and need no data or seeds."
+    )
+    return Sheet(title, blocks, notes, for_paper=Sheet(caption, blocks, notes))
+
+
 def studied(extra: Sequence[str] = ()) -> list[str]:
     """The curves of the study, then the extra ones, each once."""
     for curve in extra:
@@ -38,19 +47,19 @@ def table1(extra: Sequence[str] = ()) -> Sheet:
     for curve in studied(extra):
         values = degrid(order(curve, 32, 32), (32, 32))
         ours = [_cell(100 * float((values < float(limit)).double().mean())) for limit in paper["thresholds"]]
-        rows.append([curve, "ours", *ours])
+        rows.append([curve, "measured", *ours])
         if theirs := paper["shares"].get(curve):
             rows.append([curve, "paper's", *theirs])
             equal += [cell.text == text for cell, text in zip(ours, theirs, strict=True)]
     notes = [
-        f"{sum(equal)} of the paper's {len(equal)} cells equal ours to the printed digit.",
+        f"{sum(equal)} of the paper's {len(equal)} cells equal the measured ones to the printed digit.",
         "DeGrid is the mean distance from a cell to its neighbours at 1 and 2 steps along the curve (Eq. 13), "
         "on a 32x32 grid whose side counts as 1. Higher shares are better.",
     ]
     block = Block(
         "Share of cells (%) whose DeGrid is under each threshold", LABELS, paper["thresholds"], rows
     )
-    return Sheet("Table 1: how much of the grid each curve keeps", [block], notes)
+    return _sheet("Table 1: how much of the grid each curve keeps", [block], notes)
 
 
 def table2(extra: Sequence[str] = ()) -> Sheet:
@@ -76,12 +85,12 @@ def table2(extra: Sequence[str] = ()) -> Sheet:
         Block("Dilation on a grid of side 2^n", LABELS, [f"n={n}" for n in ORDERS], rows),
         Block(
             "Scale robustness: dilation at n over dilation at n+1",
-            ["Curve"],
+            LABELS[:1],
             [f"n={n}" for n in ORDERS[:-1]],
             ratios,
         ),
     ]
-    return Sheet("Table 2: dilation", blocks, notes)
+    return _sheet("Table 2: dilation", blocks, notes)
 
 
 def table3(extra: Sequence[str] = ()) -> Sheet:
@@ -100,7 +109,7 @@ def table3(extra: Sequence[str] = ()) -> Sheet:
         ours = dict(zip(cases, pool.map(distance, cases), strict=True))
     rows, gaps = list[list[str | Cell]](), list[float]()
     for shape, curve in product(SHAPES, curves):
-        rows.append([shape, curve, "ours", *(_cell(ours[shape, curve, pair]) for pair in pairs)])
+        rows.append([shape, curve, "measured", *(_cell(ours[shape, curve, pair]) for pair in pairs)])
         if theirs := paper["distances"][shape].get(curve):
             rows.append([shape, curve, "paper's", *theirs])
             gaps += [
@@ -115,11 +124,11 @@ def table3(extra: Sequence[str] = ()) -> Sheet:
 
     contests = ("hilbert", "zigzag"), ("morton", "zigzag"), ("hilbert", "morton"), ("hilbert", "snake")
     notes = [
-        f"Lower is better. In ours, {'; '.join(wins(*contest) for contest in contests)}.",
+        f"Lower is better. As measured, {'; '.join(wins(*contest) for contest in contests)}.",
         "The shapes are our reading (Figure 4): the paper does not specify them, and their sizes were fitted to "
-        f"its values. Ours differ from its {len(gaps)} values by {statistics.fmean(gaps):.0%} on average, and by "
-        f"{max(gaps):.0%} at most.",
+        f"its values. The measured values differ from its {len(gaps)} values by {statistics.fmean(gaps):.0%} on "
+        f"average, and by {max(gaps):.0%} at most.",
         "L32 is the large shape at 32x32 pixels, and S128 the small one at 128x128. The pairs are our reading too.",
     ]
     block = Block("DTW distance between two flattened images", ["Shape", *LABELS], pairs, rows)
-    return Sheet("Table 3: robustness to scale", [block], notes)
+    return _sheet("Table 3: robustness to scale", [block], notes)

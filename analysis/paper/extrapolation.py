@@ -34,7 +34,7 @@ def table6(scale: str) -> Layout:
     else:
         sections = [_section(scale, "nano", *NANO_SIDES[scale])]
     notes = [
-        'The paper says only "linear interpolation". We read that as sequence: along the curve. Its figures '
+        "The paper says only that it interpolates linearly. We read that as sequence: along the curve. Its figures "
         "stand in those rows. grid is ordinary bicubic resizing in 2-D, the same for every curve.",
         "The ViT resized along hilbert is our control: the same weights, so it shows what the order alone does.",
     ]

@@ -15,6 +15,7 @@ from localformer.reports.cells import (
 )
 from localformer.reports.notes import (
     HOW_TO_READ,
+    caption,
     dead_run_note,
     scored_images,
     seeds_and_hardware,
@@ -22,8 +23,9 @@ from localformer.reports.notes import (
 )
 from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.record import RunRecord
-from paper.layout import Arm, Layout, Score, Section
+from paper.layout import Arm, Layout, Score, Section, unnumbered
 from paper.plan import Planner, lineage
+from paper.printed import for_paper
 from paper.results import Results, Seeds
 
 COMPARED = ("top1", "miou")
@@ -32,11 +34,8 @@ COMPARED = ("top1", "miou")
 def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool = True) -> Sheet:
     """`papers` is the same table at paper scale, if `layout` is at another. Its figures then stand apart."""
     results, jobs = Results(plan), plan.jobs(layout.arms())
-    blocks = [
-        block
-        for section in layout.sections
-        for block in _ours(section, results, with_papers and papers is None)
-    ]
+    filled = [(each, [*_measured(each, results, with_papers and papers is None)]) for each in layout.sections]
+    blocks = [block for _, both in filled for block in both]
     if papers is None:
         blocks += layout.quoted
     else:
@@ -45,8 +44,10 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
     dead = {row[seed].folder: row[seed] for row in rows for seed in dead_seeds(row)}
     counted = {each.folder: each for row in rows for each in row.values() if each.folder not in dead}
     records = list(counted.values())
-    notes = [*dict.fromkeys(results.notes), *layout.notes, *_provenance(records)]
+    notes = [*dict.fromkeys(results.notes), *layout.remarks, *layout.notes, *_provenance(records)]
+    printed_notes = [*layout.notes, *_about_images(records)]
     if count := len(results.borrowed & counted.keys()):
+        printed_notes.append(f"The Localformer project's records give {count} of the {len(records)} results.")
         notes.append(
             f"{count} of these results are the project's records, in results/records, and "
             f"{len(records) - count} are yours. With RUN you train your own, which replace the records."
@@ -59,7 +60,15 @@ def fill(layout: Layout, plan: Planner, papers: Layout | None, with_papers: bool
         *_cautions(records),
     ]
     commands = [command for path, (_, command) in jobs.items() if path not in results.ended]
-    return Sheet(layout.title, blocks, notes, " ".join(cautions), commands)
+    # A paper leaves out the screening, unless there is nothing else yet.
+    shown = [(section, both) for section, both in filled if not section.is_screening] or filled
+    scored = [each for section, _ in shown for arm in section.arms() for each in results.of(arm).values()]
+    printed = Sheet(
+        caption(unnumbered(layout.title), scored),
+        [for_paper(section, *both) for section, both in shown],
+        printed_notes,
+    )
+    return Sheet(layout.title, blocks, notes, " ".join(cautions), commands, for_paper=printed)
 
 
 def _marked(cell: Cell | str, results: Results, *arms: Arm) -> Cell | str:
@@ -101,8 +110,8 @@ def _papers_difference(first: Score, second: Score) -> str:
     return f"{Decimal(first.paper) - Decimal(second.paper):+}" if first.paper and second.paper else NOTHING
 
 
-def _ours(section: Section, results: Results, with_papers: bool) -> Iterator[Block]:
-    """The section's scores, then its comparisons. The paper's figure follows each of ours."""
+def _measured(section: Section, results: Results, with_papers: bool) -> Iterator[Block]:
+    """The section's scores, then its comparisons. The paper's figure follows each measured one."""
     kept = slice(2 if with_papers else 1)
 
     def names(columns: Sequence[str]) -> list[str]:
@@ -160,7 +169,11 @@ def _theirs(section: Section) -> Block:
 
 def _provenance(records: Sequence[RunRecord]) -> Iterator[str]:
     yield f"{HOW_TO_READ} The paper reports single runs."
-    yield from (f"Ours: {line}" for line in seeds_and_hardware(records))
+    yield from seeds_and_hardware(records)
+    yield from _about_images(records)
+
+
+def _about_images(records: Sequence[RunRecord]) -> Iterator[str]:
     if any(record.config.dataset.name == "cifar10_folder" for record in records):
         yield "CIFAR-10 was read from image files. If they are JPEG, it scores a little under the original."
 

@@ -1,5 +1,6 @@
 """How a table of trained models is described: its rows, and the run behind each cell."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -70,9 +71,14 @@ class Section:
     is_the_papers: bool = True  # False where the same figures of the paper stand a second time
     after: Sequence[Training] = ()  # the screening runs that must finish before its own runs are chosen
     condition: str = ""  # in a forecast, the outcome on which it depends. Empty if it is certain
+    unprinted: Sequence[str] = ()  # the columns that the LaTeX table leaves out
 
     def scores(self) -> list[Score]:
         return [score for row in self.rows for score in row.scores if score]
+
+    @property
+    def is_screening(self) -> bool:
+        return all(isinstance(arm, Training) and arm.is_screening for arm in self.arms())
 
     def arms(self) -> list[Arm]:
         return [score.arm for score in self.scores()]
@@ -84,6 +90,7 @@ class Layout:
     sections: Sequence[Section]
     notes: Sequence[str] = ()
     quoted: Sequence[Block] = field(default=())
+    remarks: Sequence[str] = ()  # notes for the user, which a paper does not print
 
     def arms(self) -> Iterator[Arm]:
         return (arm for section in self.sections for arm in section.arms())
@@ -92,3 +99,9 @@ class Layout:
 def in_twos(rows: Sequence[Row]) -> list[tuple[int, int]]:
     """For rows that alternate between a baseline and the paper's method."""
     return [(i + 1, i) for i in range(0, len(rows), 2)]
+
+
+def unnumbered(title: str) -> str:
+    """For a caption, which LaTeX numbers itself."""
+    text = re.sub(r"^Table \d+: ", "", title)
+    return text[:1].upper() + text[1:]

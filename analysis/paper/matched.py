@@ -57,6 +57,8 @@ def table8() -> Layout:
     notes = [
         SAME_FUNCTION.format("a Mixer"),
         "FPN-MLP is our interpretation (docs/diagnostics.md). Its branches line up under hilbert, not under zigzag.",
+        "Our records of both baselines end more than one point short of the paper's. We tried one recipe and one "
+        "size for each, which were chosen on held-out images.",
     ]
     return Layout("Table 8: Mixer and FPN-MLP", [_section(DATA["small"], rows, [(1, 0)])], notes)
 

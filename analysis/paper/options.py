@@ -11,6 +11,8 @@ from localformer.cli.settings import LAUNCHER_KEYS
 from localformer.config.checks import choices
 from localformer.config.identity import leaves, role
 from localformer.errors import UserError, check_choice, require
+from localformer.reports.names import read_names
+from paper.ablations import Ablation, read_ablations
 from paper.layout import SCALES
 
 CURVE_TABLES = ("table1", "table2", "table3")
@@ -50,6 +52,9 @@ class Options:
     models: list[str]  # further mixers of that benchmark
     mixers: list[str]  # the mixers and the orders of that benchmark. Empty: its own
     orders: list[str]
+    ablations: list[Ablation]
+    names: dict[str, str]  # the user's, for the values in the rows
+    typed_args: str
 
     @property
     def dataset_of_orders(self) -> str | None:
@@ -59,6 +64,10 @@ class Options:
         names = {name.replace("_", ""): name for name in choices("dataset")}
         check_choice("DATA", name := names.get(self.data.replace("_", ""), self.data), list(names.values()))
         return name
+
+    @property
+    def imports(self) -> list[str]:
+        return [module for word in self.overrides if key_of(word) == "imports" for module in listed(word)]
 
     @property
     def trains(self) -> bool:
@@ -84,11 +93,6 @@ class Options:
 
     def make_command(self, target: str) -> str:
         """The call that runs what `target` lacks."""
-        added = [
-            f"{key}={','.join(names)}"
-            for key, names in (("flatten", self.curves), ("model", self.models))
-            if names
-        ]
         variables = {
             "SCALE": self.scale,
             "RUN": self.run
@@ -102,7 +106,8 @@ class Options:
             "SEEDS": " ".join(map(str, self.seeds)),
             "RUNS": "" if self.runs == Path("runs") else str(self.runs),
             "OUT": "" if self.out == Path("results") else str(self.out),
-            "ARGS": shlex.join([*self.overrides, *added]),
+            "ARGS": self.typed_args,
+            "NAMES": shlex.join(f"{value}={name}" for value, name in self.names.items()),
         }
         return " ".join(
             ["make", target, *(f"{name}={shlex.quote(text)}" for name, text in variables.items() if text)]
@@ -118,7 +123,19 @@ def read_options(targets: list[str]) -> Options:
         description="Print the paper's tables. `make help` explains the options."
     )
     parser.add_argument("targets", nargs="+", choices=targets)
-    for name in ("scale", "run", "data", "seeds", "budget", "runs", "out", "args", "mixers", "orders"):
+    for name in (
+        "scale",
+        "run",
+        "data",
+        "seeds",
+        "budget",
+        "runs",
+        "out",
+        "args",
+        "mixers",
+        "orders",
+        "names",
+    ):
         parser.add_argument(f"--{name}", default="", type=str.strip)
     given = parser.parse_args()
     scale, run = given.scale.lower() or "paper", given.run.lower()
@@ -127,10 +144,13 @@ def read_options(targets: list[str]) -> Options:
         check_choice("RUN", run, ("local", "slurm", "plan"))
     runs, out = Path(given.runs or "runs").expanduser(), Path(given.out or "results").expanduser()
     require(runs.is_dir() or not runs.exists(), f"RUNS={runs} is a file. Give a folder.")
-    mixers, orders = (list(dict.fromkeys(_words(text))) for text in (given.mixers.lower(), given.orders))
+    mixers, orders = (list(dict.fromkeys(_words(text))) for text in (given.mixers, given.orders))
     require(
         "orders" in given.targets or not (mixers or orders), "MIXERS and ORDERS are only for make orders."
     )
+    overrides, curves, models = _overrides(given.args, scale, given.targets, bool(given.data))
+    ablations, overrides = read_ablations(overrides)
+    require(not (ablations and "study" in given.targets), "The study takes no ablation. Use make table7.")
     return Options(
         list(dict.fromkeys(given.targets)),
         scale,
@@ -140,10 +160,22 @@ def read_options(targets: list[str]) -> Options:
         _budget(given.budget),
         runs,
         out,
-        *_overrides(given.args, scale, given.targets, bool(given.data)),
+        overrides,
+        curves,
+        models,
         mixers,
         orders,
+        ablations,
+        read_names(_split("NAMES", given.names)),
+        given.args,
     )
+
+
+def _split(variable: str, text: str) -> list[str]:
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise UserError(f"Cannot split {variable} into words: {error}.") from error
 
 
 def _words(text: str) -> list[str]:
@@ -171,10 +203,7 @@ def _overrides(
     text: str, scale: str, targets: list[str], has_data: bool
 ) -> tuple[list[str], list[str], list[str]]:
     """The overrides, and the curves and the models that are to be added as rows."""
-    try:
-        words = shlex.split(text)
-    except ValueError as error:
-        raise UserError(f"Cannot split ARGS into words: {error}.") from error
+    words = _split("ARGS", text)
     keys = set.intersection(*(ADDS_ROWS.get(target, set()) for target in targets))
     curves, models = (
         [name for word in words if key_of(word) == key and key in keys for name in listed(word)]

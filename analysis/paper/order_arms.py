@@ -11,6 +11,7 @@ from localformer.config.identity import OWN_DATA
 from localformer.config.sizes import image_shape, size_label
 from localformer.curves.names import in_turn
 from localformer.user_modules import import_modules
+from paper.ablations import Ablation
 from paper.arms import ADAMW, DATA, SETTINGS
 from paper.layout import Training
 from paper.plan import Planner
@@ -97,6 +98,15 @@ class Mixer(NamedTuple):
 
     def along(self, curve: str) -> "Mixer":
         return self._replace(curve=curve)
+
+    def ablated(self, ablation: Ablation) -> "Mixer":
+        """It gets its learning rate in the same way as this mixer, and is compared with it."""
+        return self._replace(
+            key=f"{self.key} {ablation.label}",
+            label=f"{self.label} ({ablation.label})",
+            switches=(*self.switches, *ablation.overrides),
+            against=(self.key,),
+        )
 
     def training(self, scale: str, *more: str, seeds: int = 1, first_seed: int = 0) -> Training:
         words = (*self.model, *self.data.settings, *self.switches, f"flatten={self.curve}", *more)

@@ -102,8 +102,9 @@ class Benchmark:
         is_chosen = self.lr or mixer.screened in self.sweep.screened
         lr = f"lr {self.lr or self.sweep.best_rate(mixer.screened)}" if is_chosen else "its best lr"
         columns = [self.column, *(f"At {side}" for side in larger)]
+        title = f"{mixer.label}, at {lr}"
         return Section(
-            f"{mixer.label}, at {lr}", ["Order"], columns, rows, pairs, after=self._screenings(mixer)
+            title, ["Order"], columns, rows, pairs, after=self._screenings(mixer), unprinted=columns[1:]
         )
 
     def _against(self, mixer: Mixer, other: Mixer) -> Section:

@@ -56,6 +56,16 @@ def add_sizes(sheet: Sheet, layout: Layout, plan: Planner) -> None:
         )
     columns = ["Params (M)", "paper's params", "Multiply-adds (G)", "paper's multiply-adds", "In full (G)"]
     sheet.blocks.insert(2, Block("Sizes", ["Backbone", "Image side"], columns, rows))
+    if sheet.for_paper:
+        [scores], labels = sheet.for_paper.blocks, len(layout.sections[0].labels)
+        sizes = {row[0]: [row[2], row[4]] for row in rows}
+        lines = [[*line[:labels], *sizes.get(line[0], ["", ""]), *line[labels:]] for line in scores.rows]
+        sheet.for_paper.blocks = [
+            replace(scores, columns=[columns[0], columns[2], *scores.columns], rows=lines)
+        ]
+        sheet.for_paper.notes.append(
+            "Multiply-adds count only convolutions and MLPs, as the paper's figures imply."
+        )
     sheet.notes.append(
         "Multiply-adds are counted as the paper's figures imply: convolutions and MLPs only. "
         "In full adds attention, with its projections, and the auxiliary head."

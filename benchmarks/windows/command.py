@@ -20,7 +20,8 @@ from localformer.errors import UserError, reporting_errors
 from localformer.files import claim_report, write_text
 from localformer.machine import cores, cpu_name
 from localformer.provenance.software import software
-from localformer.reports.sheet import Sheet, as_markdown, as_text
+from localformer.reports.sheet import Sheet
+from localformer.reports.writing import as_markdown, as_text
 from localformer.text import write_csv
 
 PARTS = ("passes", "calls", "step", "plan", "camvid", "aerial")

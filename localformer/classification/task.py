@@ -36,6 +36,7 @@ from localformer.training.loop import Task
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint, SavedModel
 from localformer.weights.transfer import (
+    as_loaded,
     choose_architecture,
     keeps_head,
     normalization,
@@ -147,7 +148,8 @@ def first_model(
     architecture = choose_architecture(
         config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, len(classes), source
     )
-    model = architecture.build()
+    loaded = as_loaded(architecture, source)
+    model = loaded.build()
     # Our models' sizes are checked early.
     if config.model.name not in PRESETS or "img_size" in config.model.extra:
         _check_image_size(model, config.model.name, image_shape(dataset.image_size))
@@ -160,7 +162,7 @@ def first_model(
     )
     new_layers = []
     if source is not None:
-        new_layers = transfer(source, model, architecture, classes)
+        new_layers = transfer(source, model, loaded, classes)
         theirs = source.preprocessing
         preprocessing = replace(
             preprocessing,
@@ -169,6 +171,8 @@ def first_model(
             round_down=theirs.round_down,
         )
     architecture = pinned(architecture, model)
+    if not loaded.ablation:
+        model = architecture.ablate(model)
     return model, SavedModel(
         "", "classification", architecture, preprocessing, classes, {}, new_layers=new_layers
     )

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from localformer.errors import UserError, reporting_errors, require
 from localformer.provenance.software import commit
-from localformer.provenance.source import Code, Snapshot, digest_of_code, files_left_out
+from localformer.provenance.source import Code, Snapshot, digest_of_code
 from localformer.provenance.versions import Change, changes, equivalents
 from localformer.runs.finding import run_folders
 from localformer.runs.folder import RunFolder
@@ -20,7 +20,7 @@ from localformer.runs.record import RunRecord
 
 class Known(NamedTuple):
     code: Code
-    left_out: tuple[str, ...]  # the files that cannot affect the run, such as other model families
+    job: tuple[str, str]  # the task and the model, which decide what counts as the run's code
 
 
 def main() -> None:
@@ -73,16 +73,12 @@ def _runs_with_code(roots: list[Path]) -> list[tuple[RunFolder, RunRecord]]:
 def _known_versions(runs: list[tuple[RunFolder, RunRecord]], imports: list[str]) -> dict[str, Known]:
     snapshot, found = Snapshot(), []
     for _, record in runs:
-        left_out = files_left_out(record.config)
-        found.append(Known(record.facts.code or {}, left_out))
+        job = record.config.task, getattr(record.config.model, "full_name", "")
+        found.append(Known(record.facts.code or {}, job))
         for names in (record.config.imports, imports):
             with suppress(UserError):  # the run's modules may be gone
-                found.append(
-                    Known(
-                        snapshot.source(replace(record.config, imports=names), record.facts.code).code,
-                        left_out,
-                    )
-                )
+                today = snapshot.source(replace(record.config, imports=names), record.facts.code)
+                found.append(Known(today.code, job))
     return {digest_of_code(each.code): each for each in found}
 
 
@@ -97,14 +93,14 @@ def _changes_between(versions: list[str], known: dict[str, Known]) -> list[Chang
         change
         for first, second in combinations(map(known.__getitem__, versions), 2)
         # If a file affects only one of the two models, its absence from the other is not a change.
-        for change in changes(first.code, second.code, shared_only=first.left_out != second.left_out)
+        for change in changes(first.code, second.code, shared_only=first.job != second.job)
     ]
     require(found, "Give at least two different versions.")
     return list(dict.fromkeys(found))
 
 
 def _concerns(change: Change, record: RunRecord, harmless: list[Change]) -> bool:
-    own = (record.facts.code or {}).get(change.file)
+    own = (record.facts.code or {}).get(change.file) or None
     is_new = change.here not in equivalents(change.file, change.there, record.harmless)
     return is_new and own in equivalents(change.file, change.there, [*record.harmless, *harmless])
 

@@ -1,27 +1,28 @@
 """`make compare` and `localformer-compare`."""
 
 import argparse
+from collections import Counter
 from pathlib import Path
 
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report
 from localformer.inputs import Today
 from localformer.reports.comparison import (
-    ABOUT_COSTS,
-    Group,
-    Run,
+    ABOUT_GMACS,
+    ABOUT_SPEED,
     arrange,
     baseline_notes,
     block,
-    code_notes,
-    group_runs,
+    for_paper,
     read_baseline,
-    read_runs,
     with_costs,
 )
-from localformer.reports.notes import HOW_TO_READ, seeds_and_hardware, shortfalls
+from localformer.reports.groups import Group, Run, code_notes, group_runs, read_runs
+from localformer.reports.names import read_names
+from localformer.reports.notes import HOW_TO_READ, caption, seeds_and_hardware, shortfalls
 from localformer.reports.selection import select, selection_sheet
-from localformer.reports.sheet import Block, Sheet, as_text, write_sheet
+from localformer.reports.sheet import Block, Sheet
+from localformer.reports.writing import as_text, write_sheet
 
 
 def read_options() -> argparse.Namespace:
@@ -48,6 +49,13 @@ def read_options() -> argparse.Namespace:
         metavar="FILE",
         help="DeiT's log.txt or timm's summary.csv, to draw beside the learning curves",
     )
+    option(
+        "--names",
+        nargs="+",
+        default=[],
+        metavar="VALUE=NAME",
+        help="what the table calls a value or a setting",
+    )
     option("--out", type=Path, metavar="FOLDER", help="where the files go; by default the folder of runs")
     option("--overwrite", action="store_true", help="also overwrite files that this command did not write")
     return parser.parse_args()
@@ -56,16 +64,14 @@ def read_options() -> argparse.Namespace:
 def main() -> None:
     given = read_options()
     with reporting_errors():
+        given.names = read_names(given.names)
         runs, others = read_runs(given.runs.expanduser())
         today = Today()
         runs = [Run(run.folder, today.marked(run.record)) if run.record.is_finished else run for run in runs]
         groups, uncounted = group_runs(
             [run for run in runs if run.record.is_finished], given.runs.expanduser()
         )
-        rows = [*others, *uncounted]
-        left_out = (
-            [Block("Not counted", ["Run", "State"], ["Detail"], rows, is_for_a_paper=False)] if rows else []
-        )
+        left_out = [*others, *uncounted]
         stem = (given.out or given.runs).expanduser() / ("selection" if given.select else "comparison")
         with claim_report(stem, "localformer-compare", given.overwrite):
             unfinished = [run for run in runs if not run.record.is_finished]
@@ -82,7 +88,11 @@ def main() -> None:
 
 
 def compare(
-    given: argparse.Namespace, groups: list[Group], unfinished: list[Group], left_out: list[Block], stem: Path
+    given: argparse.Namespace,
+    groups: list[Group],
+    unfinished: list[Group],
+    left_out: list[list[str]],
+    stem: Path,
 ) -> None:
     from localformer.reports.plots import plot_curves, read_reference  # matplotlib is slow to import
 
@@ -92,19 +102,19 @@ def compare(
     counted = [run.record for group in groups for run in group.counted]
     notes = [
         HOW_TO_READ,
-        ABOUT_COSTS,
+        f"{ABOUT_GMACS} {ABOUT_SPEED}",
         *seeds_and_hardware(counted),
         *code_notes(groups),
         *baseline_notes(panels, marks),
     ]
-    sheet = Sheet(
-        "Comparison of runs",
-        [*(with_costs(block(panel, marks), panel) for panel in panels), *left_out],
-        notes,
+    blocks, caution = (
+        [with_costs(block(panel, marks), panel) for panel in panels],
         " ".join(shortfalls(counted)),
     )
-    write_sheet(sheet, stem)
-    print(as_text(sheet), flush=True)
+    printed = Sheet(caption("Comparison of runs", counted), [*map(for_paper, blocks)], [ABOUT_GMACS], caution)
+    report(
+        Sheet("Comparison of runs", blocks, notes, caution, for_paper=printed), given.names, left_out, stem
+    )
     is_drawn = plot_curves(
         arrange([*groups, *unfinished], given.by) if unfinished else panels, references, stem
     )
@@ -112,7 +122,7 @@ def compare(
 
 
 def choose(
-    given: argparse.Namespace, groups: list[Group], failed: list[Run], left_out: list[Block], stem: Path
+    given: argparse.Namespace, groups: list[Group], failed: list[Run], left_out: list[list[str]], stem: Path
 ) -> None:
     require(
         not (given.by or given.reference),
@@ -120,15 +130,24 @@ def choose(
     )
     require(1 <= given.seeds <= 100, "--seeds takes a number from 1 to 100.")
     selection = select(groups, failed, given.select, given.seeds)
-    sheet = selection_sheet(selection, given.runs, given.baseline)
-    sheet.blocks += left_out
-    write_sheet(sheet, stem)
-    print(as_text(sheet), flush=True)
+    report(selection_sheet(selection, given.runs, given.baseline), given.names, left_out, stem)
 
     from localformer.reports.plots import plot_selection
 
     plot_selection(selection, stem)
     print(f"Wrote {stem}.md, .tex and .csv, and the figure as .png and .pdf")
+
+
+def report(sheet: Sheet, names: dict[str, str], left_out: list[list[str]], stem: Path) -> None:
+    sheet.names = names
+    if left_out and sheet.for_paper:
+        sheet.blocks.append(Block("Not counted", ["Run", "State"], ["Detail"], left_out))
+        states = Counter(state for _, state, _ in left_out)
+        sheet.for_paper.notes.append(
+            f"Runs that do not count: {', '.join(f'{n} {state}' for state, n in states.items())}."
+        )
+    write_sheet(sheet, stem)
+    print(as_text(sheet), flush=True)
 
 
 if __name__ == "__main__":

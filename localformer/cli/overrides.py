@@ -148,7 +148,8 @@ def _prepare_choice(command: str, group: str, choice: str) -> None:
         raise UserError(f"conf/flatten/{choice}.yaml must name its own curve. Write `name: {choice}` in it.")
 
 
-OPEN_SETTINGS = ("optimizer.groups", "model.extra", "slurm.sbatch", "paper")  # users may add keys here
+# Users may add keys here.
+OPEN_SETTINGS = ("optimizer.groups", "model.extra", "model.ablation_args", "slurm.sbatch", "paper")
 
 
 @contextmanager

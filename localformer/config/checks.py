@@ -32,6 +32,7 @@ from localformer.config.switches import model_arguments
 from localformer.curves.names import BUILT_IN, in_turn, is_provided, split_name
 from localformer.errors import check_choice, check_range, require, suggest
 from localformer.files import Json
+from localformer.user_modules import find_user_code
 
 # The inclusive range of each number. Upper limits are far above real use and only catch typos.
 RANGES: dict[str, tuple[float, float]] = {
@@ -142,6 +143,7 @@ def _check_run(config: RunConfig) -> None:
     check_image_size("dataset.image_size", config.dataset.image_size)
     _check_pixel_range("dataset.pixel_range", config.dataset.pixel_range)
     _check_model(config)
+    _check_ablation(config)
     _check_training(config)
     for key, values in (("mean", config.dataset.mean), ("std", config.dataset.std)):
         require(len(values) == 3, f"dataset.{key} needs three numbers: red, green and blue.")
@@ -336,6 +338,23 @@ def _check_model(config: RunConfig) -> None:
         "window" not in declared(preset.options) or arguments.get("window") or tokens <= MAX_TOKENS,
         f"dataset.image_size={config.dataset.image_size} gives {model.name} {tokens:,} tokens, and training "
         f"with full attention takes up to {MAX_TOKENS:,}. Lower the size, or add model.window=256 flatten=hilbert.",
+    )
+
+
+def _check_ablation(config: RunConfig) -> None:
+    """Only the text of the user's modules is searched, because importing them loads torch."""
+    if (name := config.model.ablation) is None:
+        return require(
+            not config.model.ablation_args,
+            "model.ablation_args needs model.ablation. Train the baseline by a command without them.",
+        )
+    text = b"\n".join(each.source for each in find_user_code(config.imports).modules).decode(errors="replace")
+    is_named = name in re.findall(r"\w+", text) or ".__name__" in text
+    known = re.findall(r"ablation\s+def (\w+)", text)
+    require(
+        name.isidentifier() and is_named,
+        f"There is no model.ablation={name} in imports=[{','.join(config.imports)}].{suggest(name, known)} Give "
+        "the file that has its function, as in imports=[ideas.py]. The baseline is model.ablation=null.",
     )
 
 

@@ -105,13 +105,15 @@ def scoring_settings(config: JobConfig) -> Json:
 
 
 def default_path(config: JobConfig, digest: str | None = None) -> Path:
-    """DATASET/MODEL-CURVE-DIGEST-seedN, below the folder of runs. The digest stands for the other settings."""
+    """DATASET/MODEL+ABLATION-CURVE-DIGEST-seedN, below the folder of runs. The digest stands for the other settings."""
     if digest is None:
         settings = {key: value for key, value in identity(config).items() if key != "seed"}
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     if not isinstance(config, RunConfig):
         return Path(config.task, digest)
-    return Path(config.dataset.name, f"{config.model.name}-{config.flatten.name}-{digest}-seed{config.seed}")
+    return Path(
+        config.dataset.name, f"{config.model.full_name}-{config.flatten.name}-{digest}-seed{config.seed}"
+    )
 
 
 def defaults(config: JobConfig) -> Json:

@@ -69,6 +69,12 @@ class ModelConfig(WindowConfig):
     name: str = MISSING  # any name that timm.create_model knows
     layer_scale: bool = False  # keeps the LayerScale of public weights as parameters, and does not fold it
     extra: dict[str, Any] = field(default_factory=dict)  # further arguments of timm.create_model
+    ablation: str | None = None  # your function that changes the built model: see docs/own-ideas.md
+    ablation_args: dict[str, Any] = field(default_factory=dict)  # its keyword arguments
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}+{self.ablation}" if self.ablation else self.name
 
     def given_switches(self) -> dict[str, Any]:
         return {name: value for name in SWITCHES if (value := getattr(self, name)) is not None}

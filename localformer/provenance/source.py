@@ -1,20 +1,28 @@
 """The source code that can affect a job's result."""
 
+import ast
 import hashlib
 import io
 import json
 import os
+import re
 import zipfile
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import asdict, dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from localformer.config.checks import MAX_SIDE
 from localformer.config.families import PRESETS
+from localformer.config.options import Preset
 from localformer.config.schema import JobConfig, RunConfig
+from localformer.curves.names import SHUFFLE, in_turn, split_name
 from localformer.files import Json
+from localformer.provenance.reach import bound_name, reach
 from localformer.provenance.software import commit
 from localformer.provenance.syntax import meaning
+from localformer.provenance.weights import read_description
 from localformer.user_modules import (
     SNAPSHOT_INDEX,
     UserCode,
@@ -25,13 +33,18 @@ from localformer.user_modules import (
 )
 
 PACKAGE = Path(__file__).parents[1]
-Code = dict[str, str]  # the digest of each file that counts, by its name
+# The digest of each file that counts, by its name, or of a part of one, as in "imports/ideas.py: no_norm".
+# An empty part has an empty digest.
+Code = dict[str, str]
+FAMILIES = "config/families/"
 IMPORTS = "imports/"  # before the name of a user's file
 
 # The files that cannot affect a result. Every other file, including a new one, is part of the code's digest.
 NO_EFFECT = (
     # Commands and their settings. A run stores the settings themselves.
     *("cli/*", "conf/*", "config/checks.py", "config/identity.py", "config/site.py"),
+    # The lists of the families. A run counts the families and the sizes that it uses.
+    *("models/__init__.py", "config/families/__init__.py"),
     # Where and when a job runs, and what it writes.
     *("launch/*", "runs/*", "provenance/*", "__init__.py", "errors.py", "curves/errors.py", "files.py"),
     *("training/context.py", "training/divergence.py", "training/meeting.py", "training/placement.py"),
@@ -67,10 +80,7 @@ class Source:
     """The files that can affect one job's result."""
 
     files: dict[str, bytes]
-
-    @cached_property
-    def code(self) -> Code:
-        return {name: _digest(text, name) for name, text in sorted(self.files.items())}
+    code: Code
 
     def zipped(self) -> bytes:
         with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
@@ -94,19 +104,43 @@ class Snapshot:
 
     def source(self, config: JobConfig, stored: Code | None = None) -> Source:
         """The job's code today, found without running any. The code `stored` by a run adds the files that it ran."""
-        user = self._user(config)
-        labels = [name.removeprefix(IMPORTS) for name in stored or () if name.startswith(IMPORTS)]
-        return self._with(config, read_labelled(user, labels))
+        return self._with(config, read_labelled(self._user(config), whole_files(stored or {})))
 
     def running(self, config: JobConfig) -> Source:
         """The job's code, with every file of the user's that it has run in this process so far."""
         return self._with(config, executed_modules(self._user(config)))
 
-    def _with(self, config: JobConfig, more: dict[str, bytes]) -> Source:
-        counted = _counted(tuple(self._package), files_left_out(config))
-        files = {f"localformer/{name}": self._package[name] for name in counted}
-        users = more | {each.label: each.source for each in self._user(config).modules}
-        return Source(files | {IMPORTS + label: text for label, text in users.items()})
+    def _with(self, config: JobConfig, whole: dict[str, bytes]) -> Source:
+        return self.of_files(
+            config, whole | {each.label: each.source for each in self._user(config).modules}, whole
+        )
+
+    def of_files(self, config: JobConfig, users: dict[str, bytes], whole: Collection[str]) -> Source:
+        """`users` are the user's files by their labels. Of those not in `whole`, only what the job reaches counts."""
+        parts, words = reach(tuple(sorted(users.items())), frozenset(whole), _names(config))
+        presets = [each for name, each in PRESETS.items() if words is None or name in words]
+        left_out = (*NO_EFFECT, *NO_EFFECT_ON_TASK[config.task], *self._other_families(presets, words))
+        files = {
+            f"localformer/{name}": self._package[name] for name in _counted(tuple(self._package), left_out)
+        }
+        files |= {IMPORTS + label: users[label] for label in whole if label in users}
+        code = {name: _file_digest(text, name) for name, text in files.items()}
+        code |= {f"{IMPORTS}{label}: {name}": text and _digest(text) for (label, name), text in parts.items()}
+        code |= {
+            f"localformer/{FAMILIES}{_family(each)}.py: {each.name}": _size_digest(each) for each in presets
+        }
+        return Source(
+            files | {IMPORTS + label: text for label, text in users.items()}, dict(sorted(code.items()))
+        )
+
+    def _other_families(self, presets: list[Preset], words: set[str] | None) -> Iterator[str]:
+        """The files of each family whose sizes, modules and classes the job's code never mentions."""
+        if words is None:
+            return
+        used = (*map(_family, presets), *(word.lower() for word in words))
+        for family in (Path(name).stem for name in self._package if name.startswith(FAMILIES)):
+            if not any(word.startswith(family) for word in used):
+                yield from (f"models/{family}*.py", f"{FAMILIES}{family}.py")
 
     def write(self, folder: Path, configs: list[JobConfig]) -> None:
         """Write a copy of the code into `folder`, for these jobs to run from."""
@@ -140,7 +174,34 @@ class Snapshot:
 
 def digest_of_code(code: Code) -> str:
     """One digest for all the files."""
-    return hashlib.sha256(json.dumps(code, sort_keys=True).encode()).hexdigest()[:12]
+    return _digest(json.dumps({key: digest for key, digest in code.items() if digest}, sort_keys=True))
+
+
+def file_and_part(key: str) -> tuple[str, str]:
+    """Of a key of `Code`. The part is empty if the key is a whole file."""
+    file, found, part = key.rpartition(".py: ")
+    return (f"{file}.py", part) if found else (key, "")
+
+
+def whole_files(code: Code) -> list[str]:
+    """The labels of the user's files that count whole: those that no import statement names, or all before format 8."""
+    return [
+        key.removeprefix(IMPORTS) for key in code if key.startswith(IMPORTS) and not file_and_part(key)[1]
+    ]
+
+
+def _names(config: JobConfig) -> frozenset[str] | None:
+    """The names of the job's model and ablation. None if they are not known."""
+    if isinstance(config, RunConfig):
+        # A run records no order for a shuffle, so a user's curve of that name counts by its text.
+        names = [config.model.name, config.model.ablation, *re.findall(rf"{SHUFFLE}\d*", config.flatten.name)]
+    elif model := read_description(Path(config.checkpoint)).get("architecture"):
+        # An evaluation records no orders, so its curves count by their text.
+        curves = "+".join([*config.curves, model["arguments"].get("flatten", "")])
+        names = [model["name"], model.get("ablation"), *(split_name(each).base for each in in_turn(curves))]
+    else:
+        return None
+    return frozenset(name.partition(".")[0] for name in names if name)  # without timm's tag
 
 
 @lru_cache
@@ -151,24 +212,34 @@ def _counted(names: tuple[str, ...], left_out: tuple[str, ...]) -> list[str]:
         for name in names
         if name.endswith(".py")
         and Path(name).stem.isidentifier()
-        and not any(fnmatchcase(name, pattern) for pattern in (*NO_EFFECT, *left_out))
+        and not any(fnmatchcase(name, pattern) for pattern in left_out)
     ]
 
 
-def files_left_out(config: JobConfig) -> tuple[str, ...]:
-    """Patterns for the files that count for other jobs, and not for this one."""
-    return (*NO_EFFECT_ON_TASK[config.task], *_other_families(config))
+def _family(preset: Preset) -> str:
+    return preset.options.__module__.rpartition(".")[2]
 
 
-def _other_families(config: JobConfig) -> list[str]:
-    """The files of the other model families. Empty for a user's model, which may build on any family."""
-    if not isinstance(config, RunConfig) or config.model.name not in PRESETS:
-        return []
-    families = {name: preset.options.__module__.rpartition(".")[2] for name, preset in PRESETS.items()}
-    others = sorted(set(families.values()) - {families[config.model.name]})
-    return [f"{folder}/{family}*.py" for family in others for folder in ("models", "config/families")]
+def _size_digest(preset: Preset) -> str:
+    return _digest(repr((preset.side, sorted(preset.arguments.items()), _patches(preset.choose_patch))))
+
+
+@lru_cache
+def _patches(choose_patch: Callable[[int], int]) -> str:
+    return repr([choose_patch(side) for side in range(1, MAX_SIDE + 1)])
 
 
 @lru_cache(maxsize=4096)
-def _digest(text: bytes, name: str) -> str:
-    return hashlib.sha256(meaning(parse(text, name)).encode()).hexdigest()[:12]
+def _file_digest(text: bytes, name: str) -> str:
+    tree = parse(text, name)
+    if name == "localformer/config/schema.py":  # without its fields, since a run stores their values
+        tree.body = [node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)]
+    elif name.startswith(f"localformer/{FAMILIES}"):  # without its tables of sizes, which count one by one
+        code = [each for each in tree.body if isinstance(each, ast.ClassDef | ast.FunctionDef)]
+        used = {node.id for each in code for node in ast.walk(each) if isinstance(node, ast.Name)}
+        tree.body = [each for each in tree.body if each in code or bound_name(each) in used]
+    return _digest(meaning(tree))
+
+
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:12]

@@ -15,9 +15,13 @@ def meaning(node: object) -> str:
         return ascii(node.value)
     if not isinstance(node, ast.AST):
         return ascii(node)
-    if isinstance(node, ast.Pass) or (isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)):
+    if isinstance(node, ast.Pass) or is_docstring(node):
         return ""
     if isinstance(node, ast.JoinedStr):
         return f"f({meaning([part for part in node.values if getattr(part, 'value', None) != ''])})"
     parts = {name: meaning(value) for name, value in ast.iter_fields(node) if value is not None}
     return f"{type(node).__name__}({', '.join(f'{name}={text}' for name, text in parts.items() if text)})"
+
+
+def is_docstring(node: ast.AST) -> bool:
+    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)

@@ -11,13 +11,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from localformer.errors import first_few
-from localformer.provenance.source import IMPORTS, Code, Source, digest_of_code
+from localformer.provenance.reach import TOP_LEVEL, bound_name
+from localformer.provenance.source import IMPORTS, Code, Source, digest_of_code, file_and_part
 from localformer.provenance.syntax import meaning
 from localformer.user_modules import parse
 
 
 class Change(NamedTuple):
-    """One file's digests in two versions of the code. None means that the version lacks the file."""
+    """The digests of one file, or of a part of one, in two versions of the code. None: that version lacks it."""
 
     file: str
     there: str | None
@@ -56,18 +57,22 @@ class OtherCode:
 
     there: Version
     here: Version
-    files: list[str]
+    keys: list[str]  # of `Code`
 
     def __str__(self) -> str:
-        return first_few([self._in_file(file) for file in self.files], 8)
+        parts: dict[str, list[str]] = defaultdict(list)
+        for file, part in map(file_and_part, self.keys):
+            parts[file.removeprefix(IMPORTS)] += [part] if part else self._changed_in(file)
+        shown = (first_few(list(dict.fromkeys(names)), 6, ", ") for names in parts.values())
+        return first_few(
+            [f"{file}: {names}" if names else file for file, names in zip(parts, shown, strict=True)], 8
+        )
 
-    def _in_file(self, file: str) -> str:
-        shown = file.removeprefix(IMPORTS)
+    def _changed_in(self, file: str) -> list[str]:
         if file not in self.there.files or file not in self.here.files:
-            return shown
+            return []
         there, here = (_definitions(version.files[file], file) for version in (self.there, self.here))
-        names = [name for name in there | here if there.get(name) != here.get(name)]
-        return f"{shown}: {first_few(names, 6, ', ')}" if names else shown
+        return [name for name in there | here if there.get(name) != here.get(name)]
 
 
 @lru_cache(maxsize=256)
@@ -75,15 +80,8 @@ def _definitions(text: bytes, file: str) -> dict[str, str]:
     """The meaning of each function, class and variable at the top of a file, by its name."""
     found: dict[str, str] = defaultdict(str)
     for statement in parse(text, file).body:
-        if isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef):
-            name = statement.name
-        elif isinstance(statement, ast.Assign | ast.AnnAssign):
-            name = ast.unparse(
-                statement.targets[0] if isinstance(statement, ast.Assign) else statement.target
-            )
-        else:
-            name = "its imports" if isinstance(statement, ast.Import | ast.ImportFrom) else "its top level"
-        found[name] += meaning(statement)
+        unnamed = "its imports" if isinstance(statement, ast.Import | ast.ImportFrom) else TOP_LEVEL
+        found[bound_name(statement) or unnamed] += meaning(statement)
     return {name: text for name, text in found.items() if text}
 
 
@@ -92,7 +90,7 @@ def changes(
 ) -> list[Change]:
     """The changed files. `shared_only` ignores files that only one side has, as with runs of different models."""
     files = there.keys() & here.keys() if shared_only else there.keys() | here.keys()
-    found = (Change(file, there.get(file), here.get(file)) for file in sorted(files))
+    found = (Change(file, there.get(file) or None, here.get(file) or None) for file in sorted(files))
     return [
         each
         for each in found

@@ -15,6 +15,7 @@ from localformer.runs.record import Kind, RunRecord, distinct
 NOT_RUN = "not run"
 OTHER_IMAGES = "scored on different images"
 OTHER_CODE = "other code"
+OTHER_ORDER = "other order"
 ACCEPTED = "accepted change"
 ABOUT_ACCEPTED = "It rests on a change of the code that localformer-accept has declared harmless."
 NO_SPREAD = "Every seed gave the same difference, which shows no spread and so gives no interval. Add seeds."
@@ -118,6 +119,11 @@ def with_code_marks(cell: Cell, *rows: Iterable[RunRecord]) -> Cell:
     )
     marks = {OTHER_CODE: bool(found), ACCEPTED: is_accepted}
     notes = [f"The two sides were made with other code. What differs: {code}." for code in found]
+    if len(rows) == 2 and any(
+        first.facts.differences(second.facts, Kind.ORDER) for first, second in product(*map(distinct, seeds))
+    ):
+        marks[OTHER_ORDER] = True
+        notes.append("The two sides read other orders under the name of one curve.")
     notes += [ABOUT_ACCEPTED] if is_accepted else []
     records = [each for row in seeds for each in row]
     outdated = [each.outdated for each in records if each.outdated]

@@ -1,193 +1,18 @@
-"""`localformer-compare`: grouping runs that differ only in the seed, and arranging the groups as tables."""
+"""`localformer-compare`: arranging groups of runs as tables, each row with its baseline."""
 
-import hashlib
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cached_property
-from itertools import permutations, product
-from pathlib import Path
+from dataclasses import dataclass, replace
 from statistics import median
-from typing import Any
 
-from localformer.config.identity import defaults, implied, role
-from localformer.config.schema import RunConfig
 from localformer.errors import UserError, suggest
 from localformer.files import Json
-from localformer.reports.cells import Scored, dead_seeds, difference_cell, mean_cell
-from localformer.reports.notes import dead_run_note, scored_images, unpooled_note
+from localformer.reports.cells import difference_cell, mean_cell
+from localformer.reports.groups import VERSION_KEYS, Group, shown, versions_by_arm
+from localformer.reports.notes import scored_images
 from localformer.reports.sheet import NOTHING, Block, Cell
-from localformer.runs.finding import run_folders
-from localformer.runs.folder import RunFolder
-from localformer.runs.metrics import EMA, SCORES, format_progress, read_metrics
-from localformer.runs.record import Kind, RunRecord, distinct
-
-VERSION_KEYS = ("code", "order")  # an arm (one set of settings) gets a row for each version of these
-
-
-@dataclass(frozen=True)
-class Run:
-    folder: RunFolder
-    record: RunRecord
-
-    @cached_property
-    def experiment(self) -> RunRecord:
-        return self.record.without_seed()
-
-    @property
-    def has_failed(self) -> bool:
-        return bool(self.record.collapse or self.folder.read_failure())
-
-
-@dataclass
-class Group:
-    """Runs that differ in nothing but the seed."""
-
-    runs: dict[int, Run]
-    # What separates this group from others with the same settings, such as different images or code.
-    evidence: Json = field(default_factory=dict)
-
-    @property
-    def record(self) -> RunRecord:
-        return next(iter(self.runs.values())).experiment
-
-    @property
-    def settings(self) -> Json:
-        """The settings that are not at their default, and the group's `evidence`."""
-        return self.record.identity | self.record.scoring | self.evidence
-
-    def value(self, key: str) -> Any:
-        if key in VERSION_KEYS and key not in self.evidence:
-            return self.record.version.digest if key == "code" and self.record.version else NOTHING
-        return self.settings.get(key, implied(self.record.config, key))
-
-    @property
-    def records(self) -> list[RunRecord]:
-        return [run.record for run in self.runs.values()]
-
-    @property
-    def began(self) -> str:
-        return max(each.began for each in self.records)
-
-    @property
-    def arm(self) -> str:
-        """A key for the group's settings, the same for all versions of the code and of the order."""
-        return shown({key: value for key, value in sorted(self.settings.items()) if key not in VERSION_KEYS})
-
-    def known_keys(self) -> list[str]:
-        config = self.record.config
-        keys = [key for key in defaults(config) if key != "seed" and role(config.task, key) != "runtime"]
-        return [*keys, *self.settings]
-
-    @property
-    def counted(self) -> list[Run]:
-        """The runs that the group's mean covers. An unfinished run has a group of its own."""
-        dead = dead_seeds({seed: run.record for seed, run in self.runs.items() if run.record.is_finished})
-        return [run for seed, run in self.runs.items() if seed not in dead]
-
-    def scores(self, prefix: str = "") -> dict[int, Scored]:
-        """By seed. With the prefix `EMA`, those of the averaged weights, if there are any."""
-        key, records = prefix + self.record.score_key, {seed: run.record for seed, run in self.runs.items()}
-        return {
-            seed: Scored(each.details[key], each) for seed, each in records.items() if key in each.details
-        }
-
-
-def read_runs(root: Path) -> tuple[list[Run], list[list[str]]]:
-    """The training runs below `root`, and for each that does not count its folder, state and detail."""
-    if not root.is_dir():
-        raise UserError(f"{root} is not a folder. Give the folder of your runs, such as runs.")
-    runs, others = [], []
-    for folder in run_folders(root):
-        name = str(folder.path.relative_to(root))
-        try:
-            if (record := folder.read_result()) is None:
-                record = folder.read_record()
-                others.append([name, *_unfinished(folder)])
-            elif record.collapse:
-                record = replace(record, is_finished=False)  # it is drawn, and not counted
-                others.append([name, "collapsed", str(record.collapse)])
-            if record and isinstance(record.config, RunConfig):  # else it is an evaluation
-                runs.append(Run(folder, record))
-        except (UserError, OSError) as error:
-            others.append([name, "damaged", str(error)])
-    if not runs and not others:
-        raise UserError(f"There is no run in {root}. Give the folder of your runs, such as runs.")
-    return runs, others
-
-
-def _unfinished(folder: RunFolder) -> tuple[str, str]:
-    reached = format_progress(read_metrics(folder.metrics)) or "not started"
-    if folder.is_claimed():
-        return "running", reached
-    if failure := folder.read_failure():
-        return "failed", failure.splitlines()[0]
-    return "unfinished", f"{reached}; it was given to SLURM" if folder.submission.exists() else reached
-
-
-def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]]]:
-    """The groups, and a row for each run below `root` that does not count: it is dead, or repeats a seed."""
-    by_settings: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_settings[json.dumps([run.experiment.identity, run.experiment.scoring], sort_keys=True)].append(run)
-    groups, left_out = [], []
-    for alike in by_settings.values():
-        found: list[Group] = []
-        for run in alike:
-            seed, group = (
-                run.record.training.seed,
-                next((each for each in found if _belongs(run, each)), None),
-            )
-            if group is None:
-                found.append(Group({seed: run}))
-            elif (first := group.runs.setdefault(seed, run)) is not run:
-                left_out.append([str(run.folder.path), "left out", f"the same run as {first.folder.path}"])
-        _note_evidence(found)
-        groups += found
-    for group in groups:
-        dead = [
-            group.runs[seed] for seed in sorted(dead_seeds({s: run.record for s, run in group.runs.items()}))
-        ]
-        left_out += [
-            [str(run.folder.path.relative_to(root)), "dead", dead_run_note(run.record)] for run in dead
-        ]
-    return groups, left_out
-
-
-def _belongs(run: Run, group: Group) -> bool:
-    """Whether `run` can be pooled with every member. One member is not enough: old formats recorded fewer facts."""
-    return not any(each.pooling_differences(run.record) for each in distinct(group.records))
-
-
-def _note_evidence(groups: Sequence[Group]) -> None:
-    for group, other in permutations(groups, 2):
-        for ours, theirs in product(distinct(group.records), distinct(other.records)):
-            found = ours.without_seed().differences(theirs.without_seed())
-            has_other_code = any(each.kind is Kind.CODE for each in found)  # which explains another order too
-            for _, key, value, _ in (
-                each for each in found if not (has_other_code and each.kind is Kind.ORDER)
-            ):
-                short = hashlib.sha256(repr(value).encode()).hexdigest()[:8]
-                group.evidence.setdefault(key, value if len(str(value)) <= 20 else short)
-
-
-def versions_by_arm(groups: Sequence[Group]) -> list[list[Group]]:
-    arms: dict[str, list[Group]] = defaultdict(list)
-    for group in groups:
-        arms[group.arm].append(group)
-    return list(arms.values())
-
-
-def code_notes(groups: Sequence[Group]) -> Iterator[str]:
-    """A note for each arm whose seeds are split over several rows because their code differs."""
-    for versions in versions_by_arm(groups):
-        config = versions[0].record.training
-        if note := unpooled_note(
-            f"{config.model.name} along {config.flatten.name}", [each.records for each in versions]
-        ):
-            yield note
-
+from localformer.runs.metrics import EMA, SCORES
+from localformer.runs.record import Kind
 
 SHORT_KEYS = ("model", "flatten", "dataset", "optimizer")  # short for KEY.name
 MAX_COLUMNS = 3  # of settings in one table, where the user does not choose them
@@ -220,10 +45,6 @@ class Panel:
             *own,
             " ".join(f"{key.removeprefix('model.')}={shown(group.value(key))}" for key in merged) or NOTHING,
         ]
-
-
-def shown(value: object) -> str:
-    return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
 
 
 def full_key(key: str) -> str:
@@ -345,7 +166,13 @@ def _baseline_of(group: Group, panel: Panel, marks: Json) -> Group | None:
     choices = [versions_by_arm(alike), versions_by_arm(marked)] if marks else [versions_by_arm(marked)[:1]]
     if (versions := next((arms[0] for arms in choices if len(arms) == 1), None)) is None:
         return None
-    same_code = (each for each in versions if not each.record.other_code(group.record, shared_only=True))
+    same_code = (
+        each
+        for each in versions
+        if not (
+            each.record.other_code(group.record, True) or each.record.differences(group.record, Kind.ORDER)
+        )
+    )
     return versions[0] if group.arm == versions[0].arm else next(same_code, versions[0])
 
 
@@ -355,9 +182,9 @@ COSTS = {
     "multiply_adds": ("GMACs", 1e9, ".3g"),
     "images_per_second": ("images/s", 1, ",.0f"),
 }
-ABOUT_COSTS = (
-    "GMACs are billions of multiply-adds in one image's forward pass. images/s is the median speed of training, on "
-    "whatever hardware and under whatever load each run had."
+ABOUT_GMACS = "GMACs are billions of multiply-adds in one image's forward pass."
+ABOUT_SPEED = (
+    "images/s is the median speed of training, on whatever hardware and under whatever load each run had."
 )
 
 
@@ -373,6 +200,12 @@ def with_costs(scores: Block, panel: Panel) -> Block:
         for row, group in zip(scores.rows, panel.groups, strict=True)
     ]
     return replace(scores, columns=[*scores.columns, *(name for name, _, _ in COSTS.values())], rows=rows)
+
+
+def for_paper(scores: Block) -> Block:
+    """Without the speed, and without naming the baseline if there is only one."""
+    has_one_baseline = sum(row[len(scores.labels) + 1] == "baseline" for row in scores.rows) <= 1
+    return scores.without("images/s", *(["from"] if has_one_baseline else []))
 
 
 def block(panel: Panel, marks: Json) -> Block:

@@ -6,8 +6,10 @@ from pathlib import Path
 
 from localformer.config.identity import OWN_DATA
 from localformer.config.schema import RunConfig
+from localformer.errors import first_few
 from localformer.files import Json
 from localformer.provenance.versions import accept_command
+from localformer.reports.names import readable
 from localformer.runs.metrics import training_images_note
 from localformer.runs.record import RunRecord
 
@@ -15,6 +17,18 @@ HOW_TO_READ = (
     "Scores are in percent. A cell is the mean ± standard deviation over n seeds, and a difference has its "
     "95% interval, paired by seed."
 )
+
+
+def caption(title: str, results: Sequence[RunRecord]) -> str:
+    """For a table in a paper: the data, the seeds, and what the interval is."""
+    seeds = sorted({each.training.seed for each in results if isinstance(each.config, RunConfig)})
+    if not seeds:
+        return f"{title}."
+    return (
+        f"{title}, scored in percent on {readable(scored_images(results))}. A score is the mean ± standard deviation "
+        f"over n seeds ({first_few(seeds, 12, ', ')}). A difference is paired by seed, with its 95% t interval "
+        "in brackets."
+    )
 
 
 def dead_run_note(result: RunRecord) -> str:

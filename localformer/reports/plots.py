@@ -15,9 +15,10 @@ from localformer.errors import UserError
 from localformer.files import Json
 from localformer.plotting import PALETTE, figure, wrapped
 from localformer.reports.cells import counted
-from localformer.reports.comparison import Panel, shown
+from localformer.reports.comparison import Panel
+from localformer.reports.groups import shown
+from localformer.reports.names import readable
 from localformer.reports.selection import Candidate, Screening, Selection
-from localformer.reports.sheet import readable
 from localformer.runs.metrics import SCORES, Line, read_metrics, series
 from localformer.text import read_lines
 

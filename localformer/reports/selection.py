@@ -13,20 +13,17 @@ from typing import Any
 from localformer.errors import require, suggest
 from localformer.reports.cells import Scored, counted, mean_cell, with_code_marks
 from localformer.reports.comparison import (
-    VERSION_KEYS,
-    Group,
     Panel,
-    Run,
     block,
-    code_notes,
     differing_keys,
+    for_paper,
     full_key,
     make_panel,
     read_baseline,
-    shown,
-    versions_by_arm,
 )
-from localformer.reports.notes import HOW_TO_READ, scored_images, seeds_and_hardware, shortfalls
+from localformer.reports.groups import VERSION_KEYS, Group, Run, code_notes, shown, versions_by_arm
+from localformer.reports.names import readable
+from localformer.reports.notes import HOW_TO_READ, caption, scored_images, seeds_and_hardware, shortfalls
 from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.metrics import SCORES
 from localformer.runs.record import Kind
@@ -210,33 +207,35 @@ def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> S
         for name in datasets
     ]
     marks = read_baseline(baseline, [selection.labels])
-    results = [
-        score.record
-        for each in selection.candidates
-        for seeds in each.screening.scores.values()
-        for score in seeds.values()
+    screenings = [each.screening for each in selection.candidates]
+    screened = [
+        score.record for each in screenings for seeds in each.scores.values() for score in seeds.values()
     ]
-    results += [run.record for group in confirmed for run in group.runs.values()]
+    tested = [record for group in confirmed for record in group.records]
+    sweep, blocks = _screened(selection), [block(panel, marks) for panel in panels]
+    notes = [HOW_TO_READ, *seeds_and_hardware([*screened, *tested]), *selection.notes]
+    if selection.notes:
+        notes.append("Of an arm's versions, the one with the most seeds counts, and then the newest.")
+    caution = " ".join([*cautions(screenings), *shortfalls([*screened, *tested])])
+    printed = Sheet(caption("The sweep that chooses each arm's settings", screened), [sweep], [], caution)
+    if tested:
+        grid = zip(selection.keys, *(values for each in screenings for values in each.scores), strict=True)
+        tried = "; ".join(
+            f"{readable(key)} from {', '.join(dict.fromkeys(map(shown, values)))}" for key, *values in grid
+        )
+        note = f"Each arm's settings were chosen on {sweep.images}, with other seeds: {tried}."
+        printed = Sheet(
+            caption("Each arm at its chosen settings", tested), [*map(for_paper, blocks)], [note], caution
+        )
+    commands = (_command(each, selection.fresh_seeds, runs) for each in selection.candidates)
     return Sheet(
         "Choices on held-out images, and their confirmation",
-        [_screened(selection), *(block(panel, marks) for panel in panels)],
-        [
-            HOW_TO_READ,
-            *seeds_and_hardware(results),
-            *selection.notes,
-            *(
-                ["Of an arm's versions, the one with the most seeds counts, and then the newest."]
-                if selection.notes
-                else []
-            ),
-        ],
-        " ".join([*cautions([each.screening for each in selection.candidates]), *shortfalls(results)]),
-        [
-            command
-            for each in selection.candidates
-            if (command := _command(each, selection.fresh_seeds, runs))
-        ],
+        [sweep, *blocks],
+        notes,
+        caution,
+        list(filter(None, commands)),
         "To confirm the choices on fresh seeds and the whole training set, run these. Then repeat this command.",
+        printed,
     )
 
 

@@ -115,7 +115,7 @@ def trained_curve(source: str) -> str | None:
     is_plain_vit = (
         arguments.get("aggregator") is False
         and arguments.get("tokens") != "runs"
-        and not arguments.get("window")
+        and not (arguments.get("window") or architecture.get("ablation"))
     )
     return None if is_plain_vit else arguments.get("flatten")
 
@@ -134,6 +134,7 @@ def _exported(source: str) -> Json | None:
         else:
             return None
         config = json.loads(file.read_bytes())
-        return {"name": config["architecture"], "arguments": config["model_args"]}
+        plain = {"name": config["architecture"], "arguments": config["model_args"]}
+        return config["model_args"]["architecture"] if plain["name"] == "with_ablation" else plain
     except (OSError, ValueError, KeyError):  # what is wrong is reported when the weights are read
         return None

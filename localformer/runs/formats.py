@@ -13,7 +13,7 @@ from localformer.config.switches import aggregator_start, recorded_grid_conv
 from localformer.errors import RunFailure, UserError
 from localformer.files import Json
 
-FORMAT_VERSION = 7  # of config.yaml, last.pt, cells.json and result.json
+FORMAT_VERSION = 8  # of config.yaml, last.pt, cells.json and result.json
 # Up to format 2, a model's switch held its default when it was not given.
 OLD_SWITCH_DEFAULTS = {
     "pointwise": False,
@@ -81,6 +81,7 @@ def upgraded(content: object, path: Path) -> Json:
         found = _from_format_4(found)
     if version <= 5:
         found = _from_format_5(found)
+    # Format 8 only added ablations, and digests of single definitions. A digest of a whole file is still compared.
     return _from_format_6(found) if version <= 6 else found
 
 

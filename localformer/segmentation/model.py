@@ -32,13 +32,14 @@ from localformer.curves.orders import of_seed
 from localformer.data.masks import IGNORED, Labelling
 from localformer.data.sampling import seed_libraries
 from localformer.data.transforms import Preprocessing
-from localformer.errors import UserError, not_finite
+from localformer.errors import UserError, not_finite, require
+from localformer.models.registry import abilities
 from localformer.runs.finding import trained_curve
 from localformer.runs.folder import RunFolder
 from localformer.weights.architecture import DEFAULT_CURVE, Architecture
 from localformer.weights.rebuilding import read_saved, rearranged
 from localformer.weights.saved import SavedModel, fill
-from localformer.weights.transfer import choose_architecture, normalization, pinned, transfer
+from localformer.weights.transfer import as_loaded, choose_architecture, normalization, pinned, transfer
 
 log = logging.getLogger(__name__)
 
@@ -88,15 +89,32 @@ class LocalformerBackbone(nn.Module):
         self.vit, self.architecture = vit, pinned(architecture, vit)
         if source is not None:
             transfer(source, vit, architecture, [])
-        depth = len(vit.blocks)
-        self.out_indices = list(out_indices) or sorted(
-            {max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)}
-        )
+        self.asked_indices = list(out_indices)
+        self._choose_blocks()
+
+    def _choose_blocks(self) -> None:
+        depth = len(self.vit.blocks)
+        quarters = sorted({max(depth * quarter // 4, 1) - 1 for quarter in (1, 2, 3, 4)})
+        self.out_indices = self.asked_indices or quarters
         if self.out_indices != sorted(set(self.out_indices) & set(range(depth))):
             raise UserError(
                 f"The blocks to tap (head.blocks), {self.out_indices}, must rise from 0 to {depth - 1} at most."
             )
-        vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
+        self.vit.blocks[self.out_indices[-1] + 1 :].requires_grad_(False)
+
+    def ablate(self, like: Architecture) -> None:
+        """Apply the ablation of `like`, if it has one."""
+        self.architecture = replace(like, arguments=self.architecture.arguments)
+        self.vit = like.ablate(self.vit)
+        require(
+            abilities(self.vit).gives_feature_maps,
+            f"The ablation {like.ablation} returned a model that gives no feature maps. Change the backbone in place.",
+        )
+        self._choose_blocks()
+        require(
+            len(self.out_indices) == 4,
+            f"UperNet taps four blocks, which {like.name} lacks here. Set head.blocks.",
+        )
 
     def init_weights(self) -> None:
         """mmseg calls this after building. The weights are ready, and drawing them again would erase `init`."""
@@ -173,7 +191,7 @@ class Segmenter(EncoderDecoder):
 
     def __init__(self, backbone: Architecture, classes: int, head: HeadConfig, test: TestConfig) -> None:
         check_backbone(backbone.name)
-        window, width = image_shape(backbone.arguments["img_size"]), backbone.skeleton.embed_dim
+        window, width = image_shape(backbone.arguments["img_size"]), backbone.unablated.skeleton.embed_dim
         shared = {"num_classes": classes, "norm_cfg": {"type": "BN"}, "ignore_index": IGNORED}
         stride = tuple(min(test.stride or side * 2 // 3, side) for side in window)
         with DefaultScope.overwrite_default_scope("mmseg"):
@@ -208,15 +226,12 @@ class Segmenter(EncoderDecoder):
                 },
                 test_cfg=ConfigDict(mode=test.mode or "whole", crop_size=window, stride=stride),
             )
-        if len(self.backbone.out_indices) != 4:
-            raise UserError(
-                f"UperNet taps four blocks, which {backbone.name} does not have here. Set head.blocks."
-            )
         self.auxiliary_weight = head.auxiliary_weight
         self.neck.init_weights()
         for each in (self.decode_head, self.auxiliary_head):  # as their init_cfg, without mmengine's logger
             nn.init.normal_(each.conv_seg.weight, std=0.01)
             nn.init.zeros_(each.conv_seg.bias)
+        self.backbone.ablate(backbone)  # last, so that the heads start as they do without it
 
     def get_classifier(self) -> list[nn.Module]:
         return [self.decode_head.conv_seg, self.auxiliary_head.conv_seg]
@@ -273,11 +288,14 @@ def first_model(
     backbone = choose_architecture(
         config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, 0, source
     )
-    model = Segmenter(backbone, len(classes), config.head, config.test)
+    loaded = as_loaded(backbone, source)
+    model = Segmenter(loaded, len(classes), config.head, config.test)
     preprocessing = Preprocessing(
         dataset.image_size, 1.0, **normalization(dataset, source), pixel_range=dataset.pixel_range
     )
     new_layers = [] if source is None else _start_from(source, model, classes)
+    if not loaded.ablation:
+        model.backbone.ablate(backbone)
     details = {
         "head": asdict(config.head),
         "test": asdict(config.test),

@@ -29,7 +29,13 @@ from localformer.models.registry import classifier_names
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_scores
 from localformer.text import markdown
-from localformer.weights.from_timm import PREPROCESSING_FILE, TRAINING_FILE, create_pretrained, loads_weights
+from localformer.weights.from_timm import (
+    PREPROCESSING_FILE,
+    TRAINING_FILE,
+    create_pretrained,
+    loads_weights,
+    with_ablation,
+)
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
@@ -80,8 +86,8 @@ model = localformer.load("timm:local-dir:PATH_OF_THIS_FOLDER")
 print(model.classes[model(model.preprocess(Image.open("image.jpg"))[None]).argmax()])
 ```
 
-Do not open this export with `timm.create_model` alone. The function that registers this model does not call timm's
-`build_model_with_cfg`, so timm would load no weights."""
+Do not open this export with `timm.create_model` alone. timm cannot apply an ablation, and it loads no weights into a
+model whose function does not call `build_model_with_cfg`."""
 CARD = """---
 library_name: timm
 pipeline_tag: image-classification
@@ -137,7 +143,7 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
 
 
 def _config(saved: SavedModel, model: nn.Module) -> Json:
-    arguments = saved.architecture.accepted_arguments
+    name, arguments = saved.architecture.name.partition(".")[0], saved.architecture.accepted_arguments
     heads = classifier_names(model)
     about = {
         **resolve_model_data_config(model),
@@ -145,8 +151,10 @@ def _config(saved: SavedModel, model: nn.Module) -> Json:
         "num_classes": len(saved.classes),
         "classifier": heads[0] if len(heads) == 1 else heads,
     }
+    if saved.architecture.ablation:
+        name, arguments = with_ablation.__name__, {"architecture": asdict(saved.architecture)}
     return {
-        "architecture": saved.architecture.name.partition(".")[0],
+        "architecture": name,
         "num_classes": len(saved.classes),
         "label_names": saved.classes,
         "problem_type": saved.problem_type,
@@ -166,6 +174,10 @@ def _opened(folder: Path) -> nn.Module:
 
 def _card(saved: SavedModel, model: nn.Module) -> str:
     facts = [f"Arguments: {json.dumps(saved.architecture.arguments)}"]
+    if saved.architecture.ablation:
+        facts.append(
+            f"Ablation: {saved.architecture.ablation} {json.dumps(saved.architecture.ablation_args)}"
+        )
     if saved.imports:
         facts.append(f"It also needs these modules to be imported: {', '.join(saved.imports)}")
     if (result := RunFolder(Path(saved.source).parent).read_result() if saved.dataset else None) is not None:
@@ -182,7 +194,7 @@ def _card(saved: SavedModel, model: nn.Module) -> str:
     return CARD.format(
         name=markdown(saved.architecture.name),
         size=size_label(saved.preprocessing.shape),
-        usage=WITH_TIMM if loads_weights(model) else WITH_LOAD,
+        usage=WITH_TIMM if loads_weights(model) and not saved.architecture.ablation else WITH_LOAD,
         facts="\n".join(f"- {markdown(fact)}" for fact in facts),
         classes="In the order of the outputs: " + "; ".join(map(markdown, saved.classes)),
     )

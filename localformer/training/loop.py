@@ -26,7 +26,7 @@ from localformer.data.sampling import BatchIndices, seed_libraries
 from localformer.data.trained_on import Data, for_training
 from localformer.errors import NotFinite, RunFailure, UserError
 from localformer.files import replacing
-from localformer.provenance.order_digests import Orders, recording_orders
+from localformer.provenance.order_digests import Orders, changed_orders, recording_orders
 from localformer.provenance.software import software
 from localformer.provenance.source import Snapshot
 from localformer.runs.failures import OUT_OF_MEMORY
@@ -115,7 +115,7 @@ TaskType = Callable[[Any, Any, Ranks, Checkpoint | None, Path], Task]
 def train_on_rank(
     task_type: TaskType, data: Data, config: RunConfig, folder: RunFolder, ranks: Ranks, stop: StopFlag
 ) -> None:
-    log.info(f"{config.model.name} on {config.flatten.name}, {config.dataset.name}, in {folder.path}")
+    log.info(f"{config.model.full_name} on {config.flatten.name}, {config.dataset.name}, in {folder.path}")
     trainer = make_trainer(task_type, data, config, folder, ranks)
     with WandbLogger(config, folder, ranks.is_main_rank) as wandb:
         trainer.run(stop, wandb)
@@ -181,10 +181,11 @@ class Trainer:
             ranks,
             task.metadata.new_layers,
             saved,
-            is_ours=config.model.name in PRESETS,
+            is_ours=config.model.name in PRESETS and not config.model.ablation,
         )
         self.micro_batch_size = max(map(len, self.plan.sampler.slices))
-        check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
+        if not config.model.ablation:  # the estimate is for the model as it was built
+            check_memory(task.model, self.micro_batch_size, self.learner.precision.name, ranks.device)
         # One forward pass records the orders that the model uses. Any error shows again at the first step.
         with suppress(Exception), torch.no_grad():
             task.model.eval()(torch.zeros(1, 3, *image_shape(config.dataset.image_size), device=ranks.device))
@@ -233,7 +234,9 @@ class Trainer:
         )
 
     def _resume(self, saved: Checkpoint) -> None:
-        stored = check_resume(self.folder, saved, self.record)
+        # The run may have read its curves on more grids than that of its first step.
+        orders = (self.record.facts.orders or {}) | changed_orders(saved.get("orders") or {})
+        stored = check_resume(self.folder, saved, self._with_orders(orders))
         facts = self.record.facts.resumed_from(stored.facts)
         self.record = replace(self.record, facts=facts, first_format=stored.first_format)
         if saved["step"] >= self.plan.total and not self.folder.checkpoint.exists():
@@ -248,6 +251,15 @@ class Trainer:
         self.terms, self.is_compiled = saved.get("terms", []), saved.get("compiled", False)
         self.began -= saved["wall_seconds"]
         log.info(f"Resuming after step {self.step}")
+
+    def _with_orders(self, orders: Orders) -> RunRecord:
+        return replace(self.record, facts=replace(self.record.facts, orders=orders))
+
+    def _note_orders(self, read: Orders) -> None:
+        """Only its orders identify a user's curve, so the record gets those of every grid that any rank has met."""
+        if self.config.imports:
+            gathered = {key: order for each in self.ranks.gather(read) for key, order in each.items()}
+            self.record = self._with_orders(gathered | (self.record.facts.orders or {}))
 
     def _note_norm_batch(self) -> None:
         set_training_mode(self.task.model)
@@ -270,7 +282,11 @@ class Trainer:
         plan, train, sampler = self.plan, self.config.train, self.plan.sampler
         progress = Progress(self.folder, self.ranks.is_main_rank, self.step, plan, wandb)
         index_batches = sampler.index_batches(self.step, plan.total)
-        with closing(progress), closing(self.task.batches(index_batches)) as stream:
+        with (
+            closing(progress),
+            closing(self.task.batches(index_batches)) as stream,
+            recording_orders() as read,
+        ):
             batches = progress.timed(stream)
             needs_scores = progress.lacks_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
             if self.ranks.max(
@@ -299,12 +315,14 @@ class Trainer:
                 # The save comes before the evaluation, which can outlast a pre-emption's grace period.
                 if evaluating or signal or self.step % train.checkpoint_every == 0 or self.step in plan.kept:
                     self.peak = highest(progress.lines, self.peak, self.record.score_key)
+                    self._note_orders(read)
                     self.save()
                 if signal:
                     log.info(f"Stopped and saved after step {self.step}. Repeat the command to resume.")
                     raise Stopped(signal)
                 if evaluating:
                     progress.evaluated(self.step, self.evaluate())
+        self._note_orders(read)
         if self.ranks.is_main_rank and self.step == plan.total:
             self._finish(progress.lines)
             self._warn_if_worse(progress.lines[0], progress.lines[-1])

@@ -1,8 +1,8 @@
-"""A model without its weights: a name that timm knows, and the arguments to build it with."""
+"""A model without its weights: a name that timm knows, the arguments to build it with, and any ablation."""
 
 import inspect
-from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import combinations
 from typing import Any
@@ -13,6 +13,7 @@ from timm.models import model_entrypoint, split_model_name_tag
 from torch import Tensor, nn
 
 import localformer.models  # noqa: F401  (registers our models)
+from localformer.ablations import ablate
 from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.families.localformer import VIT_SIZES
 from localformer.config.options import Arguments, with_windows
@@ -33,6 +34,8 @@ REFUSED = ("pretrained", "pretrained_cfg", "pretrained_cfg_overlay", "checkpoint
 class Architecture:
     name: str
     arguments: Arguments
+    ablation: str | None = None
+    ablation_args: Arguments = field(default_factory=dict)
 
     def build(self) -> nn.Module:
         try:
@@ -44,7 +47,14 @@ class Architecture:
                 f"{self.name} reads no order, so flatten={self.curve} would change nothing. Drop flatten. "
                 "A model that reads one takes the argument `flatten`, and keeps it as `self.curve`."
             )
-        return model
+        return self.ablate(model)
+
+    def ablate(self, model: nn.Module) -> nn.Module:
+        return ablate(model, self.ablation, self.ablation_args)
+
+    @cached_property
+    def unablated(self) -> "Architecture":
+        return Architecture(self.name, self.arguments) if self.ablation else self
 
     @cached_property
     def accepted_arguments(self) -> Arguments:
@@ -84,13 +94,15 @@ class Architecture:
     def skeleton(self) -> Any:
         """The model on the meta device, for inspecting its structure. Building it consumes no random numbers."""
         try:
-            return _without_storage(self.name, self.accepted_arguments)
+            return _without_storage(self.name, self.accepted_arguments, self.ablate)
         except (TypeError, AssertionError, RuntimeError):
             return self.build()  # raises the error with a clear message
 
     @property
     def abilities(self) -> Abilities:
-        return abilities(self.skeleton)
+        """An ablation may add layers that see the order, also to a plain ViT."""
+        able = abilities(self.skeleton)
+        return replace(able, depends_on_order=True) if self.ablation else able
 
     @property
     def curve(self) -> str:
@@ -104,20 +116,22 @@ class Architecture:
         return True
 
     def changed(self, **arguments: object) -> "Architecture":
-        return Architecture(self.name, self.arguments | arguments)
+        return replace(self, arguments=self.arguments | arguments)
 
     def with_windows(self, windows: WindowConfig) -> "Architecture":
         """Settings that are None in `windows` stay unchanged. A window of 0 restores full attention."""
-        return Architecture(self.name, with_windows(self.arguments, asdict(windows)))
+        return replace(self, arguments=with_windows(self.arguments, asdict(windows)))
 
 
-def _without_storage(name: str, arguments: Arguments) -> nn.Module:
+def _without_storage(
+    name: str, arguments: Arguments, change: Callable[[nn.Module], nn.Module] = lambda model: model
+) -> nn.Module:
     with own_generators():
         try:
             with torch.device("meta"):
-                return timm.create_model(name, **arguments)
+                return change(timm.create_model(name, **arguments))
         except Exception:  # some models compute with real numbers while they are built
-            return timm.create_model(name, **arguments)
+            return change(timm.create_model(name, **arguments))
 
 
 def _named_arguments(name: str, model: nn.Module) -> set[str]:

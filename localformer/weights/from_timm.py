@@ -21,7 +21,14 @@ from timm.data import (
     infer_imagenet_subset,
     resolve_model_data_config,
 )
-from timm.models import get_model_args, load_model_config_from_hf, load_pretrained, parse_model_name
+from timm.models import (
+    build_model_with_cfg,
+    get_model_args,
+    load_model_config_from_hf,
+    load_pretrained,
+    parse_model_name,
+    register_model,
+)
 from timm.models._hub import load_model_config_from_path
 from timm.models.vision_transformer import VisionTransformer
 from torch import Tensor, nn
@@ -61,13 +68,22 @@ class TimmPreprocessing(Preprocessing):
         return transform(image).permute(1, 2, 0).contiguous().numpy()
 
 
+@register_model
+def with_ablation(pretrained: bool = False, **given: Any) -> nn.Module:
+    """The architecture of an ablated model's export. Under the model's own name, timm would leave the ablation out."""
+
+    def build(architecture: Json, **_: object) -> nn.Module:
+        return Architecture(**architecture).build()
+
+    return build_model_with_cfg(build, with_ablation.__name__, pretrained, **given)
+
+
 def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size | None = None) -> SavedModel:
     """`name` is anything that `timm.create_model` takes, such as resnet50.a1_in1k or local-dir:FOLDER.
 
     With `timm_image_size`, even a plain ViT stays timm's own model, and timm fits its weights to that image size.
     """
     model = _create(name)
-    config = model.pretrained_cfg
     if (
         timm_image_size is not None
         and as_setting(get_model_args(model).get("img_size", timm_image_size)) != timm_image_size
@@ -77,12 +93,9 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
     classes, wnids = _classes(model, source)
     preprocessing = _preprocessing(model, source)
     problem_type = _stored(model, "config.json").get("problem_type")
-    unrecorded = preset.options.unrecorded if (preset := PRESETS.get(config["architecture"])) else {}
-    arguments = unrecorded | get_model_args(model)
-    if arguments.get("img_size"):  # timm makes a pair of it, which a user's model need not take
-        arguments["img_size"] = as_setting(arguments["img_size"])
-    own = Architecture(config["architecture"], arguments), model.state_dict()
-    architecture, weights = (timm_image_size is None and _as_ours(model, keep_layer_scale)) or own
+    own = _architecture(model), model.state_dict()
+    may_convert = timm_image_size is None and not own[0].ablation
+    architecture, weights = (may_convert and _as_ours(model, keep_layer_scale)) or own
     training = _stored(model, TRAINING_FILE)
     try:
         trained_on = TrainedOn.from_export(training)
@@ -101,6 +114,16 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
         orders=training.get("orders", {}),
         is_converted=architecture is not own[0],
     )
+
+
+def _architecture(model: Any) -> Architecture:
+    name = model.pretrained_cfg["architecture"]
+    if name == with_ablation.__name__:
+        return Architecture(**_stored(model, "config.json")["model_args"]["architecture"])
+    arguments = (PRESETS[name].options.unrecorded if name in PRESETS else {}) | get_model_args(model)
+    if arguments.get("img_size"):  # timm makes a pair of it, which a user's model need not take
+        arguments["img_size"] = as_setting(arguments["img_size"])
+    return Architecture(name, arguments)
 
 
 def create_pretrained(name: str, **arguments: Any) -> Any:

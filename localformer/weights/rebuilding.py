@@ -13,7 +13,7 @@ from localformer.config.schema import WindowConfig
 from localformer.config.sizes import Size, as_setting, evaluation_crop, image_shape, size_label
 from localformer.curves.names import shortest
 from localformer.errors import UserError, check_choice
-from localformer.provenance.source import IMPORTS, Snapshot, Source
+from localformer.provenance.source import IMPORTS, Snapshot, file_and_part, whole_files
 from localformer.provenance.versions import Version, other_code
 from localformer.runs.folder import RunFolder
 from localformer.user_modules import imported_sources
@@ -62,10 +62,10 @@ def log_differences(saved: SavedModel) -> None:
     with suppress(UserError):  # a damaged file beside the weights must not keep them from being used
         record = RunFolder(Path(saved.source).parent).read_record() if saved.dataset else None
         if record and record.version:
-            files = Snapshot().source(replace(record.config, imports=[])).files
-            labels = [name.removeprefix(IMPORTS) for name in record.version.code if name.startswith(IMPORTS)]
-            files |= {IMPORTS + label: text for label, text in imported_sources(labels).items()}
-            if changed := other_code(record.version, Version.of(Source(files)), shared_only=True):
+            code = record.version.code
+            labels = [file_and_part(key)[0].removeprefix(IMPORTS) for key in code if key.startswith(IMPORTS)]
+            today = Snapshot().of_files(record.config, imported_sources(labels), whole_files(code))
+            if changed := other_code(record.version, Version.of(today), shared_only=True):
                 log.warning(
                     f"{saved.source} was trained by earlier code, and runs under today's. What differs: {changed}."
                 )

@@ -13,6 +13,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from localformer.ablations import ABLATIONS
 from localformer.curves.orders import is_known
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
@@ -145,12 +146,14 @@ class SavedModel:
 
 def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:
     """Ask the user to import the modules that a checkpoint needs. Importing them here would run untrusted code."""
-    if imports and not (timm.is_model(architecture.name) and is_known(architecture.curve)):
+    has_ablation = architecture.ablation in (None, *ABLATIONS)
+    if imports and not (timm.is_model(architecture.name) and is_known(architecture.curve) and has_ablation):
+        ablated = f" with the ablation {architecture.ablation}" if architecture.ablation else ""
         named = shlex.quote(f"imports=[{','.join(imports)}]")
         raise UserError(
-            f"{source} holds {architecture.name} on the curve {architecture.curve}, and was trained with your "
-            f"module(s) {', '.join(imports)}. Opening a checkpoint imports nothing. If you trust that code, add "
-            f"{named} to the command (--imports for a figure), or in Python import it first."
+            f"{source} holds {architecture.name}{ablated} on the curve {architecture.curve}, and was trained with "
+            f"your module(s) {', '.join(imports)}. Opening a checkpoint imports nothing. If you trust that code, "
+            f"add {named} to the command (--imports for a figure), or in Python import it first."
         )
 
 

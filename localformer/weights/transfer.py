@@ -47,28 +47,37 @@ def choose_architecture(
         )
     inherited = {} if source is None else _inherited(config, source)
     others = {"flatten": curve, "img_size": image_size, "num_classes": num_classes, **config.extra}
-    architecture = Architecture(
-        config.name, model_arguments(config.name, config.given_switches(), others, inherited)
-    )
+    arguments = model_arguments(config.name, config.given_switches(), others, inherited)
+    architecture = Architecture(config.name, arguments, config.ablation, config.ablation_args)
     if architecture.arguments.get("window") and curve == "zigzag":
         log.warning(
             "Along zigzag, a window is a thin strip. For a pretrained ViT on large images, use flatten=hilbert. "
             "In a small model that is trained from scratch, we detect no harm from strips (docs/orders.md)."
         )
-    if (
-        source is not None
-        and config.residual is not False
-        and _adds_aggregator(source, architecture.skeleton)
-    ):
+    loaded = as_loaded(architecture, source)
+    if source is not None and config.residual is not False and _adds_aggregator(source, loaded.skeleton):
         # A gain of zero keeps the pretrained function. The fine-tuning recipes were tuned with this initialisation.
         start = architecture.arguments.get("identity_start", False)
         return architecture.changed(residual=True, identity_start=start)
     return architecture
 
 
+def as_loaded(architecture: Architecture, source: SavedModel | None) -> Architecture:
+    """The model that `source` is loaded into. It is ablated afterwards, unless `source` was ablated already."""
+    if source is None or (theirs := source.architecture).ablation is None:
+        return architecture.unablated
+    given = "".join(f" +model.ablation_args.{key}={value}" for key, value in theirs.ablation_args.items())
+    require(
+        (architecture.ablation, architecture.ablation_args) == (theirs.ablation, theirs.ablation_args),
+        f"init={source.source} was trained with an ablation, which its weights keep. "
+        f"Give model.ablation={theirs.ablation}{given}.",
+    )
+    return architecture
+
+
 def _inherited(config: ModelConfig, source: SavedModel) -> Arguments:
     target, arguments = _usual(config).abilities, source.architecture.arguments
-    if target.takes_vit_weights != source.architecture.abilities.takes_vit_weights:
+    if target.takes_vit_weights != source.architecture.unablated.abilities.takes_vit_weights:
         kind = "not a plain ViT" if target.takes_vit_weights else "a ViT"
         raise UserError(
             f"init={source.source} is {kind}, so {config.name} cannot start from it. "
@@ -92,8 +101,10 @@ def _inherited(config: ModelConfig, source: SavedModel) -> Arguments:
 
 
 def _adds_aggregator(source: SavedModel, model: nn.Module) -> bool:
-    has_one = abilities(model).takes_vit_weights and model.aggregator is not None
-    return has_one and not any("aggregator." in key for key in source.weights)
+    ours, theirs = (
+        any("aggregator." in key for key in keys) for keys in (model.state_dict(), source.weights)
+    )
+    return abilities(model).takes_vit_weights and ours and not theirs
 
 
 def pinned(architecture: Architecture, model: Any) -> Architecture:

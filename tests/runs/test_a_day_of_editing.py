@@ -9,7 +9,8 @@ import pytest
 import localformer
 from localformer.curves.orders import CURVES
 from localformer.errors import UserError
-from tests.support import DIGITS, TINY, command, refusal, result, rows, stop_at, table, train
+from tests.runs.test_stored import SEGMENTER
+from tests.support import DIGITS, TINY, command, refusal, result, rows, stop_at, train
 
 IDEAS = """
 import torch
@@ -27,6 +28,20 @@ SECOND_IDEA = """
 def second(height, width):
     return torch.arange(height * width).flip(0)
 """
+UNUSED_MODEL = """
+
+from timm.models import register_model
+from torch import nn
+
+
+class Unused(nn.Linear):
+    pass
+
+
+@register_model
+def unused(num_classes, **others):
+    return Unused(192, num_classes)
+"""
 RUN = ("imports=[ideas]", *DIGITS, *TINY, "train.max_steps=3")
 
 
@@ -34,6 +49,7 @@ RUN = ("imports=[ideas]", *DIGITS, *TINY, "train.max_steps=3")
 def own_imports(monkeypatch):
     for name in ("path", "meta_path"):
         monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # which misses an edit within a second
     yield
     sys.modules.pop("ideas", None)
     for name in ("mine", "second"):
@@ -49,51 +65,60 @@ def files(pattern):
     return {path: path.read_bytes() for path in Path("runs/digits").glob(f"{pattern}/**/*") if path.is_file()}
 
 
-def test_the_day(capfd):
+def cells(column):
+    command("compare", "runs")
+    return [line for line in rows("runs/comparison.csv") if line["column"] == column]
+
+
+def test_a_baseline_outlives_edits_that_it_cannot_reach(capfd):
+    edit(IDEAS)
+    train("-m", *RUN, "flatten=zigzag,mine")
+    first_seed = files("*")
+
+    edit(IDEAS.replace("    return", "    print('a grid of', height)\n    return") + UNUSED_MODEL)
+    train("-m", *RUN, "flatten=zigzag,mine", "seed=0,1", "again=true")
+    assert files("*-seed0") == first_seed
+    assert len(list(Path("runs/digits").iterdir())) == 4
+    assert [(line["row"], line["n"]) for line in cells("top-1")] == [("zigzag", "2"), ("mine", "2")]
+    assert "earlier code" not in capfd.readouterr().out
+
+
+def test_an_edit_that_can_change_a_result_is_noticed(in_process, capsys):
     edit(IDEAS)
     train("-m", *RUN, "flatten=zigzag,mine", "seed=0,1")
     baseline, buggy = files("*-zigzag-*"), files("*-mine-*")
-    earlier_code = result(next(Path("runs/digits").glob("*-mine-*")))["code_digest"]
 
     edit(fixed := IDEAS.replace("roll(1)", "roll(2)"))
-    capfd.readouterr()
     train(*RUN, "flatten=mine")
-    assert "made by earlier code. What differs: ideas.py: mine. To train it anew" in capfd.readouterr().out
-
-    edit(fixed + SECOND_IDEA + "print('loaded')\n")
-    train("-m", *RUN, "flatten=zigzag,second", "seed=0")
-    assert "What differs: ideas.py: mine, second, its top level." in capfd.readouterr().out
-
-    train("-m", *RUN, "flatten=mine", "seed=0,1", "again=true")
+    assert "It read another order than today's: mine 4x4. To train it anew" in capsys.readouterr().out
+    train("-m", *RUN, "flatten=zigzag,mine", "seed=0,1", "again=true")
     kept = {Path(re.sub(r"-earlier1/", "/", str(path))): text for path, text in files("*-earlier1").items()}
-    assert kept == buggy
-    everything = files("*")
-    train(*RUN, "flatten=mine", "seed=1", "again=true")
-    assert files("*") == everything
-    assert files("*-zigzag-*") == baseline
+    assert (kept, files("*-zigzag-*")) == (buggy, baseline)
+    assert [line["n"] for line in cells("top-1")] == ["2", "2", "2"]
 
-    command("compare", "runs")
-    lines = [
-        (key[1].split(", "), line) for key, line in table("runs/comparison.csv").items() if key[2] == "top-1"
-    ]
-    assert [(curve, code == earlier_code, line["n"]) for (curve, code), line in lines] == [
-        ("zigzag", True, "2"),
-        ("mine", False, "2"),
-        ("mine", True, "2"),
-        ("second", False, "1"),
-    ]
-    marks = [line["marks"] for line in rows("runs/comparison.csv") if line["column"] == "difference"]
-    assert ["other code" in each and "ideas.py: mine, second" in each for each in marks] == [
-        False,
-        True,
-        False,
-        True,
-    ]
-    for ending in ("md", "tex"):
-        text = Path(f"runs/comparison.{ending}").read_text()
-        assert all(part in text for part in (", other code", "What differs: ideas.py: mine, second"))
-    command("compare", "runs", "--by=flatten", "--baseline=zigzag")
-    assert sum(bool(line["n"]) for line in rows("runs/comparison.csv") if line["column"] == "difference") == 3
+    edit(fixed + SECOND_IDEA + "torch.manual_seed(1)\n")
+    train("-m", *RUN, "flatten=zigzag,second", "seed=0")
+    assert "made by earlier code. What differs: ideas.py: its top level, torch." in capsys.readouterr().out
+    assert ["other code" in line["marks"] for line in cells("difference")] == [False, False, False, True]
+    assert "What differs: ideas.py: its top level" in Path("runs/comparison.md").read_text()
+    assert "$Other code." in Path("runs/comparison.tex").read_text()
+
+
+def test_two_arms_along_two_versions_of_a_curve_are_marked():
+    edit(IDEAS)
+    train(*RUN, "flatten=mine")
+    edit(IDEAS.replace("roll(1)", "roll(2)"))
+    train(*RUN, "flatten=mine", "model.kernel=5")
+    assert "other order" in cells("difference")[1]["marks"]
+
+
+def test_an_order_that_only_the_evaluation_reads_identifies_the_curve(capsys):
+    words = (*SEGMENTER, "imports=[ideas]", "flatten=mine", "dataset.image_size=16")
+    edit(IDEAS)
+    command("train_seg", *words)
+    edit(IDEAS.replace("roll(1)", "roll(1 if height == 8 else 2)"))
+    command("train_seg", *words)
+    assert "It read another order than today's: mine 16x" in capsys.readouterr().out
 
 
 FROM_A_FILE = IDEAS.replace("roll(1)", "roll(int(open('shift.txt').read()))")

@@ -6,6 +6,7 @@ import shlex
 import shutil
 import sys
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -13,8 +14,9 @@ import torch
 
 import localformer
 from localformer.cli.settings import compose
+from localformer.config.families import PRESETS
 from localformer.provenance import source
-from localformer.provenance.source import Snapshot, Source, digest_of_code
+from localformer.provenance.source import Snapshot, digest_of_code
 from tests.support import (
     DIGITS,
     REPO,
@@ -28,6 +30,7 @@ from tests.support import (
     tables,
     train,
     wait_until,
+    written,
 )
 
 IDEAS = """
@@ -97,7 +100,7 @@ def counts():
 
 
 def digest(text):
-    return Source({"file.py": text.encode()}).code
+    return {"file.py": source._file_digest(text.encode(), "file.py")}
 
 
 def test_comments_docstrings_and_formatting_do_not_count():
@@ -132,6 +135,28 @@ def test_only_files_that_can_affect_the_run_count(edit):
         before = today()
 
 
+@pytest.mark.parametrize("words", [RUN, READER, (*READER[3:], "model=timm", "model.name=test_resnet")])
+def test_a_new_family_and_a_new_size_never_block_a_resume(words, ideas, edit, monkeypatch):
+    stop_at(1, *words, "run_dir=run")
+    edit("config/families/hyena.py", "PRESETS = []")
+    edit("models/hyena.py", "class Hyena: pass")
+    edit("models/__init__.py", "from localformer.models import hyena")
+    edit("config/families/__init__.py", "from localformer.config.families import hyena")
+    edit("config/schema.py", "class ModelConfig:\n    filters: int | None = None")
+    sizes = source.PACKAGE / "config/families/localformer.py"
+    sizes.write_text(sizes.read_text().replace('    "t2": {', '    "pico": {"embed_dim": 8},\n    "t2": {'))
+    monkeypatch.setitem(PRESETS, "vit_pico", replace(PRESETS["vit_nano"], name="vit_pico"))
+    train(*words, "run_dir=run")
+    assert result("run")["step"] == 3
+
+
+def test_a_change_to_a_runs_own_size_counts(monkeypatch):
+    stop_at(1, *RUN)
+    preset = PRESETS["localformer_nano"]
+    monkeypatch.setitem(PRESETS, preset.name, replace(preset, arguments=preset.arguments | {"num_heads": 4}))
+    assert "families/localformer.py: localformer_nano" in refusal(train, *RUN)
+
+
 def test_an_edit_to_a_module_that_the_model_imports_is_other_code(ideas, capsys):
     train(*READER)
     stop_at(1, *READER, "seed=1")
@@ -163,7 +188,10 @@ def test_an_edit_to_a_module_that_the_model_imports_is_other_code(ideas, capsys)
     assert counts() == ["3"]
     assert ", accepted change" in capsys.readouterr().out
     [declared] = json.loads((stopped / "harmless.json").read_text())["declarations"]
-    assert (declared["reason"], declared["changes"][0][0]) == ("only a test", "imports/parts/layers.py")
+    assert (declared["reason"], declared["changes"][0][0]) == (
+        "only a test",
+        "imports/parts/layers.py: dropout",
+    )
     assert (stopped / "imports/parts/layers.py").read_text() == LAYERS
     assert len(list(stopped.glob("source-*.zip"))) == 2
     with zipfile.ZipFile(stopped / f"source-{result(stopped)['code_digest']}.zip") as kept:
@@ -181,7 +209,7 @@ def test_a_table_takes_the_version_with_the_most_seeds_and_again_redoes_its_runs
     def cells(seeds, *options, again=""):
         """Of the ViT, of the Localformer and of their difference."""
         tables("table4", SMOKE[0], f"{SMOKE[1]} {again}", f"--seeds={seeds}", *options)
-        lines = table("results/smoke/table4.csv").items()
+        lines = table(written("results/smoke/table4.csv")).items()
         ours = [line for (block, _, key), line in lines if "digits" in block and key == "Top-1"]
         return [(line["n"], "other code" in line["marks"]) for line in ours]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from localformer.provenance.source import Source
+from localformer.provenance.source import _file_digest
 from localformer.runs.folder import RunFolder
 from tests.runs.test_stored import assert_gives, declare_todays_code, outputs
 from tests.support import command, result, train
@@ -22,7 +22,11 @@ def stored(isolated):
 def test_the_kept_source_still_has_the_recorded_digests():
     with zipfile.ZipFile(f"classifier/source-{result('classifier')['code_digest']}.zip") as kept:
         files = {name: kept.read(name) for name in kept.namelist()}
-    assert Source(files).code == RunFolder(Path("classifier")).read_code() == result("classifier")["code"]
+    assert (
+        {name: _file_digest(text, "any.py") for name, text in files.items()}
+        == RunFolder(Path("classifier")).read_code()
+        == result("classifier")["code"]
+    )
 
 
 def test_a_run_goes_on_from_an_earlier_checkpoint():

@@ -23,6 +23,7 @@ from tests.support import (
     tables,
     train,
     write_result,
+    written,
 )
 
 FOLDER = ("model=vit_nano", *TINY, "dataset=folder", "dataset.image_size=8", "train.max_steps=1")
@@ -85,7 +86,9 @@ def test_a_table_leaves_out_a_seed_that_was_scored_on_other_images(trained, caps
         write_result(run_path(config), content)
     tables("table4", "--scale=smoke")
     assert "other validation images" in " ".join(capsys.readouterr().out.split())
-    assert table("results/smoke/table4.csv")["digits", "Localformer-nano, average", "Top-1"]["n"] == "1"
+    assert (
+        table(written("results/smoke/table4.csv"))["digits", "Localformer-nano, average", "Top-1"]["n"] == "1"
+    )
 
 
 def test_a_tables_evaluations_skip_what_its_runs_skip(capsys):

@@ -21,6 +21,7 @@ from tests.support import (
     tables,
     train,
     write_result,
+    written,
 )
 
 CURVE = """
@@ -104,19 +105,22 @@ def test_a_changed_curve_marks_the_cells_of_a_table_and_of_a_comparison(in_proce
     words = ("orders", "--scale=smoke", "--mixers=convolution", "--orders=zigzag mine", "--seeds=1")
     given = f"--args={SMALL} imports=[ideas.py] optimizer.lr=1e-3"
     tables(*words, given, "--run=local")
-    assert not any("outdated" in each for each in marks("results/smoke/orders.csv").values())
+    assert not any("outdated" in each for each in marks(written("results/smoke/orders.csv")).values())
     write("shift.txt", "2")
     tables(*words, given)
-    found = marks("results/smoke/orders.csv")
+    found = marks(written("results/smoke/orders.csv"))
     assert ("outdated" in found["mine"], "outdated" in found["zigzag"]) == (True, False)
     write("ideas.py", CURVE.format("SHIFT = 3; open('imported', 'w')"))
     command("compare", "runs")
-    assert "What differs: ideas.py: SHIFT" in table("runs/comparison.csv")["digits", "mine", "top-1"]["marks"]
+    assert (
+        "What differs: ideas.py: its top level"
+        in table("runs/comparison.csv")["digits", "mine", "top-1"]["marks"]
+    )
     assert not Path("imported").exists()
     tables(*words, given, "--run=local")
-    assert "add again=true" in marks("results/smoke/orders.csv")["mine"]
+    assert "add again=true" in marks(written("results/smoke/orders.csv"))["mine"]
     tables(*words, f"{given} again=true", "--run=local")
-    assert not any("outdated" in each for each in marks("results/smoke/orders.csv").values())
+    assert not any("outdated" in each for each in marks(written("results/smoke/orders.csv")).values())
 
 
 def test_changed_images_mark_a_table_and_stop_its_training_and_each_folder_has_its_own_table(in_process):
@@ -225,4 +229,4 @@ def test_again_moves_only_the_runs_own_files():
         path.relative_to("mine-earlier1") for path in Path("mine-earlier1").rglob("*") if path.is_file()
     } == ours
     assert [path.read_text() for path in users] == ["mine"] * 4
-    assert result("mine")["code_digest"] != result("mine-earlier1")["code_digest"]
+    assert result("mine")["orders"] != result("mine-earlier1")["orders"]

@@ -28,7 +28,7 @@ def declare_todays_code():
             command("accept", ".", changed.there.digest, changed.here.digest)
 
 
-@pytest.fixture(autouse=True, params=[f"format{number}" for number in range(1, 8)])
+@pytest.fixture(autouse=True, params=[f"format{number}" for number in range(1, 9)])
 def stored(isolated, request):
     shutil.copytree(Path(__file__).parent / request.param, ".", dirs_exist_ok=True)
     declare_todays_code()

@@ -35,7 +35,7 @@ Job = namedtuple("Job", "number row seed after size flops hours request basis")
 
 def planned(capsys, *words):
     """The text, and each run's row."""
-    with mock.patch("localformer.reports.sheet.WIDTH", 200):
+    with mock.patch("localformer.reports.writing.WIDTH", 200):
         tables(*words, "--run=plan")
     said = capsys.readouterr().out
     return said, [Job(*re.split(r"\s{2,}", line)) for line in said.splitlines() if re.match(r"\d+ ", line)]

@@ -17,7 +17,7 @@ def test_table1_is_the_papers_in_all_42_cells():
     theirs = {key: value for key, value in found.items() if key[0].endswith("paper's")}
     assert len(theirs) == 42
     assert {
-        (row, limit): round(found[row.replace("paper's", "ours"), limit], 2) for row, limit in theirs
+        (row, limit): round(found[row.replace("paper's", "measured"), limit], 2) for row, limit in theirs
     } == theirs
 
 
@@ -47,7 +47,7 @@ def test_in_table3_hilbert_and_morton_always_beat_zigzag(monkeypatch):
     cases = list(product(("circle", "square", "triangle"), {pair for _, pair in found}))
     assert len(cases) == 18
     for (shape, pair), curve in product(cases, ("hilbert", "morton")):
-        assert found[f"{shape}, {curve}, ours", pair] < found[f"{shape}, zigzag, ours", pair]
+        assert found[f"{shape}, {curve}, measured", pair] < found[f"{shape}, zigzag, measured", pair]
 
 
 def test_extra_curves_add_rows_and_change_no_other():
@@ -65,6 +65,6 @@ def test_table3_takes_extra_curves(monkeypatch):
         curve_study, "dtw_distance", lambda first, second: float(first[: len(first) // 3].sum())
     )
     rows = {tuple(row[:3]): row[3:] for row in curve_study.table3(["spiral"]).blocks[0].rows}
-    assert rows["circle", "spiral", "ours"] != rows["circle", "zigzag", "ours"]
+    assert rows["circle", "spiral", "measured"] != rows["circle", "zigzag", "measured"]
     with pytest.raises(UserError, match="Did you mean spiral"):
         curve_study.table3(["spirl"])

@@ -15,7 +15,18 @@ from localformer.config.schema import RunConfig
 from localformer.runs.finding import run_path
 from paper import order_arms
 from tests.segmentation.data import pair_folder
-from tests.support import REPO, image_folder, refusal, result, rows, script, table, tables, write_result
+from tests.support import (
+    REPO,
+    image_folder,
+    refusal,
+    result,
+    rows,
+    script,
+    table,
+    tables,
+    write_result,
+    written,
+)
 
 
 @pytest.fixture
@@ -62,15 +73,15 @@ def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
     assert {(c.model.name, c.optimizer.lr, c.seed) for c in started if not c.dataset.holdout} == {
         (*choice, seed) for choice in (("scan_nano", 16e-3), ("vit_nano", 5e-4)) for seed in (1, 2)
     }
-    found = table("results/smoke/orders.csv")
+    found = table(written("results/smoke/orders.csv"))
     assert float(found["Scan, at lr 1.6e-2: differences", "hilbert, zigzag", "At 8"]["value"]) == -4
-    text = Path("results/smoke/orders.md").read_text()
+    text = (written("results/smoke/orders.md")).read_text()
     assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Windows")] == [False, True]
     assert "beyond it: Windows (optimizer.lr=0.0005)." in text
     # The figure has a line for each difference, also without an interval, and for each heading. It has no scores.
     gaps = {(block, row) for block, row, _ in found if block.endswith("differences")}
     lines = len(gaps) + len({block for block, _ in gaps})
-    assert Image.open("results/smoke/orders.png").height == pytest.approx(200 + 40 * lines, abs=1)
+    assert Image.open(written("results/smoke/orders.png")).height == pytest.approx(200 + 40 * lines, abs=1)
 
 
 @pytest.mark.parametrize(
@@ -82,7 +93,7 @@ def test_a_mixer_is_no_test_of_orders_only_if_it_tells_none_from_the_baseline(ru
         lambda config: 80 - (loss + config.seed / 100) * bool(loss) * (config.flatten.name == "hilbert"),
         *options,
     )
-    assert f"the shuffle from zigzag, {outcome}." in Path("results/smoke/orders.md").read_text()
+    assert f"the shuffle from zigzag, {outcome}." in (written("results/smoke/orders.md")).read_text()
 
 
 def test_blocks_are_compared_along_the_same_orders_and_a_given_lr_needs_no_search(run_orders):
@@ -93,7 +104,7 @@ def test_blocks_are_compared_along_the_same_orders_and_a_given_lr_needs_no_searc
     chosen = ("--mixers=scan no_scan plain_scan kernel1", "--orders=snake local2", "--args=optimizer.lr=3e-3")
     started = run_orders(top1, "--seeds=0", *chosen)
     assert [(config.optimizer.lr, config.dataset.holdout) for config in started] == [(3e-3, 0)] * 7
-    found = table("results/smoke/orders.csv")
+    found = table(written("results/smoke/orders.csv"))
     gaps = {
         row: float(line["value"])
         for (block, row, _), line in found.items()

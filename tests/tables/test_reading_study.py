@@ -1,13 +1,12 @@
 """`make study`, with fewer arms."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 import pytest
 
 from localformer.runs.finding import run_path
 from paper import study
-from tests.support import result, table, tables, write_result
+from tests.support import result, table, tables, write_result, written
 
 TITLE = "The aggregator: the test set: differences"
 
@@ -38,7 +37,7 @@ def run_study(trained, monkeypatch):
 
 
 def difference(first, second):
-    line = table("results/smoke/study.csv")[TITLE, f"{first}, {second}", "Top-1"]
+    line = table(written("results/smoke/study.csv"))[TITLE, f"{first}, {second}", "Top-1"]
     assert line["n"] == "5"
     return float(line["value"])
 
@@ -58,7 +57,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     assert f"In all: {len(started)} job(s)" in capsys.readouterr().out
     assert (
         "chose the interpretation 'residual' at learning rate 4e-3, and 1e-3 for the ViT"
-        in Path("results/smoke/study.md").read_text()
+        in (written("results/smoke/study.md")).read_text()
     )
     assert difference("residual, hilbert", "ViT, zigzag") == 70 - 60
     assert difference("residual, hilbert", "residual, zigzag") == 70 - 73
@@ -76,7 +75,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
 def test_the_first_reading_can_be_chosen_and_is_then_listed_once(run_study):
     run_study(lambda config: 40 if config.model.residual else 50 + (config.flatten.name == "hilbert"))
     assert difference("random start, hilbert", "random start, zigzag") == 1
-    lines = Path("results/smoke/study.md").read_text().splitlines()
+    lines = (written("results/smoke/study.md")).read_text().splitlines()
     assert sum(line.startswith("| random start, ") for line in lines) == 3 + 3 + 1  # and with more epochs
     # Screened and confirmed, twice.
     assert sum(line.startswith("| random start | zigzag") for line in lines) == 4

@@ -14,7 +14,7 @@ from localformer.cli.settings import compose
 from localformer.config.checks import choices
 from localformer.runs.finding import run_path
 from localformer.weights.transfer import choose_architecture
-from tests.support import REPO, make, refusal, result, script, table, tables, write_result
+from tests.support import REPO, make, refusal, result, script, table, tables, write_result, written
 
 SMOKE = ("SCALE=smoke", "ARGS=train.max_steps=4")
 OPTIONS = ("--scale=smoke", "--args=train.max_steps=4")  # the same, for the script in this process
@@ -109,14 +109,14 @@ def test_the_other_tables_fill_and_share_table4s_runs(copy, in_process, capsys, 
     before = {folder: result(folder) for folder in copy.glob("digits/*")}
     tables(name, *OPTIONS, "--run=local", "--seeds=1")
     assert "not run" not in capsys.readouterr().out
-    assert {line["n"] for line in ours(f"results/smoke/{name}.csv").values()} == {"1"}
+    assert {line["n"] for line in ours(written(f"results/smoke/{name}.csv")).values()} == {"1"}
     assert len(list(copy.glob("digits/*"))) == len(before) + new_runs
     assert before == {folder: result(folder) for folder in before}
 
 
 def test_table5_fills_with_sizes(in_process):
     tables("table5", *OPTIONS, "--run=local", "--seeds=0")
-    cells = table("results/smoke/table5.csv")
+    cells = table(written("results/smoke/table5.csv"))
     (found,) = map(result, Path("runs").glob("digit_scenes/vit_nano*"))
     assert float(cells["digit scenes", "ViT-nano", "mIoU"]["value"]) == pytest.approx(found["miou"], abs=1e-5)
     assert float(cells["Sizes", "ViT-nano, 32", "Params (M)"]["value"]) == found["parameters"] / 1e6
@@ -140,7 +140,7 @@ def test_a_run_of_other_settings_stays_out(copy):
     record["config"]["optimizer"]["lr"] = 0.5
     path.write_text(json.dumps(record))
     assert "Left out" in succeed("table4", *SMOKE)
-    assert ours("results/smoke/table4.csv")["digits", "ViT-nano, average", "Top-1"]["n"] == "1"
+    assert ours(written("results/smoke/table4.csv"))["digits", "ViT-nano, average", "Top-1"]["n"] == "1"
 
 
 def test_a_failed_run_is_reported_and_the_others_go_on(copy):
@@ -175,8 +175,8 @@ def test_bad_variables_are_refused(option, fix):
 def test_a_users_text_stays_text():
     succeed("table4", "SCALE=smoke", "ARGS='optimizer.groups.head.match=[\"$(touch made)`touch made`_%|*\"]'")
     assert not Path("made").exists()
-    assert r"\_\%" in Path("results/smoke/table4.tex").read_text()
-    assert r"\|\*" in Path("results/smoke/table4.md").read_text()
+    assert r"\_\%" in (written("results/smoke/table4.tex")).read_text()
+    assert r"\|\*" in (written("results/smoke/table4.md")).read_text()
 
 
 def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, capsys):
@@ -188,7 +188,7 @@ def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, cap
     assert not any(str(filled) in path.read_text() for path in Path("records").glob("*/*/*"))
     monkeypatch.setattr("paper.records.RECORDS", Path("records"))
     assert "4 of these results are the project's records, in results/records, and 0 are yours" in printed()
-    assert ours("results/smoke/table4.csv") == ours(filled / "results/smoke/table4.csv")
+    assert ours(written("results/smoke/table4.csv")) == ours(filled / "results/smoke/table4.csv")
 
     (run,) = filled.glob("runs/digits/vit_nano*seed0")
     write_result(

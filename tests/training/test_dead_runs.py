@@ -24,6 +24,7 @@ from tests.support import (
     tables,
     train,
     write_result,
+    written,
 )
 from tests.training.test_divergence import follow
 
@@ -93,7 +94,7 @@ def test_a_seed_that_never_learned_is_left_out_of_every_mean(in_process):
         write_result(run, found | {"top1": 7.2 if is_dead else 97.8})
     tables("table4", "table6", *words)
     command("compare", "runs")
-    paper, compared = table("results/smoke/table4.csv"), table("runs/comparison.csv")
+    paper, compared = table(written("results/smoke/table4.csv")), table("runs/comparison.csv")
     for line, value in (
         (paper["digits", "ViT-nano, average", "Top-1"], 97.8),
         (paper["digits: differences", "Localformer-nano, average, ViT-nano, average", "Top-1"], 0),
@@ -109,7 +110,7 @@ def test_a_seed_that_never_learned_is_left_out_of_every_mean(in_process):
     assert left_out.endswith("seed0, dead")
     for file in ("results/smoke/table4.tex", "results/smoke/table4.md", "runs/comparison.tex"):
         assert "1 dead and left out" in Path(file).read_text()
-    assert "seed0 is not counted. It ended at 7.20" in Path("results/smoke/table6.md").read_text()
+    assert "seed0 is not counted. It ended at 7.20" in (written("results/smoke/table6.md")).read_text()
 
 
 def test_a_rescued_fine_tune_keeps_its_probe(trained, monkeypatch, capsys):

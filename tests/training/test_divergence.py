@@ -21,6 +21,7 @@ from tests.support import (
     table,
     tables,
     train,
+    written,
 )
 
 SHORT = (*DIGITS, *TINY, "train.max_steps=10", "train.checkpoint_every=2")
@@ -94,7 +95,9 @@ def test_a_table_marks_a_run_that_collapsed_and_then_uses_its_rescue(monkeypatch
     def cell():
         tables("table4", "--scale=smoke", f"--args={' '.join(LEARNING)}")
         said = " ".join(capsys.readouterr().out.split())
-        return table("results/smoke/table4.csv")["digits", "Localformer-nano, average", "Top-1"], said
+        return table(written("results/smoke/table4.csv"))[
+            "digits", "Localformer-nano, average", "Top-1"
+        ], said
 
     run = (*DIGITS, "train.epochs=3", *LEARNING)
     train(*run, "seed=1")

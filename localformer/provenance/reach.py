@@ -1,0 +1,187 @@
+"""The parts of the user's modules that a run can reach, found without running them.
+
+A module's top level always counts. A definition counts if the run names it, or if counted code mentions its name.
+A statement is a definition only if running it does nothing but bind a name.
+"""
+
+import ast
+import sys
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from localformer.provenance.syntax import is_docstring, meaning
+from localformer.user_modules import parse
+
+TOP_LEVEL = "its top level"
+# Importing one of these changes no result. Any other library might.
+LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy", "localformer"}
+# Decorators and functions that affect nothing but the definition in which they stand.
+PURE = {
+    *(
+        "register_model",
+        "curve",
+        "ablation",
+        "generate_default_cfgs",
+        "dataclass",
+        "field",
+        "partial",
+        "dict",
+    ),
+    *(
+        "cache",
+        "lru_cache",
+        "no_grad",
+        "ignore",
+        "property",
+        "cached_property",
+        "staticmethod",
+        "classmethod",
+    ),
+}
+# Code that has one of these words may use a definition without mentioning its name.
+COMPUTED = "a computed name"
+REFLECTION = {
+    *(COMPUTED, "globals", "locals", "vars", "getmembers", "attrgetter", "instantiate", "metaclass"),
+    *("__dict__", "__globals__", "__subclasses__", "__init_subclass__", "ABLATIONS", "CURVES"),
+}
+# These look a name up, and take it as the argument of this index.
+LOOKUPS = {"getattr": 1, "create_model": 0, "model_entrypoint": 0}
+
+
+class Reach(NamedTuple):
+    parts: dict[tuple[str, str], str]  # the meaning of each part that counts, by its file and its name
+    words: set[str] | None  # the names that those parts mention. None if they may use any name
+
+
+@lru_cache(maxsize=256)
+def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: frozenset[str] | None) -> Reach:
+    """What a run reaches from its `names`, or from any name. All of the files in `whole` counts."""
+    own_modules = {file.partition("/")[0].removesuffix(".py") for file, _ in files}
+    parts: dict[tuple[str, str], list[ast.AST]] = {}
+    for file, text in files:
+        body = parse(text, file).body
+        found = {TOP_LEVEL: list[ast.AST](body)} if file in whole else _parts(body, own_modules)
+        parts |= {(file, name): nodes for name, nodes in found.items()}
+    reached = [part for part in parts if names is None or part[1] in (TOP_LEVEL, *names)]
+    words = set(names or ())
+    for file, name in reached:  # the list grows
+        variables, others, texts = _mentions(parts[file, name])
+        has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
+        words |= variables | others | texts
+        reached += [
+            (home, word)
+            for (home, word), nodes in parts.items()
+            if (home, word) not in reached
+            and (
+                not REFLECTION.isdisjoint(words)
+                or (word in variables and (home == file or has_star))
+                or (word in others and home != file)
+                or (word in texts and not _is_curve(nodes))  # the run records the order that a curve gave
+            )
+        ]
+    counted = {part: meaning(parts[part]) for part in reached if part[0] not in whole}
+    return Reach(counted, words if names is not None and REFLECTION.isdisjoint(words) else None)
+
+
+def _parts(body: list[ast.stmt], own_modules: Collection[str]) -> dict[str, list[ast.AST]]:
+    """A module's top level, and its definitions by name."""
+    parts: dict[str, list[ast.AST]] = defaultdict(list, {TOP_LEVEL: []})
+    bindings = Counter(map(bound_name, body))
+    for statement in body:
+        name = bound_name(statement)
+        if isinstance(statement, ast.Import | ast.ImportFrom):
+            for name, single in _imports(statement, own_modules):
+                parts[name] += [] if meaning(single) in map(meaning, parts[name]) else [single]
+        elif isinstance(statement, ast.If) and ast.unparse(statement.test) == "__name__ == '__main__'":
+            parts[TOP_LEVEL] += statement.orelse
+        elif name is None or bindings[name] > 1 or not _only_binds(statement):
+            parts[TOP_LEVEL].append(statement)
+        elif name == "default_cfgs":  # timm gives each entry to the model of that name
+            table = next((node for node in ast.walk(statement) if isinstance(node, ast.Dict)), None)
+            for key, entry in zip(table.keys, table.values, strict=True) if table else [(None, statement)]:
+                model = str(key.value).partition(".")[0] if isinstance(key, ast.Constant) else TOP_LEVEL
+                parts[model].append(entry)
+        else:
+            parts[name].append(statement)
+    return parts
+
+
+def _imports(
+    statement: ast.Import | ast.ImportFrom, own_modules: Collection[str]
+) -> Iterator[tuple[str, ast.AST]]:
+    """One statement for each name that it binds. The user's own modules count by themselves."""
+    for alias in statement.names:
+        single: ast.AST
+        if isinstance(statement, ast.ImportFrom):
+            package = "." if statement.level else str(statement.module).partition(".")[0]
+            name, single = (
+                alias.asname or alias.name,
+                ast.ImportFrom(statement.module, [alias], statement.level),
+            )
+        else:
+            package = alias.name.partition(".")[0]
+            is_plain = package in LIBRARIES and not alias.asname  # `import torch.nn` binds torch
+            name, single = alias.asname or package, ast.Import([ast.alias(package) if is_plain else alias])
+        yield name if name != "*" and package in (".", *LIBRARIES, *own_modules) else TOP_LEVEL, single
+
+
+def bound_name(statement: ast.stmt) -> str | None:
+    match statement:
+        case ast.FunctionDef(name=name) | ast.ClassDef(name=name):
+            return name
+        case ast.Assign(targets=[ast.Name(id=name)]) | ast.AnnAssign(target=ast.Name(id=name)):
+            return name
+    return None
+
+
+def _only_binds(statement: ast.stmt) -> bool:
+    evaluated: list[ast.AST] = [statement]
+    if isinstance(statement, ast.FunctionDef):
+        if any(isinstance(node, ast.Global) for node in ast.walk(statement)):
+            return False
+        evaluated = [statement.args, *statement.decorator_list]
+    elif isinstance(statement, ast.ClassDef):
+        members = (each for each in statement.body if meaning(each))
+        if statement.keywords or not all(bound_name(each) and _only_binds(each) for each in members):
+            return False
+        evaluated = [*statement.bases, *statement.decorator_list]
+    calls = [node for part in evaluated for node in ast.walk(part) if isinstance(node, ast.Call)]
+    return {*map(_called, [*calls, *getattr(statement, "decorator_list", ())])} <= PURE
+
+
+def _called(node: ast.AST) -> str:
+    """The last name of a call or of a decorator: `curve` for `localformer.curve`."""
+    return ast.unparse(node.func if isinstance(node, ast.Call) else node).rpartition(".")[2]
+
+
+def _is_curve(nodes: list[ast.AST]) -> bool:
+    return any(_called(each) == "curve" for node in nodes for each in getattr(node, "decorator_list", ()))
+
+
+class _Mentions(NamedTuple):
+    variables: set[str]  # of the code's own module
+    others: set[str]  # attributes and imported names, which may be of another module
+    texts: set[str]  # strings, which may be the names of models
+
+
+def _mentions(nodes: list[ast.AST]) -> _Mentions:
+    found, waiting = _Mentions(set(), set(), set()), list(nodes)
+    for node in waiting:  # the list grows
+        waiting += [] if is_docstring(node) else ast.iter_child_nodes(node)
+        match node:
+            case ast.Attribute(value=ast.Name(id="sys"), attr="modules") | ast.Name(id="eval" | "exec"):
+                found.others.add(COMPUTED)
+            case ast.Name(id=word):
+                found.variables.add(word)
+            case ast.Attribute(attr=word) | ast.keyword(arg="metaclass" as word) | ast.FunctionDef(name=word):
+                found.others.add(word)
+            case ast.alias(name=word) | ast.ImportFrom(module=str(word)):
+                found.others.update(word.split("."))
+            case ast.Constant(value=str(text)):
+                found.texts.add(text.partition(".")[0])  # without timm's tag
+            case ast.Call(args=arguments) if (index := LOOKUPS.get(_called(node))) is not None:
+                if not any(isinstance(each, ast.Constant) for each in arguments[index : index + 1]):
+                    found.others.add(COMPUTED)
+    return found
