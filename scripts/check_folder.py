@@ -1,8 +1,11 @@
 """Decode every image in a folder, at any depth or in ImageNet's shards, and list each one that cannot be read."""
 
 import argparse
+import os
 from functools import partial
 from pathlib import Path
+
+import numpy as np
 
 from localformer.data.datasets import INDEX_FOLDER
 from localformer.data.decoding import ImageReader
@@ -30,7 +33,8 @@ def main() -> None:
                 for split in ("train", "validation")
             ]
         else:
-            sets = [FileImages.unlabelled(images_at(given.folder))]
+            names = np.array([os.fsencode(path) for path in images_at(given.folder)])
+            sets = [FileImages(Path(), names, labels=np.zeros(len(names), np.int64))]
         faults = []
         for images in sets:
             for index, error in unreadable(

@@ -9,7 +9,6 @@ import tempfile
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -53,13 +52,10 @@ LAYOUTS = {
 class _ArrayUnpickler(pickle.Unpickler):
     """Builds NumPy arrays and plain values only, so that a tampered batch cannot run code."""
 
-    def find_class(self, module: str, name: str) -> Any:
-        arrays = module.split(".")[0] == "numpy" and name in (
-            "_reconstruct",
-            "_frombuffer",
-            "ndarray",
-            "dtype",
-        )
+    OF_NUMPY = ("_reconstruct", "_frombuffer", "ndarray", "dtype")
+
+    def find_class(self, module: str, name: str) -> object:
+        arrays = module.split(".")[0] == "numpy" and name in self.OF_NUMPY
         if not arrays and (module, name) != ("_codecs", "encode"):
             raise pickle.UnpicklingError(f"it asks for {module}.{name}")
         return super().find_class(module.replace("numpy.core", "numpy._core"), name)
@@ -142,22 +138,18 @@ def _is_missing(folder: Path) -> bool:
 
 
 def _download(name: str, folder: Path) -> None:
-    from torchvision import datasets
+    from torchvision.datasets import CIFAR10, CIFAR100, utils
 
-    source = datasets.CIFAR10 if name == "cifar10" else datasets.CIFAR100
+    source = CIFAR10 if name == "cifar10" else CIFAR100
     log.warning(f"Downloading {source.url} to {folder}")
     before = socket.getdefaulttimeout()
     socket.setdefaulttimeout(TIMEOUT_SECONDS)
     try:
         with tempfile.TemporaryDirectory(dir=folder, prefix=".") as scratch:  # hides a partial download
             archives = folder if (folder / source.filename).exists() else scratch
-            if archives is folder and not datasets.utils.check_integrity(
-                folder / source.filename, source.tgz_md5
-            ):
+            if archives is folder and not utils.check_integrity(folder / source.filename, source.tgz_md5):
                 raise RuntimeError(f"its {source.filename} is damaged")
-            datasets.utils.download_and_extract_archive(
-                source.url, archives, scratch, source.filename, source.tgz_md5
-            )
+            utils.download_and_extract_archive(source.url, archives, scratch, source.filename, source.tgz_md5)
             if _is_missing(folder):
                 Path(scratch, source.base_folder).rename(folder / source.base_folder)
     finally:

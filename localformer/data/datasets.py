@@ -138,9 +138,8 @@ def _read_own(
     val = None if val is None else replace(val, digests=content_digests(val))
     _warn_of_conflicts([images] if val is None else [images, val])
     if val is None:
-        held_out = (
-            fifth_of_each_class(images) if split == "name" else held_out_by_content(digests, images.labels)
-        )
+        by_name = split == "name"
+        held_out = fifth_of_each_class(images) if by_name else held_out_by_content(digests, images.labels)
         splits = hold_out(images, held_out, classes)
         log.info(
             f"{config.root} has no val folder, so {held_out.sum():,} of {len(images):,} images are held out."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from PIL import ExifTags, Image, ImageCms, ImageFile, PngImagePlugin, TiffImagePlugin
@@ -52,7 +52,7 @@ class ImageReader:
         """`np.array(self.read(path))`, which is uint8 [H, W, 3]. OpenCV gives an ordinary JPEG's array sooner."""
         with _opened(path, content) as image:
             is_ordinary = (image.format, image.mode) == ("JPEG", "RGB") and orientation(image) is None
-            if is_ordinary and (pixels := _whole_jpeg(image)) is not None:
+            if is_ordinary and image.fp and (pixels := _whole_jpeg(image.fp)) is not None:
                 return pixels
             return np.array(self.convert(image, str(path)))
 
@@ -68,9 +68,8 @@ class ImageReader:
             if image.mode.startswith(("I", "F")):
                 is_16_bits = image.mode.startswith("I;16") or (image.mode, image.format) == ("I", "PPM")
                 converted = self._to_8_bits(np.asarray(image, np.uint16 if is_16_bits else None), name)
-            elif (
-                image.mode == "RGBA" and image.format == "TIFF"
-            ):  # often infrared, even where it is tagged as alpha
+            elif image.mode == "RGBA" and image.format == "TIFF":
+                # The fourth band is often infrared, even where it is tagged as alpha.
                 converted = image.convert("RGB")
         converted = _to_rgb(converted)
         if turn is not None and self.upright:
@@ -101,7 +100,7 @@ class ImageReader:
 
 
 @contextmanager
-def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
+def _opened(path: Path, content: bytes | None) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path if content is None else io.BytesIO(content)) as image:
             yield image
@@ -113,15 +112,15 @@ def _opened(path: Path, content: bytes | None) -> Iterator[Image.Image]:
         raise UnreadableImage(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
 
 
-def _whole_jpeg(image: Any) -> np.ndarray | None:
+def _whole_jpeg(file: IO[bytes]) -> np.ndarray | None:
     """The pixels by OpenCV, which has the same decoder as Pillow. None leaves the file, and its error, to Pillow.
 
     OpenCV passes over some damage that Pillow reports. So it gets a file only if the first marker in the compressed
     pixels is the one that ends the image. `Image.open` has read up to those pixels.
     """
-    start = image.fp.tell()
-    image.fp.seek(0)
-    content = image.fp.read()
+    start = file.tell()
+    file.seek(0)
+    content = file.read()
     marker = JPEG_MARKER.search(content, start)
     if not (marker and marker[0] == END_OF_JPEG and (cv2 := _opencv())):
         return None
@@ -135,9 +134,8 @@ def _opencv() -> ModuleType | None:
         import cv2
     except ImportError:  # mmseg installs a build that needs libGL, and a classifier must still train
         return None
-    cv2.setNumThreads(
-        0
-    )  # loader workers are forked, and with threads of their own they would crowd each other out
+    # Loader workers are forked, and with threads of their own they would crowd each other out.
+    cv2.setNumThreads(0)
     return cv2
 
 

@@ -5,7 +5,7 @@ import os
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from itertools import dropwhile
 from pathlib import Path
 
@@ -134,10 +134,19 @@ def split_words(name: str) -> list[str]:
 
 def find_split(root: Path, names: Sequence[str]) -> Path | None:
     """The folder in `root` that has the first of `names`."""
-    folders = subfolders(root)
+    return _first_named(subfolders(root), names, lambda name: [canonical(name)])
+
+
+def _first_named(
+    folders: Sequence[Path], names: Sequence[str], words_of: Callable[[str], list[str]] = split_words
+) -> Path | None:
+    """The folder with the first of `names` as a word of its name, as in seg_train."""
     for name in names:
-        if found := _only([folder for folder in folders if canonical(folder.name) == name]):
-            return found
+        matches = [each for each in folders if name in words_of(each.name)]
+        if len(matches) > 1:
+            raise UserError(f"Both {matches[0]} and {matches[1]} could be meant. Rename or merge one.")
+        if matches:
+            return matches[0]
     return None
 
 
@@ -149,8 +158,8 @@ def find_own_splits(root: Path) -> tuple[Path | None, Path | None]:
     folders = [folder for folder in subfolders(root) if not repeats_images(folder, root)]
     nested = [folder for folder in folders if subfolders(folder)]
     named_train, named_val = find_split(root, TRAIN_NAMES), find_split(root, VAL_NAMES)
-    train = named_train if named_train in nested else _with_word(nested, TRAIN_NAMES)
-    val = _with_word([folder for folder in nested if folder != train], VAL_NAMES)
+    train = named_train if named_train in nested else _first_named(nested, TRAIN_NAMES)
+    val = _first_named([folder for folder in nested if folder != train], VAL_NAMES)
     if named_val in nested or (train and val is None):
         val = named_val  # one without classes is refused when it is read
     if train and val:
@@ -212,20 +221,6 @@ def _is_data(folder: Path, root: Path) -> bool:
 
 def holds_runs(folder: Path) -> bool:
     return any(RUN_FILES.issubset(files) for _, _, files in os.walk(folder))
-
-
-def _with_word(folders: Sequence[Path], names: Sequence[str]) -> Path | None:
-    """The folder with the first of `names` as a word of its name, as in seg_train."""
-    for name in names:
-        if found := _only([each for each in folders if name in split_words(each.name)]):
-            return found
-    return None
-
-
-def _only(matches: Sequence[Path]) -> Path | None:
-    if len(matches) > 1:
-        raise UserError(f"Both {matches[0]} and {matches[1]} could be meant. Rename or merge one.")
-    return matches[0] if matches else None
 
 
 def _unwrapped(split: Path) -> Path:

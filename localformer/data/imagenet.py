@@ -3,7 +3,6 @@
 WebDataset shards are indexed once and read by offset, so any image can come next.
 """
 
-import hashlib
 import json
 import logging
 import multiprocessing
@@ -31,7 +30,7 @@ from localformer.data.folders import (
     read_classes,
     read_kaggle_val,
 )
-from localformer.data.images import DEFAULT_READER, FileImages, Labelled, entries, subfolders
+from localformer.data.images import DEFAULT_READER, FileImages, Labelled, entries, short_digest, subfolders
 from localformer.errors import UserError
 from localformer.files import replacing
 from localformer.machine import cores
@@ -120,13 +119,10 @@ def has_shards(root: Path, split: str | None = None) -> bool:
 def read_shards(root: Path, split: str, index_dir: Path) -> Labelled:
     tars = _shards(root, split)
     states = [(os.path.realpath(tar), tar.stat().st_size, tar.stat().st_mtime_ns) for tar in tars]
-    stored = (
-        index_dir / f"{split}-{hashlib.sha256(repr([INDEX_VERSION, states]).encode()).hexdigest()[:16]}.npz"
-    )
+    stored = index_dir / f"{split}-{short_digest(repr([INDEX_VERSION, states]).encode())}.npz"
     index = _load_index(stored) or _make_index(tars, stored)
-    _check_against_info(
-        root, split, dict(zip(tars, np.bincount(index["places"][:, 0]).tolist(), strict=True))
-    )
+    lengths = np.bincount(index["places"][:, 0]).tolist()
+    _check_against_info(root, split, dict(zip(tars, lengths, strict=True)))
     return indexed_images(index, tars, imagenet_wnids())
 
 
@@ -141,11 +137,9 @@ def indexed_images(index: Index, tars: Sequence[Path], wnids: Sequence[str]) -> 
     folders = np.array([f"{wnid}/".encode() for wnid in wnids])
     names = np.strings.add(np.strings.add(folders[index["labels"]], index["keys"]), b".JPEG")
     order = names.argsort()
-    names = names[order]
+    names, places = names[order], index["places"][order]
     present, labels = np.unique(index["labels"][order], return_inverse=True)
-    images = TarImages(
-        tars[0].parent, names, labels, tars=[tar.name for tar in tars], places=index["places"][order]
-    )
+    images = TarImages(tars[0].parent, names, labels, tars=[tar.name for tar in tars], places=places)
     return images, [wnids[label] for label in present]
 
 

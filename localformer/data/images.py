@@ -11,10 +11,10 @@ import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -119,20 +119,27 @@ def images_at(path: Path) -> list[Path]:
     return found
 
 
+Item = TypeVar("Item")
+
+
+def in_threads(work: Callable[[int], Item], count: int, chunk: int = 1) -> Iterator[Item]:
+    """`work` of every index below `count`, in order. A thread takes `chunk` indices at a time."""
+    parts = [range(count)[start : start + chunk] for start in range(0, count, chunk)]
+    with ThreadPoolExecutor(cores()) as pool:
+        yield from chain.from_iterable(pool.map(lambda part: list(map(work, part)), parts))
+
+
 def unreadable(read: Callable[[int], object], count: int) -> Iterator[tuple[int, UserError]]:
     """Call `read` on every index below `count`, and yield those that fail, each with its error."""
 
-    def faults(start: int) -> list[tuple[int, UserError]]:
-        found = []
-        for index in range(start, min(start + 64, count)):
-            try:
-                read(index)
-            except UserError as error:
-                found.append((index, error))
-        return found
+    def fault(index: int) -> UserError | None:
+        try:
+            read(index)
+        except UserError as error:
+            return error
+        return None
 
-    with ThreadPoolExecutor(cores()) as pool:
-        yield from chain.from_iterable(pool.map(faults, range(0, count, 64)))
+    return ((index, error) for index, error in enumerate(in_threads(fault, count, 64)) if error)
 
 
 def refuse_unreadable(read: Callable[[int], object], count: int) -> None:
@@ -184,10 +191,6 @@ class FileImages:
     labels: np.ndarray  # int64 [N]
     flat: bool = False  # the files lie in `folder` itself, and not in a folder for each class
     digests: np.ndarray | None = field(default=None, kw_only=True)  # int64 [N], of a user's own images
-
-    @classmethod
-    def unlabelled(cls, paths: Sequence[Path]) -> "FileImages":
-        return cls(Path(), np.array([os.fsencode(path) for path in paths]), np.zeros(len(paths), np.int64))
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -266,11 +269,8 @@ class Splits:
 
 
 def digests(images: Images) -> dict[str, str]:
-    return {
-        "digest": _listing_digest(images),
-        "content": short_digest(_contents(images)),
-        **_whole_digest(images),
-    }
+    content = short_digest(_contents(images))
+    return {"digest": _listing_digest(images), "content": content, **_whole_digest(images)}
 
 
 def _whole_digest(*sets: Images) -> dict[str, str]:
@@ -302,8 +302,7 @@ def _contents(images: Images) -> bytes:
     step = 1 if count <= READ_IN_FULL else math.ceil(count / SAMPLE)
     indices = range(0, count, 1 if count <= SIZED_IN_FULL else step)
     chunks = [indices[start : start + 256] for start in range(0, len(indices), 256)]
-    with ThreadPoolExecutor(cores()) as pool:
-        return b"".join(pool.map(partial(_hash_files, images, step), chunks))
+    return b"".join(in_threads(lambda number: _hash_files(images, step, chunks[number]), len(chunks)))
 
 
 def _hash_files(images: FileImages, step: int, indices: range) -> bytes:

@@ -1,10 +1,10 @@
 """Loading batches in worker processes: from indices to normalised, augmented images on the device."""
 
 import signal
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing
 from copy import copy
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import torch
@@ -15,19 +15,13 @@ from localformer.config.schema import AugmentConfig
 from localformer.data.decoding import UnreadableImage
 from localformer.data.images import Images
 from localformer.data.sampling import BatchIndices, Stream, evaluation_batches, generator
-from localformer.data.transforms import (
-    Preprocessing,
-    RandomView,
-    erase,
-    mix,
-    shift_and_flip,
-    to_device,
-)
+from localformer.data.transforms import Preprocessing, RandomView, erase, mix, shift_and_flip, to_device
 from localformer.errors import UserError
 
 RESIDENT_BYTES = 2**29  # a set up to this size is decoded once; CIFAR takes 150 MB
 MANY_IMAGES, MOST_DECODERS = 10_000, 8
 Arrays = tuple[np.ndarray, ...]  # an image, and its mask if it has one
+PixelStream = Generator[tuple[BatchIndices, Tensor], None, None]
 
 
 class Batch(NamedTuple):
@@ -54,9 +48,8 @@ class BatchLoader:
     ) -> None:
         self.images, self.preprocessing, self.device, self.workers = images, preprocessing, device, workers
         self.augment = augment = augment or AugmentConfig()
-        self.random_view = (
-            RandomView(augment, preprocessing) if augment.crop_area or augment.rand_augment else None
-        )
+        has_views = augment.crop_area or augment.rand_augment
+        self.random_view = RandomView(augment, preprocessing) if has_views else None
         self.resident: Tensor | None = None
         shape = (len(images), *preprocessing.shape, 3)
         if reused and self.random_view is None and np.prod(shape) <= RESIDENT_BYTES:
@@ -69,9 +62,8 @@ class BatchLoader:
             self.resident = resident
         self.decoded: list[Arrays] = []
         if reused and self.random_view:
-            self.decoded = decode_if_small(
-                len(images), lambda index: (images.array(index, preprocessing.reader),)
-            )
+            reader = preprocessing.reader
+            self.decoded = decode_if_small(len(images), lambda index: (images.array(index, reader),))
 
     def select(self, indices: np.ndarray) -> "BatchLoader":
         """A loader for a subset of the images, with the same settings and caching."""
@@ -95,9 +87,7 @@ class BatchLoader:
                     images, weight = mix(images, index_batch, augment.mixup, augment.cutmix)
                 yield Batch(images, to_device(self.images.labels[index_batch.indices], self.device), weight)
 
-    def pixels(
-        self, index_batches: Iterable[BatchIndices]
-    ) -> Generator[tuple[BatchIndices, Tensor], None, None]:
+    def pixels(self, index_batches: Iterable[BatchIndices]) -> PixelStream:
         """uint8 [B, H, W, 3] on the device."""
         if self.resident is not None:
             for index_batch in index_batches:
@@ -105,9 +95,7 @@ class BatchLoader:
         else:
             yield from self._decoded(index_batches, self.workers)
 
-    def _decoded(
-        self, index_batches: Iterable[BatchIndices], workers: int
-    ) -> Generator[tuple[BatchIndices, Tensor], None, None]:
+    def _decoded(self, index_batches: Iterable[BatchIndices], workers: int) -> PixelStream:
         with closing(in_workers(self._views, index_batches, workers, self.device)) as stream:
             yield from ahead_on_device(stream, self.device)
 
@@ -145,11 +133,11 @@ UNREADABLE_ADVICE = (
 )
 
 
-class _Batches(Dataset[Any], Generic[Item]):
+class _Batches(Dataset[tuple[BatchIndices, Item | UserError]]):
     def __init__(self, make: Callable[[BatchIndices], Item]) -> None:
         self.make = make
 
-    def __getitem__(self, index_batch: Any) -> tuple[BatchIndices, Item | UserError]:
+    def __getitem__(self, index_batch: BatchIndices) -> tuple[BatchIndices, Item | UserError]:
         try:
             return index_batch, self.make(index_batch)
         except UnreadableImage as error:
@@ -158,19 +146,13 @@ class _Batches(Dataset[Any], Generic[Item]):
             return index_batch, error
 
 
-def _unchanged(item: Item) -> Item:
-    return item
-
-
 def _outlive_stop_signals(worker: int) -> None:
     """SLURM and Ctrl-C signal every process of a job. A worker that died would end its rank before the save."""
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGUSR2):
         signal.signal(number, signal.SIG_IGN)
 
 
-def ahead_on_device(
-    batches: Iterable[tuple[BatchIndices, Tensor]], device: torch.device
-) -> Iterator[tuple[BatchIndices, Tensor]]:
+def ahead_on_device(batches: Iterable[tuple[BatchIndices, Tensor]], device: torch.device) -> PixelStream:
     """Move pinned batches to a GPU on a stream of their own.
 
     The host runs ahead of the GPU, so each copy overlaps the step that is still being computed.
@@ -199,7 +181,7 @@ def in_workers(
         _Batches(make),
         sampler=index_batches,
         batch_size=None,
-        collate_fn=_unchanged,
+        collate_fn=lambda batch: batch,
         num_workers=workers,
         pin_memory=device.type == "cuda",
         generator=torch.Generator(),  # starting up must not take a number from the model's generator

@@ -55,12 +55,8 @@ class Labelling:
         ours = np.insert(PALETTE[: self.num_classes], 3, 255, axis=1)
         return np.array([rgba(color) for color in self.mask_colors], np.uint8) if self.mask_colors else ours
 
-    def read(self, path: Path) -> np.ndarray:
-        """uint8 [H, W]: classes from 0, or `IGNORED`."""
-        return self.read_turned(path)[0]
-
-    def read_turned(self, path: Path) -> tuple[np.ndarray, bool]:
-        """As `read`, and whether the mask has an EXIF orientation of its own, which is applied."""
+    def read(self, path: Path) -> tuple[np.ndarray, bool]:
+        """uint8 [H, W] of classes from 0 or `IGNORED`, and whether the mask's own EXIF orientation turned it."""
         try:
             with Image.open(path) as opened:
                 is_turned = orientation(opened) is not None  # Pillow turns a TIFF as it loads it, and forgets
@@ -87,11 +83,8 @@ class Labelling:
             values = values * 255
         labels = self._label_of_value()[values.astype(np.int64).clip(-1, 2**16)]
         if (wrong := labels < 0).any():
-            known = (
-                first_few(self.values, 12, ", ")
-                if self.mask_values
-                else f"{self.values[0]} to {self.values[-1]}"
-            )
+            own = self.values
+            known = first_few(own, 12, ", ") if self.mask_values else f"{own[0]} to {own[-1]}"
             raise UserError(
                 f"{path} has the label {int(values[wrong].max())}, but the classes are {known}, and "
                 f"{self.ignore_index} is ignored. Correct the mask, or set dataset.num_classes, "

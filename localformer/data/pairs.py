@@ -7,10 +7,10 @@ import re
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -18,19 +18,12 @@ from PIL import Image
 from localformer.config.schema import SegmentationData
 from localformer.data.datasets import existing_root, read_digits
 from localformer.data.decoding import ImageReader, orientation
-from localformer.data.folders import (
-    TRAIN_NAMES,
-    VAL_NAMES,
-    find_split,
-    split_words,
-    warn_of_unused,
-)
-from localformer.data.images import Images, images_at, repeats_images, short_digest, subfolders
+from localformer.data.folders import TRAIN_NAMES, VAL_NAMES, find_split, split_words, warn_of_unused
+from localformer.data.images import Images, images_at, in_threads, repeats_images, short_digest, subfolders
 from localformer.data.masks import IGNORED, Labelling, check_numbered, pair_with_masks
 from localformer.data.selection import content_digests, fifth_of_pairs, held_out_by_content
 from localformer.errors import UserError, first_few
 from localformer.files import Json
-from localformer.machine import cores
 from localformer.text import canonical
 
 log = logging.getLogger(__name__)
@@ -123,7 +116,7 @@ class FilePairs:
     def pair(self, index: int) -> tuple[np.ndarray, np.ndarray]:
         """uint8 [H, W, 3] and [H, W]."""
         image, mask = (Path(os.fsdecode(path)) for path in self.paths[index])
-        pixels, (labels, is_turned) = self.reader.read_pixels(image), self.labelling.read_turned(mask)
+        pixels, (labels, is_turned) = self.reader.read_pixels(image), self.labelling.read(mask)
         with Image.open(image) as opened:
             turn = None if is_turned else orientation(opened)
         if turn is not None and self._is_as_stored(labels, pixels, turn, image, mask):
@@ -183,12 +176,7 @@ class PairSplits:
     digests: dict[str, str]
 
     def summary(self) -> Json:
-        return {
-            "train": len(self.train),
-            "val": len(self.val),
-            "classes": self.classes,
-            **self.digests,
-        }
+        return {"train": len(self.train), "val": len(self.val), "classes": self.classes, **self.digests}
 
 
 def open_pairs(config: SegmentationData) -> PairSplits:
@@ -201,17 +189,12 @@ def open_pairs(config: SegmentationData) -> PairSplits:
 
 def read_held_out_pairs(config: SegmentationData) -> tuple[Pairs, Pairs]:
     """The pairs to train on and those to validate on, which under `holdout` are a part of the training split."""
-    splits = read_pair_splits(config)
-    return _holdout(splits[0], config.holdout) if config.holdout else splits
-
-
-def _holdout(pairs: Pairs, share: float) -> tuple[Pairs, Pairs]:
-    """Split the training pairs into those to train on and those to validate on."""
-    digests = (
-        content_digests(pairs) if isinstance(pairs, ArrayPairs) or pairs.digests is None else pairs.digests
-    )
-    held_out = held_out_by_content(digests, np.zeros(len(pairs), np.int64), share, second_draw=True)
-    return pairs.select(~held_out), pairs.select(held_out)
+    train, val = read_pair_splits(config)
+    if not config.holdout:
+        return train, val
+    one_class = np.zeros(len(train), np.int64)
+    held_out = held_out_by_content(content_digests(train), one_class, config.holdout, second_draw=True)
+    return train.select(~held_out), train.select(held_out)
 
 
 def open_validation_pairs(config: SegmentationData, as_in_training: bool) -> Pairs:
@@ -238,8 +221,7 @@ def read_pair_splits(config: SegmentationData) -> tuple[Pairs, Pairs]:
     if config.split == "name":
         held_out = fifth_of_pairs(list(map(pairs.name, range(len(pairs)))), str(config.root))
     else:
-        assert pairs.digests is not None
-        held_out = held_out_by_content(pairs.digests, np.zeros(len(pairs), np.int64))
+        held_out = held_out_by_content(content_digests(pairs), np.zeros(len(pairs), np.int64))
     log.info(f"{config.root} has no validation split, so {held_out.sum():,} of its images are held out.")
     return pairs.select(~held_out), pairs.select(held_out)
 
@@ -288,13 +270,11 @@ def check_pairs(*sets: Pairs) -> tuple[dict[str, str], list[np.ndarray]]:
 
     numbered = [pairs for pairs in sets if isinstance(pairs, FilePairs) and not pairs.labelling.mask_colors]
     check_numbered([Path(os.fsdecode(mask)) for pairs in numbered for mask in pairs.paths[:, 1]])
-    with ThreadPoolExecutor(cores()) as pool:
-        found: list[list[Any]] = [
-            list(pool.map(inspect, [pairs] * len(pairs), range(len(pairs)))) for pairs in sets
-        ]
-    everything = [each for part in found for each in part]
-    if faults := [each for each in everything if isinstance(each, UserError)]:
+    outcomes = [list(in_threads(partial(inspect, pairs), len(pairs))) for pairs in sets]
+    if faults := [each for part in outcomes for each in part if isinstance(each, UserError)]:
         raise UserError(first_few(faults, 5, "\n"))
+    found = [[each for each in part if isinstance(each, _Inspected)] for part in outcomes]
+    everything = [each for part in found for each in part]
     parts = {
         "digest": [each.labels for each in everything],
         "content": [each.image for each in everything],

@@ -6,7 +6,6 @@ timm still chooses every operation and draws every parameter, and computes the o
 import math
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import cv2
 import numpy as np
@@ -22,13 +21,9 @@ def _warp(
     """Pillow's affine transform: the output at (x, y) is the input at (ax + by + c, dx + ey + f)."""
     # Pillow puts a pixel's centre at a half, and OpenCV at a whole number.
     matrix = np.array([[a, b, c + (a + b - 1) / 2], [d, e, f + (d + e - 1) / 2]])
-    size, inverse = pixels.shape[1::-1], cv2.WARP_INVERSE_MAP
-    warped = cv2.warpAffine(
-        pixels, matrix, size, flags=cv2.INTER_CUBIC | inverse, borderMode=cv2.BORDER_REPLICATE
-    )
-    inside = cv2.warpAffine(
-        np.ones(pixels.shape[:2], np.uint8), matrix, size, flags=cv2.INTER_NEAREST | inverse
-    )
+    warp, inverse = partial(cv2.warpAffine, M=matrix, dsize=pixels.shape[1::-1]), cv2.WARP_INVERSE_MAP
+    warped = warp(pixels, flags=cv2.INTER_CUBIC | inverse, borderMode=cv2.BORDER_REPLICATE)
+    inside = warp(np.ones(pixels.shape[:2], np.uint8), flags=cv2.INTER_NEAREST | inverse)
     return cv2.copyTo(warped, inside, _filled(pixels, fill))
 
 
@@ -81,7 +76,7 @@ def _through_pillow(
     return np.asarray(operation(Image.fromarray(pixels), *level, **more))
 
 
-FASTER: dict[Any, Callable[..., np.ndarray]] = {
+FASTER: dict[Callable[..., Image.Image], Callable[..., np.ndarray]] = {
     auto_augment.shear_x: shear_x,
     auto_augment.shear_y: shear_y,
     auto_augment.rotate: rotate,
@@ -94,9 +89,8 @@ FASTER: dict[Any, Callable[..., np.ndarray]] = {
 def rand_augment(notation: str, fill: Colour) -> auto_augment.RandAugment:
     """With the settings that timm's `create_transform` gives DeiT."""
     cv2.setNumThreads(0)  # each loader worker has one core, and OpenCV's pool does not survive a fork
-    transform = rand_augment_transform(
-        notation, {"img_mean": fill, "interpolation": Image.Resampling.BICUBIC}
-    )
+    settings = {"img_mean": fill, "interpolation": Image.Resampling.BICUBIC}
+    transform = rand_augment_transform(notation, settings)
     for operation in transform.ops:
         operation.aug_fn = FASTER.get(operation.aug_fn) or partial(_through_pillow, operation.aug_fn)
     return transform

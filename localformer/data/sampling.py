@@ -90,10 +90,8 @@ class Sampler:
 def evaluation_batches(size: int, batch_size: int, rank: int = 0, world: int = 1) -> list[BatchIndices]:
     """This rank's batches of a set that is read once. No image is repeated, so a rank may get none."""
     share = _split(range(size), world)[rank]
-    return [
-        BatchIndices(np.array(share[start : start + batch_size]))
-        for start in range(0, len(share), batch_size)
-    ]
+    starts = range(0, len(share), batch_size)
+    return [BatchIndices(np.array(share[start : start + batch_size])) for start in starts]
 
 
 def _split(whole: range, parts: int) -> list[range]:

@@ -5,16 +5,14 @@ import logging
 import os
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol, TypeVar
 
 import numpy as np
 
-from localformer.data.images import ArrayImages, FileImages, Images, Splits
+from localformer.data.images import ArrayImages, FileImages, Images, Splits, in_threads
 from localformer.errors import UserError, first_few, suggest
-from localformer.machine import cores
 from localformer.text import canonical, read_skip_lines
 
 log = logging.getLogger(__name__)
@@ -167,7 +165,9 @@ def digest_of(content: bytes) -> int:
 
 
 def content_digests(files: Files, known: Mapping[int, int] | None = None) -> np.ndarray:
-    """int64 [N], of each file's bytes. The files whose indices are in `known` are not read."""
+    """int64 [N], of each file's bytes. Files that carry their digests, or whose indices are `known`, are not read."""
+    if (carried := getattr(files, "digests", None)) is not None:
+        return carried
 
     def digest(index: int) -> int:
         if known and index in known:
@@ -177,11 +177,7 @@ def content_digests(files: Files, known: Mapping[int, int] | None = None) -> np.
         except (OSError, UserError):  # the file is reported, with the fix, when it is decoded
             return digest_of(os.fsencode(files.name(index)))
 
-    indices = range(len(files))
-    chunks = [indices[start : start + 256] for start in indices[::256]]
-    with ThreadPoolExecutor(cores()) as pool:
-        parts = pool.map(lambda chunk: list(map(digest, chunk)), chunks)
-        return np.array([each for part in parts for each in part], np.int64)
+    return np.fromiter(in_threads(digest, len(files), 256), np.int64)
 
 
 def held_out_by_content(

@@ -4,7 +4,6 @@ import logging
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -26,11 +25,8 @@ ON_PURPOSE = "add score_training_images=true, which labels the score"
 FILE_BENCHMARKS = (*IMAGENETS, "cifar10_folder", "ade20k")  # the published datasets whose images are files
 # Datasets that share their training images, each with the name that stands for all of them.
 SAME_IMAGES = {"imagenet100": "imagenet", "cifar10_folder": "cifar10"}
-CHOOSING = (
-    "name",
-    "holdout",
-    "subset_classes",
-)  # the settings that say which images of a published dataset train
+# The settings that say which images of a published dataset train.
+CHOOSING = ("name", "holdout", "subset_classes")
 Data = Splits | PairSplits  # the training and validation images of either task
 
 
@@ -117,22 +113,13 @@ class TrainedOn:
         """
         is_trained, is_unknown = np.zeros(len(images), bool), False
         if isinstance(images, FileImages | FilePairs):
+            of_files = [each for each in self.benchmarks if each["dataset"]["name"] in FILE_BENCHMARKS]
             # Images without digests are a benchmark's validation split, which is scored as it was published.
-            others = (
-                []
-                if images.digests is None
-                else [
-                    _benchmark_digests(each, images)
-                    for each in self.benchmarks
-                    if each["dataset"]["name"] in FILE_BENCHMARKS
-                ]
-            )
+            others = [] if images.digests is None else [_benchmark_digests(each, images) for each in of_files]
             known = np.concatenate([self.digests, *(each for each in others if each is not None)])
             is_unknown = self.is_unknown or any(each is None for each in others)
             if len(known):
-                is_trained = np.isin(
-                    content_digests(images) if images.digests is None else images.digests, known
-                )
+                is_trained = np.isin(content_digests(images), known)
         if run and run.dataset.holdout and run.dataset.name not in OWN_DATA:
             is_unknown |= self.is_unknown
             for earlier in self.benchmarks:
@@ -140,10 +127,8 @@ class TrainedOn:
         unknown = {"training_images_unknown": True} if is_unknown else {}
         count = int(is_trained.sum())
         if on_purpose:
-            return np.ones(len(images), bool), {
-                "training_images_scored": "unknown" if self.unrecorded else count,
-                **unknown,
-            }
+            scored = {"training_images_scored": "unknown" if self.unrecorded else count}
+            return np.ones(len(images), bool), scored | unknown
         if len(images) - count < min(ENOUGH, len(images) / ENOUGH):
             raise UserError(
                 f"{count:,} of the {len(images):,} images to score are training images of this model or of a run "
@@ -189,7 +174,7 @@ def _benchmark_digests(run: Json, scored: FileImages | FilePairs) -> np.ndarray 
         return None
     kind = SegmentationData if run["dataset"]["name"] == "ade20k" else ClassificationData
     try:
-        train: Any = _training_images(kind(**run["dataset"]), run["runs_dir"])
+        train = _training_images(kind(**run["dataset"]), run["runs_dir"])
     except UserError:
         return None
     if len(train) > SIZED_IN_FULL:  # of ImageNet, only the files that are named like a scored one are read

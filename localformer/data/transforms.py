@@ -6,7 +6,7 @@ are drawn on the host, so nothing here waits for the GPU.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
@@ -51,6 +51,10 @@ class Preprocessing:
     def reader(self) -> ImageReader:
         return ImageReader(self.pixel_range, self.upright)
 
+    def with_range(self, pixel_range: Sequence[float] | None) -> "Preprocessing":
+        """With the `pixel_range` that a command gives, if it gives one."""
+        return replace(self, pixel_range=pixel_range or self.pixel_range)
+
     def __call__(self, image: Image.Image) -> Tensor:
         """float [3, H, W], ready for the model, from an image as `Image.open` gives it."""
         return self.normalize(torch.from_numpy(self.view(self.reader.convert(image))).permute(2, 0, 1))
@@ -83,12 +87,8 @@ def _on_device(mean: tuple[float, ...], std: tuple[float, ...], width: int, devi
 
     The mean and std span a row of channels-last pixels. A CPU can vectorise over a row, but not over 3 channels.
     """
-    return (
-        (255 * torch.tensor([mean, std], device=device))
-        .view(2, 1, 1, 3)
-        .repeat(1, 1, width, 1)
-        .permute(0, 3, 1, 2)
-    )
+    pixel = 255 * torch.tensor([mean, std], device=device)
+    return pixel.view(2, 1, 1, 3).repeat(1, 1, width, 1).permute(0, 3, 1, 2)
 
 
 class RandomView:
@@ -162,9 +162,8 @@ def erasing_boxes(index_batch: BatchIndices, image_size: Size, probability: floa
     aspect = np.exp(math.log(0.3) * (1 - 2 * chance[:, 13:]))
     tries = np.rint(np.sqrt([area * aspect, area / aspect])).transpose(1, 2, 0)  # [B, 10, 2]
     fits = (tries[..., 0] < shape[0]) & (tries[..., 1] < shape[1])
-    size = (
-        tries[np.arange(len(tries)), fits.argmax(1)] * (fits.any(1) & (chance[:, 0] < probability))[:, None]
-    )
+    is_erased = fits.any(1) & (chance[:, 0] < probability)
+    size = tries[np.arange(len(tries)), fits.argmax(1)] * is_erased[:, None]
     return np.concatenate([chance[:, 1:3] * (shape - size + 1), size], axis=1).astype(np.int64)
 
 

@@ -30,7 +30,7 @@ def test_ade20k_labels_shift_once(palette):
     if palette:
         mask.putpalette(np.random.default_rng(0).bytes(768))
     mask.save("mask.png")
-    assert Labelling(150, 255, True).read(Path("mask.png")).tolist() == [[255, 0, 149, 255]]
+    assert Labelling(150, 255, True).read(Path("mask.png"))[0].tolist() == [[255, 0, 149, 255]]
 
 
 @pytest.mark.parametrize(
@@ -113,10 +113,10 @@ def test_masks_that_share_a_palette_are_read_by_their_numbers():
 def test_transparent_pixels_are_not_taken_for_the_colour_beneath():
     Image.fromarray(np.uint8([[(0, 0, 0, 255), (0, 0, 0, 128), (0, 0, 0, 0), (9, 9, 9, 0)]])).save("mask.png")
     labelling = Labelling(2, 255, False, mask_colors=["#000000", "transparent"])
-    labels = labelling.read(Path("mask.png"))
+    labels, _ = labelling.read(Path("mask.png"))
     assert labels.tolist() == [[0, 0, 1, 1]]
     labelling.as_mask(labels).save("again.png")
-    assert labelling.read(Path("again.png")).tolist() == [[0, 0, 1, 1]]
+    assert labelling.read(Path("again.png"))[0].tolist() == [[0, 0, 1, 1]]
 
 
 @pytest.mark.parametrize(
