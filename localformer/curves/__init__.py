@@ -5,7 +5,7 @@ The functions load on first use, so that a command can check a name against `nam
 """
 
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .flattening import flatten, fold, order
@@ -17,7 +17,7 @@ __all__ = ["curve", "flatten", "fold", "order", "order_points"]
 _MODULES = dict.fromkeys(__all__, "flattening") | {"curve": "orders", "order_points": "points"}
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     globals()[name] = getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)

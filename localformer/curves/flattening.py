@@ -6,7 +6,7 @@ to the compiler, even when the sizes are symbolic.
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any, TypeAlias, TypeGuard, TypeVar
+from typing import SupportsInt, TypeAlias, TypeGuard
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch import Tensor
 from .errors import UserError
 from .operators import as_operator, eager_without_operators, needs_operator
 from .orders import (
+    Array,
     Numbers,
     as_permutation,
     as_tensor,
@@ -24,8 +25,8 @@ from .orders import (
     size_text,
 )
 
-Array = TypeVar("Array")  # a tensor or a NumPy array
 NameOrOrder: TypeAlias = "str | Numbers"
+Sides = tuple[int, ...]  # (H, W) or (D, H, W)
 
 
 @eager_without_operators
@@ -54,8 +55,7 @@ def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Arr
 
     A list of K names gives K sequences, on a new axis after the batch: [B, C, H, W] -> [B, K, C, H * W].
     """
-    grid = _checked(x)
-    shape = tuple(grid.shape)
+    shape = _shape(x)
     if not isinstance(dims, Sequence) or len(dims) not in (2, 3):
         raise UserError(f"dims names two or three axes, such as (1, 2) for [B, H, W, C], not {dims}.")
     if len(shape) < 2:
@@ -69,10 +69,8 @@ def flatten(x: Array, curve: NameOrOrder, dims: Sequence[int] = (-2, -1)) -> Arr
             )
         return _stacked([flatten(x, name, dims) for name in curve])
     after = [shape[axis] for axis in range(first, len(shape)) if axis not in axes]
-    grid = _permuted(grid, _gathering(axes, len(shape)))
-    return _reordered(grid, curve, size, False, shape[:first], after).reshape(
-        *shape[:first], prod(size), *after
-    )
+    rows = _reordered(_permuted(x, _gathering(axes, len(shape))), curve, size, False, shape[:first], after)
+    return rows.reshape(*shape[:first], prod(size), *after)
 
 
 @eager_without_operators
@@ -82,12 +80,11 @@ def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Se
     `dim` may also be the `dims` that `flatten` was given, which puts back axes that were apart or swapped.
     With a list of K names, [B, K, C, H * W] -> [B, K, C, H, W], and `dim` does not count the axis of K.
     """
-    tokens, sides = _checked(sequence), _sides(size)
-    shape = tuple(tokens.shape)
+    shape, sides = _shape(sequence), _sides(size)
     if _is_several(curve):
         if len(shape) < 3 or shape[1] != len(curve):
             raise UserError(f"{len(curve)} curves need a shape of [B, {len(curve)}, ...], not {list(shape)}.")
-        return _stacked([fold(tokens[:, index], size, name, dim) for index, name in enumerate(curve)])
+        return _stacked([fold(sequence[:, index], size, name, dim) for index, name in enumerate(curve)])
     ndim = len(shape) + len(sides) - 1
     if isinstance(dim, Sequence):
         if len(dim) != len(sides):
@@ -104,7 +101,7 @@ def fold(sequence: Array, size: Sequence[int], curve: NameOrOrder, dim: int | Se
             "Correct the size, or give the sequence's axis as dim."
         )
     before, after = shape[:first], shape[first + 1 :]
-    grid = _reordered(tokens, curve, sides, True, before, after).reshape(*before, *sides, *after)
+    grid = _reordered(sequence, curve, sides, True, before, after).reshape(*before, *sides, *after)
     gathering = _gathering(axes, ndim)
     return _permuted(grid, [gathering.index(axis) for axis in range(ndim)])
 
@@ -116,7 +113,7 @@ def _is_several(curve: NameOrOrder) -> TypeGuard[Sequence[str]]:
     )
 
 
-def _stacked(parts: list[Any]) -> Any:
+def _stacked(parts: list[Array]) -> Array:
     if isinstance(parts[0], Tensor):
         return torch.stack(parts, 1)
     import numpy as np  # the parts are its arrays. The curves need only torch otherwise
@@ -125,13 +122,8 @@ def _stacked(parts: list[Any]) -> Any:
 
 
 def _reordered(
-    x: Any,
-    curve: NameOrOrder,
-    size: tuple[int, ...],
-    inverse: bool,
-    before: Sequence[int],
-    after: Sequence[int],
-) -> Any:
+    x: Array, curve: NameOrOrder, size: Sides, inverse: bool, before: Sequence[int], after: Sequence[int]
+) -> Array:
     """[*before, cells, *after] -> [prod(before), N, prod(after)]. `index_select` is fastest in that form."""
     if _is_for_each_image(curve):
         return _each_reordered(x, curve, size, inverse, before, after)
@@ -141,15 +133,15 @@ def _reordered(
     return rows.take(lookup(curve, size, inverse, torch.device("cpu")).numpy(), axis=1)
 
 
-def _is_for_each_image(curve: Any) -> bool:
+def _is_for_each_image(curve: object) -> bool:
     if isinstance(curve, (list, tuple)):
         return len(curve) > 0 and isinstance(curve[0], (list, tuple))
     return (isinstance(curve, Tensor) or is_array(curve)) and curve.ndim == 2
 
 
 def _each_reordered(
-    x: Any, given: Any, size: tuple[int, ...], inverse: bool, before: Sequence[int], after: Sequence[int]
-) -> Any:
+    x: Array, given: object, size: Sides, inverse: bool, before: Sequence[int], after: Sequence[int]
+) -> Array:
     """[B, ..., cells, *after] -> [B, M, N, prod(after)], by an order for each image."""
     orders, count = as_tensor(given, "An order"), prod(size)
     if not before or orders.shape != (before[0], count) or not is_integer(orders):
@@ -174,17 +166,16 @@ def _each_reordered(
     return np.take_along_axis(rows, index.cpu().numpy(), axis=2)
 
 
-def _checked(x: object) -> Any:
-    if not isinstance(x, Tensor) and not is_array(x):
-        raise UserError(f"Give a tensor or a NumPy array, not a {type(x).__name__}.")
-    return x
+def _shape(x: object) -> tuple[int, ...]:
+    if isinstance(x, Tensor) or is_array(x):
+        return tuple(x.shape)
+    raise UserError(f"Give a tensor or a NumPy array, not a {type(x).__name__}.")
 
 
-def _sides(size: Any) -> tuple[int, ...]:
-    sides = tuple(size) if hasattr(size, "__len__") else (size,)
-    if len(sides) not in (2, 3):
+def _sides(size: Sequence[int]) -> Sides:
+    if not hasattr(size, "__len__") or len(size) not in (2, 3):
         raise UserError(f"A grid's size is two or three numbers, such as 14, 14 or 8, 14, 14, not {size}.")
-    return sides
+    return tuple(size)
 
 
 def _axes(dims: Sequence[int], ndim: int) -> list[int]:
@@ -202,13 +193,13 @@ def _gathering(axes: list[int], ndim: int) -> list[int]:
     return [*range(min(axes)), *axes, *(axis for axis in range(min(axes), ndim) if axis not in axes)]
 
 
-def _permuted(x: Any, axes: list[int]) -> Any:
+def _permuted(x: Array, axes: list[int]) -> Array:
     if axes == sorted(axes):
         return x
     return x.permute(axes) if isinstance(x, Tensor) else x.transpose(axes)
 
 
-def lookup(curve: NameOrOrder, size: tuple[int, ...], inverse: bool, device: torch.device) -> Tensor:
+def lookup(curve: NameOrOrder, size: Sides, inverse: bool, device: torch.device) -> Tensor:
     """The order for a name or for a user's own indices. It may be shared, so it must not be changed."""
     if needs_operator():
         if isinstance(curve, str):
@@ -222,7 +213,7 @@ def lookup(curve: NameOrOrder, size: tuple[int, ...], inverse: bool, device: tor
     return (inverted(order) if inverse else order).to(device)
 
 
-def _whole(size: Sequence[Any]) -> tuple[int, ...]:
+def _whole(size: Sequence[SupportsInt]) -> Sides:
     """As plain integers, which NumPy's are not, nor the sizes that `torch.jit.trace` records."""
     try:
         if (whole := tuple(map(int, size))) == tuple(size):

@@ -7,17 +7,7 @@ take several curves in turn, as in `zigzag+column`.
 import re
 from typing import NamedTuple
 
-BUILT_IN: tuple[str, ...] = (
-    "zigzag",
-    "hilbert",
-    "morton",
-    "snake",
-    "random",
-    "column",
-    "spiral",
-    "diagonal",
-    "peano",
-)
+BUILT_IN = ("zigzag", "hilbert", "morton", "snake", "random", "column", "spiral", "diagonal", "peano")
 SHUFFLE = "shuffle"  # a random order that follows the run's seed. `shuffle3` is that of seed 3
 SHUFFLED_ROWS = "shuffled_rows"
 
@@ -99,9 +89,8 @@ def window_side(base: str) -> int | None:
 
 def is_provided(base: str) -> bool:
     """Whether the name needs no module of the user's. Outside `BUILT_IN`, a user's curve of that name has priority."""
-    return (
-        base in (*BUILT_IN, SHUFFLED_ROWS) or shuffle_seed(base) is not None or window_side(base) is not None
-    )
+    is_numbered = shuffle_seed(base) is not None or window_side(base) is not None
+    return base in (*BUILT_IN, SHUFFLED_ROWS) or is_numbered
 
 
 def shuffle_seed(base: str) -> int | None:

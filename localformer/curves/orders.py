@@ -9,7 +9,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, TypeAlias, TypeGuard, TypeVar, cast
 
 import torch
 from torch import Tensor
@@ -33,11 +33,13 @@ from .names import (
 )
 
 if TYPE_CHECKING:
+    from numpy import ndarray
     from numpy.typing import ArrayLike
 
 MAX_CELLS = 2**28  # 16384 x 16384, whose indices alone take 2 GiB
 
 Numbers: TypeAlias = "Tensor | ArrayLike"  # a tensor, a NumPy array or a list
+Array = TypeVar("Array", Tensor, "ndarray")
 Curve = TypeVar("Curve", bound=Callable[..., Numbers])
 CURVES: dict[str, Callable[..., Numbers]] = {}
 # Callbacks for every order that enters the cache. A run uses them to record the orders that it reads.
@@ -123,9 +125,9 @@ def _base_order(name: str, size: tuple[int, ...]) -> Tensor:
     if name not in CURVES:
         if side := window_side(name):
             return _in_windows(size, side)
-        return (
-            _shuffled_rows(size) if name == SHUFFLED_ROWS else _shuffled(size, f"seed {shuffle_seed(name)}: ")
-        )
+        if name == SHUFFLED_ROWS:
+            return _shuffled_rows(size)
+        return _shuffled(size, f"seed {shuffle_seed(name)}: ")
     if not _takes(CURVES[name], len(size)):
         others = ", ".join(other for other, function in CURVES.items() if _takes(function, len(size)))
         raise UserError(f"The curve {name!r} has no order in {len(size)} dimensions. Use one of {others}.")
@@ -258,12 +260,12 @@ def size_text(size: Sequence[int]) -> str:
     return "x".join(map(str, size))
 
 
-def is_array(x: object) -> bool:
+def is_array(x: object) -> TypeGuard["ndarray"]:
     """Whether it is a NumPy array, asked without importing NumPy."""
     return not isinstance(x, Tensor) and hasattr(x, "__array_interface__") and hasattr(x, "take")
 
 
-def as_tensor(values: Any, subject: str) -> Tensor:
+def as_tensor(values: object, subject: str) -> Tensor:
     """A tensor as it is, or the numbers of a list or of a NumPy array."""
     if isinstance(values, Tensor):
         return values

@@ -7,7 +7,6 @@ several cuts at once. They are made from the rules that `order` uses, so the two
 
 from functools import cache, lru_cache
 from itertools import permutations, product
-from typing import Any, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -17,9 +16,7 @@ from .blocks import Block, Part, Rule, morton_parts
 from .errors import UserError
 from .names import split_name
 from .operators import as_operator, eager_without_operators, needs_operator
-from .orders import as_tensor, hilbert_rule, is_array, is_integer
-
-Array = TypeVar("Array")  # a tensor or a NumPy array
+from .orders import Array, as_tensor, hilbert_rule, is_array, is_integer
 
 REAL_BITS = {2: 24, 3: 16}  # real points fall into 2^bits cells along their cloud's longest side
 INDEX_BITS = 63  # of an int64
@@ -58,7 +55,7 @@ def order_points(coordinates: Array, curve: str = "hilbert", batch: object = Non
                 f"{list(batch.shape)}."
             )
     sort = _operator if needs_operator() else _sorted
-    order: Any = sort(points, curve, batch)
+    order = sort(points, curve, batch)
     return order if isinstance(coordinates, Tensor) else order.numpy()
 
 
@@ -82,9 +79,8 @@ def _sorted(points: Tensor, curve: str, batch: Tensor | None) -> Tensor:
         cells, grid = _cells(points[rows], low[:, own], scale[own]), grid_of_cloud[own]
         for number in grid.bincount().nonzero()[:, 0].tolist():  # clouds with one grid are served together
             members = (grid == number).nonzero()[:, 0]
-            keys[rows][members] = _keys(
-                curve, [x.index_select(0, members) for x in cells], grids[:, number].tolist()
-            )
+            their_cells = [x.index_select(0, members) for x in cells]
+            keys[rows][members] = _keys(curve, their_cells, grids[:, number].tolist())
     order = _argsort(keys, int(bits.sum(0).max()))
     return order[_argsort(cloud[order], clouds.bit_length())]
 
@@ -264,9 +260,8 @@ def _cuts(rule: Rule, block: Block) -> list[Cut]:
     cuts = []
     while max(block) > 1:
         half, parts = max(block) // 2, rule(block)
-        cuts.append(
-            tuple(part._replace(block=(), entry=tuple(x // half for x in part.entry)) for part in parts)
-        )
+        cut = (part._replace(block=(), entry=tuple(x // half for x in part.entry)) for part in parts)
+        cuts.append(tuple(cut))
         block = parts[0].block
     return cuts
 
