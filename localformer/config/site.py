@@ -21,7 +21,7 @@ def site_path() -> Path:
     return Path(os.environ.get("LOCALFORMER_SITE") or "site.yaml").expanduser()
 
 
-def setting(key: str) -> Any:
+def setting(key: str) -> object:
     return read_site().get(key, getattr(SlurmConfig(), key))
 
 

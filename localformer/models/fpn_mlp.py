@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
-from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -69,7 +68,7 @@ class FpnMlp(PoolingClassifier):
         if unknown:
             raise TypeError(f"FPN-MLP has no argument {', '.join(unknown)}.")
         self.merge = options.merge
-        self.curve, self.patch_size, self.grad_checkpointing = flatten, patch_size, False
+        self.curve, self.patch_size = flatten, patch_size
         self.reduction = patch_size * 2 ** (len(widths) - 1)
         check_curve(flatten)  # refuses an unknown curve now, not at the first batch
         rates = torch.linspace(0, drop_path_rate, len(widths) * depth, device="cpu").view(-1, depth).tolist()
@@ -126,19 +125,16 @@ class FpnMlp(PoolingClassifier):
         indices: int | Sequence[int] | None = None,
         intermediates_only: bool = False,
         **unused: object,
-    ) -> Any:
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
         """For timm's `features_only`: each chosen stage, folded back to [B, C, h, w]. A number takes the last few."""
         outputs = list(self._stage_outputs(x))
+        grids = [[side // (self.patch_size * 2**i) for side in x.shape[-2:]] for i in range(len(outputs))]
         maps = [
-            curves.fold(
-                outputs[i].mT, [side // (self.patch_size * 2**i) for side in x.shape[-2:]], self.curve
-            )
-            for i in chosen_layers(len(outputs), indices)
+            curves.fold(outputs[i].mT, grids[i], self.curve) for i in chosen_layers(len(outputs), indices)
         ]
         if intermediates_only:
             return maps
-        grid = [side // self.reduction for side in x.shape[-2:]]
-        return curves.fold(self.norm(outputs[-1]), grid, self.curve, dim=1).flatten(1, 2), maps
+        return curves.fold(self.norm(outputs[-1]), grids[-1], self.curve, dim=1).flatten(1, 2), maps
 
     def group_matcher(self, coarse: bool = False) -> dict[str, object]:
         """The layers for `optimizer.layer_decay`, as timm's models name theirs."""
@@ -146,9 +142,6 @@ class FpnMlp(PoolingClassifier):
             "stem": r"^pyramid\.0",
             "blocks": [(r"^(?:stages|pyramid)\.(\d+)", None), (r"^merges\.(\d+)", (1,))],
         }
-
-    def set_grad_checkpointing(self, enable: bool = True) -> None:
-        self.grad_checkpointing = enable
 
     def _check_size(self, height: int, width: int) -> None:
         if height % self.reduction or width % self.reduction:

@@ -106,6 +106,10 @@ class PoolingClassifier(nn.Module):
         super().__init__()
         self.num_features = self.head_hidden_size = num_features
         self.global_pool, self.drop_rate = global_pool, drop_rate
+        self.grad_checkpointing = False
+
+    def set_grad_checkpointing(self, enable: bool = True) -> None:
+        self.grad_checkpointing = enable
 
     def get_classifier(self) -> nn.Module:
         return self.head
@@ -118,9 +122,8 @@ class PoolingClassifier(nn.Module):
         self.head = nn.Linear(self.num_features, num_classes) if num_classes else nn.Identity()
 
     def forward_head(self, x: Tensor, pre_logits: bool = False) -> Tensor:
-        x = F.dropout(
-            global_pool_nlc(x, self.global_pool, num_prefix_tokens=0), self.drop_rate, self.training
-        )
+        x = global_pool_nlc(x, self.global_pool, num_prefix_tokens=0)
+        x = F.dropout(x, self.drop_rate, self.training)
         return x if pre_logits else self.head(x)
 
 
@@ -193,7 +196,7 @@ def neighbour_conv(width: int, curve: str, options: NeighbourOptions) -> nn.Modu
 
 
 def resize_positions(
-    table: Tensor, old: tuple[int, int], new: tuple[int, int], method: str, curve: str, antialias: bool = True
+    table: Tensor, old: Grid, new: Grid, method: str, curve: str, antialias: bool = True
 ) -> Tensor:
     """[1, prefix + h * w, C] -> [1, prefix + H * W, C], both in raster order. The prefix is untouched.
 
@@ -234,6 +237,6 @@ def sincos_positions(embedding: PatchEmbed, width: int) -> Tensor:
 def chosen_layers(count: int, indices: int | Sequence[int] | None) -> Sequence[int]:
     """As timm's `forward_intermediates` reads `indices`: a number takes the last few, and None takes all."""
     layers = range(count)
-    return (
-        [layers[index] for index in indices] if isinstance(indices, Sequence) else layers[-(indices or 0) :]
-    )
+    if isinstance(indices, Sequence):
+        return [layers[index] for index in indices]
+    return layers[-(indices or 0) :]

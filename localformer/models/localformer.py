@@ -10,9 +10,7 @@ from torch import Tensor, nn
 
 from localformer import curves
 from localformer.config.families.localformer import PRESETS, VitOptions
-from localformer.config.options import (
-    declared,
-)
+from localformer.config.options import declared
 from localformer.curves.flattening import indices
 from localformer.curves.names import in_turn
 from localformer.errors import UserError
@@ -59,7 +57,7 @@ class TokenAggregator(nn.Module):
         return tokens + mixed if self.residual else mixed
 
 
-def aggregate_before_block(prefix: int, block: Any, inputs: tuple[Any, ...]) -> tuple[Any, ...]:
+def aggregate_before_block(prefix: int, block: Any, inputs: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
     """A forward pre-hook for a block that has an aggregator. The `prefix` class and register tokens skip it."""
     tokens, *others = inputs
     return torch.cat([tokens[:, :prefix], block.aggregator(tokens[:, prefix:])], dim=1), *others
@@ -105,9 +103,8 @@ class Localformer(VisionTransformer):
                 block.aggregator = TokenAggregator(self.embed_dim, first, options)
                 block.register_forward_pre_hook(partial(aggregate_before_block, self.num_prefix_tokens))
         self.token_order: Tensor
-        self.register_buffer(
-            "token_order", curves.order(first, *self.patch_embed.grid_size), persistent=False
-        )
+        order = curves.order(first, *self.patch_embed.grid_size)
+        self.register_buffer("token_order", order, persistent=False)
         if options.window:
             build_in(self, Windows(flatten, options.window, options.pool, options.keys))
 
@@ -144,10 +141,8 @@ class Localformer(VisionTransformer):
         """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
         table, order, grid = cast(Tensor, self.pos_embed), self.token_order, self.patch_embed.grid_size
         if self.dynamic_img_size:  # x is [B, H, W, C], of any size
-            grid = x.shape[1], x.shape[2]
-            table = resize_positions(
-                table, self.patch_embed.grid_size, grid, "grid", self.curve, self.antialias
-            )
+            old_grid, grid = grid, (x.shape[1], x.shape[2])
+            table = resize_positions(table, old_grid, grid, "grid", self.curve, self.antialias)
             x, order = x.flatten(1, 2), indices(self.token_curve, *grid, False, x.device)
         tokens = (x + table[:, -order.shape[0] :]).index_select(1, order)  # Hilbert token sampling
         if self.aggregator is not None:
@@ -190,9 +185,8 @@ class Localformer(VisionTransformer):
         super().set_input_size(img_size, patch_size)
         grid = self.patch_embed.grid_size
         if table is not None and self.pos_embed is not None:
-            self.pos_embed.data = resize_positions(
-                table.data, old_grid, grid, self.resize, self.curve, self.antialias
-            )
+            resized = resize_positions(table.data, old_grid, grid, self.resize, self.curve, self.antialias)
+            self.pos_embed.data = resized
         self.token_order = curves.order(self.token_curve, *grid).to(self.token_order.device)
 
 

@@ -1,7 +1,5 @@
 """A state-space model that scans an image's patches along curves."""
 
-from typing import Any
-
 import torch
 from timm.layers import PatchEmbed, trunc_normal_
 from timm.models import checkpoint
@@ -66,22 +64,18 @@ class Scan(PoolingClassifier):
         super().__init__(embed_dim, global_pool, drop_rate)
         options, block = ScanOptions.take(arguments)
         self.curve, self.resize, self.dynamic_img_size = flatten, options.resize, dynamic_img_size
-        self.embed_dim, self.grad_checkpointing, self.depends_on_order = embed_dim, False, options.scan
+        self.embed_dim, self.depends_on_order = embed_dim, options.scan
         self.patch_embed = PatchEmbed(
             img_size, patch_size, in_chans, embed_dim, output_fmt="NHWC", strict_img_size=not dynamic_img_size
         )
-        self.pos_embed = nn.Parameter(
-            trunc_normal_(torch.empty(1, self.patch_embed.num_patches, embed_dim), std=0.02)
-        )
+        table = torch.empty(1, self.patch_embed.num_patches, embed_dim)
+        self.pos_embed = nn.Parameter(trunc_normal_(table, std=0.02))
         rates = torch.linspace(0, drop_path_rate, depth, device="cpu").tolist()
         block |= {name: getattr(options, name) for name in ("grid_conv", "scan", "kernel", "by_direction")}
         curves = [merged_curves(flatten)] * depth if options.merge_curves else block_curves(flatten, depth)
-        self.blocks = nn.Sequential(
-            *(
-                ScanBlock(embed_dim, curve, drop_path=rate, **block)
-                for curve, rate in zip(curves, rates, strict=True)
-            )
-        )
+        self.blocks = nn.Sequential()
+        for curve, rate in zip(curves, rates, strict=True):
+            self.blocks.append(ScanBlock(embed_dim, curve, drop_path=rate, **block))
         self.feature_info = [
             {"module": f"blocks.{index}", "num_chs": embed_dim, "reduction": self.patch_embed.feat_ratio()}
             for index in range(depth)
@@ -97,9 +91,6 @@ class Scan(PoolingClassifier):
             "stem": r"^pos_embed|^patch_embed",
             "blocks": [(r"^blocks\.(\d+)", None), (r"^norm", (99999,))],
         }
-
-    def set_grad_checkpointing(self, enable: bool = True) -> None:
-        self.grad_checkpointing = enable
 
     def set_input_size(self, img_size: int | tuple[int, int]) -> None:
         old_grid = self.patch_embed.grid_size
@@ -132,7 +123,7 @@ class Scan(PoolingClassifier):
         stop_early: bool = False,
         output_fmt: str = "NCHW",
         intermediates_only: bool = False,
-    ) -> Any:
+    ) -> list[Tensor] | tuple[Tensor, list[Tensor]]:
         """The maps of the blocks `indices`, or of the last `indices` blocks, as "NCHW" or as "NLC" in raster order."""
         wanted = chosen_layers(len(self.blocks), indices)
         maps, found = self._embed(x), []

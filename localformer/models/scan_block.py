@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Sequence
 from math import prod
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from unittest import mock
 
 import torch
@@ -18,10 +18,13 @@ from localformer.curves.orders import check_curve
 from localformer.errors import UserError
 from localformer.models.layers import DirectionConv
 
+if TYPE_CHECKING:
+    from transformers.models.mamba2.modeling_mamba2 import Mamba2Mixer
+
 Order = str | Tensor
 
 
-def _mamba(width: int, num_heads: int, state_size: int, kernel: int) -> Any:
+def _mamba(width: int, num_heads: int, state_size: int, kernel: int) -> "Mamba2Mixer":
     try:
         from transformers.models.mamba2.modeling_mamba2 import Mamba2Config, Mamba2Mixer
     except ImportError as error:
@@ -52,7 +55,7 @@ def _chunk_size(tokens: int) -> int:
     return 16 if tokens <= 1024 else 32 if tokens <= 4096 else 64
 
 
-def _scanned(mamba: Any, tokens: Tensor) -> Tensor:
+def _scanned(mamba: "Mamba2Mixer", tokens: Tensor) -> Tensor:
     """[B, N, C] -> [B, N, C]."""
     device, length = tokens.device.type, tokens.shape[1]
     if torch.compiler.is_exporting() and isinstance(length, torch.SymInt):
@@ -61,17 +64,14 @@ def _scanned(mamba: Any, tokens: Tensor) -> Tensor:
         chunks = (length + mamba.chunk_size - 1) // mamba.chunk_size
         tokens = F.pad(tokens, (0, 0, 0, chunks * mamba.chunk_size - length))
         return _called(mamba, tokens).index_select(1, torch.arange(length, device=tokens.device))
-    if (
-        device != "meta"
-        and torch.is_autocast_enabled(device)
-        and torch.get_autocast_dtype(device) == torch.half
-    ):
+    is_autocast = device != "meta" and torch.is_autocast_enabled(device)
+    if is_autocast and torch.get_autocast_dtype(device) == torch.half:
         with torch.autocast(device, enabled=False):  # the recurrence's sums overflow the range of fp16
             return _called(mamba, tokens.to(mamba.in_proj.weight.dtype))
     return _called(mamba, tokens)
 
 
-def _called(mamba: Any, tokens: Tensor) -> Tensor:
+def _called(mamba: "Mamba2Mixer", tokens: Tensor) -> Tensor:
     if "causal_conv1d" in sys.modules and not _fits_fused_convolution(mamba):
         # `transformers` would call that package's kernels on CUDA, and has no switch for a single layer.
         replaced: Arguments = {
@@ -86,7 +86,7 @@ def _called(mamba: Any, tokens: Tensor) -> Tensor:
     return mamba(tokens)
 
 
-def _fits_fused_convolution(mamba: Any) -> bool:
+def _fits_fused_convolution(mamba: "Mamba2Mixer") -> bool:
     """causal-conv1d takes 2 to 4 taps. Its channels, and those of the projection that they lie in, come in eights."""
     convolution, projected = mamba.conv1d, mamba.in_proj.out_features
     return 2 <= convolution.kernel_size[0] <= 4 and convolution.in_channels % 8 == projected % 8 == 0

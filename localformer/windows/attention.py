@@ -78,9 +78,8 @@ class Windows:
         if key.shape[1] != heads:  # heads that share a key still weigh its spans by their own queries
             key, value = (x.repeat_interleave(heads // x.shape[1], dim=1) for x in (key, value))
         tokens, scale = layout.height * layout.width, channels**-0.5 if scale is None else scale
-        window, count = map(
-            operator.index, (self.window, key_count(tokens, self.window, self.pool, self.keys))
-        )
+        window = operator.index(self.window)
+        count = operator.index(key_count(tokens, self.window, self.pool, self.keys))
         if count == tokens:
             return F.scaled_dot_product_attention(query, key, value, dropout_p=dropout_p, scale=scale)
 

@@ -21,7 +21,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from localformer.errors import UserError
 from localformer.windows.layer import MASKED, Change, Grid, Tokens, Vit, WindowedLayer
 
-Method = Callable[..., Any]
+Method = Callable[..., Tensor]
 
 
 @dataclass(frozen=True)
@@ -29,12 +29,14 @@ class OnGrid:
     """What a ViT gives its blocks as `attn_mask`."""
 
     grid: Grid
-    is_checkpointed: bool = (
-        False  # timm's ViT checkpoints no block that has a mask, so the block does that itself
-    )
+    # timm's ViT checkpoints no block that has a mask, so the block does that itself.
+    is_checkpointed: bool = False
 
 
-def on_grid(vit: Any, images: Tensor, attn_mask: "Tensor | OnGrid | None") -> "Tensor | OnGrid":
+Mask = Tensor | OnGrid | None
+
+
+def on_grid(vit: Any, images: Tensor, attn_mask: Mask) -> Tensor | OnGrid:
     """The `attn_mask` that carries the grid. A real mask is passed on unchanged, and the attention refuses it."""
     if attn_mask is not None:
         return attn_mask
@@ -47,14 +49,10 @@ def timm_vit(module: Any) -> Vit | None:
     if not (hasattr(embedding, "dynamic_feat_size") and hasattr(module, "num_prefix_tokens")):
         return None
     layers = getattr(module, "blocks", module).modules()
-    return Vit(
-        [layer for layer in layers if hasattr(layer, "fused_attn") and _takes_a_mask(type(layer).forward)],
-        Tokens(
-            getattr(module, "token_curve", getattr(module, "curve", "zigzag")), module.num_prefix_tokens, 0
-        ),
-        partial(_install, module),
-        partial(_pass_grid, module),
-    )
+    attending = [each for each in layers if hasattr(each, "fused_attn") and _takes_a_mask(type(each).forward)]
+    curve = getattr(module, "token_curve", getattr(module, "curve", "zigzag"))
+    tokens = Tokens(curve, module.num_prefix_tokens, 0)
+    return Vit(attending, tokens, partial(_install, module), partial(_pass_grid, module))
 
 
 def _takes_a_mask(method: Method) -> bool:
@@ -66,7 +64,7 @@ def _install(vit: Any, change: Change, layer: Any, windowed: WindowedLayer) -> N
     change.set(layer, fused_attn=True, forward=forward)
 
 
-def _pass_grid(vit: Any, change: Change) -> None:
+def _pass_grid(vit: nn.Module, change: Change) -> None:
     for block in vit.blocks if isinstance(vit, VisionTransformer) else ():
         change.set(block, forward=partial(_through_block, block.forward))
     if not getattr(vit, "window", None):  # one of ours that was built with windows passes its grid itself
@@ -76,8 +74,8 @@ def _pass_grid(vit: Any, change: Change) -> None:
 
 
 def _with_grid(
-    vit: nn.Module, method: Method, x: Tensor, *args: Any, attn_mask: Any = None, **kwargs: Any
-) -> Any:
+    vit: nn.Module, method: Method, x: Tensor, *args: object, attn_mask: Mask = None, **kwargs: object
+) -> object:
     return method(x, *args, attn_mask=on_grid(vit, x, attn_mask), **kwargs)
 
 
@@ -93,7 +91,7 @@ def _attend(
     embedding: PatchEmbed,
     is_fused: bool,
     *args: object,
-    attn_mask: Tensor | OnGrid | None = None,
+    attn_mask: Mask = None,
     **kwargs: object,
 ) -> Tensor:
     if isinstance(attn_mask, Tensor):
@@ -116,7 +114,7 @@ class _Mask:
 
     @classmethod
     def __torch_function__(
-        cls, function: object, types: object, args: Any = (), kwargs: Any = None
+        cls, function: object, types: object, args: tuple[Tensor, ...] = (), kwargs: Any = None
     ) -> Tensor:
         if function is not F.scaled_dot_product_attention:
             raise UserError(

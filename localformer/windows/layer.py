@@ -51,9 +51,8 @@ class WindowedLayer:
                 f"attends over {key.shape[-2]} tokens, not over its {height}x{width} patches and "
                 f"{before + after} other tokens"
             )
-        return self.windows.attend(
-            query, key, value, Layout(height, width, curve, before, after), dropout_p, scale
-        )
+        layout = Layout(height, width, curve, before, after)
+        return self.windows.attend(query, key, value, layout, dropout_p, scale)
 
     def refuse(self, fault: str) -> NoReturn:
         raise UserError(

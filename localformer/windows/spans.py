@@ -190,9 +190,8 @@ class Plan(NamedTuple):
     patches: Tensor  # [height * width]: their indices in the sequence, along the windows' curve
     extras: Tensor  # [before + after]: the indices of the other tokens
     queries: Tensor  # [windows, window]: each window's indices. A short window repeats its last
-    keys: (
-        Tensor  # [windows, extras + keys]: rows of the tables of `pool_spans`, which begin with the sequence
-    )
+    # [windows, extras + keys]: rows of the tables of `pool_spans`, which begin with the sequence.
+    keys: Tensor
     mask: Tensor  # `span_mask`, or for windows alone [1, windows, 1, extras + keys], false on the repeats
     outputs: Tensor  # [N]: each token's index among the outputs of `queries` and then of `extras`
 

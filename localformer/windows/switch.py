@@ -31,11 +31,8 @@ def enable(model: nn.Module, window: int = 256, pool: int = 16, keys: int | None
     if window is None:
         raise UserError("enable needs a window, such as 256. For full attention, call disable.")
     modules = _modules(model)[::-1]  # a ViT comes before a wrapper that offers its parts as its own
-    found = [
-        (module, vit)
-        for module in modules
-        if (vit := timm_vit(module) or transformers_vit(module)) and vit.layers
-    ]
+    vits = [(module, timm_vit(module) or transformers_vit(module)) for module in modules]
+    found = [(module, vit) for module, vit in vits if vit and vit.layers]
     if any(getattr(module, "window", None) for module, _ in found):
         raise UserError(
             "This model was built with windows. To change them, give window= to localformer.load."

@@ -3,13 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from localformer.config.options import (
-    Arguments,
-    NeighbourOptions,
-    Preset,
-    nano_patch,
-    option,
-)
+from localformer.config.options import Arguments, NeighbourOptions, Preset, nano_patch, option
 
 
 @dataclass(frozen=True, kw_only=True)

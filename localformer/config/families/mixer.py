@@ -2,15 +2,12 @@
 
 from dataclasses import dataclass
 
-from localformer.config.options import (
-    Preset,
-    TokenOptions,
-)
+from localformer.config.options import Preset, TokenOptions
 
 
 @dataclass(frozen=True, kw_only=True)
 class MixerOptions(TokenOptions):
-    pass
+    """It adds no option. A preset's family is known by the module of this class."""
 
 
 PRESETS = [

@@ -3,12 +3,7 @@
 from dataclasses import dataclass
 from typing import ClassVar
 
-from localformer.config.options import (
-    Arguments,
-    PositionOptions,
-    Preset,
-    option,
-)
+from localformer.config.options import Arguments, PositionOptions, Preset, option
 from localformer.errors import require
 
 

@@ -2,16 +2,12 @@
 
 from dataclasses import dataclass
 
-from localformer.config.options import (
-    Arguments,
-    Options,
-    Preset,
-)
+from localformer.config.options import Arguments, Options, Preset
 
 
 @dataclass(frozen=True, kw_only=True)
 class SwinOptions(Options):
-    pass
+    """It adds no option. A preset's family is known by the module of this class."""
 
 
 _NO_DROP_PATH: Arguments = {"drop_path_rate": 0.0}  # timm's Swin would default to 0.1
