@@ -39,7 +39,7 @@ def _learner(model: str, precision: str, optimizer: str) -> tuple[Learner, Batch
     words = [f"model={model}", *MODELS[model][0], f"train.precision={precision}", f"optimizer={optimizer}"]
     config = compose("train_cls", words)
     size, side = config.train.batch_size, config.dataset.image_size
-    learner = Learner(
+    learner = Learner[Batch](
         first_model(config, list("0123456789"), None)[0],
         lambda wrapped, batch: Loss(mixed_cross_entropy(wrapped(batch.images), batch, 0)),
         Sampler(size, size, size, 0),

@@ -48,7 +48,7 @@ def _measure(config: ClassificationConfig, compiled: bool, rounds: int, steps: i
         model = first_model(config, [str(label) for label in range(1000)], None)[0].to(ranks.device)
         images = torch.randn(micro_batch, 3, 224, 224).contiguous(memory_format=torch.channels_last)
         held = repeat(Batch(images, torch.randint(1000, (micro_batch,))))
-    learner = Learner(
+    learner = Learner[Batch](
         model,
         lambda wrapped, batch: Loss(
             mixed_cross_entropy(wrapped(batch.images), batch, config.augment.smoothing)

@@ -82,9 +82,8 @@ def _own_folder(config: RunConfig, run: RunFolder, data: Json) -> tuple[Finding,
     try:
         action, result = decide(stored := StoredRun(config, run))
         if action is Action.REDO:
-            return Finding(
-                OK, "run", f"{run.path} would be trained anew. {stored.difference_from_today}"
-            ), None
+            fact = f"{run.path} would be trained anew. {stored.difference_from_today}"
+            return Finding(OK, "run", fact), None
         if result:
             refuse(changed_inputs(config, run, result), run.path)
             is_whole = run.checkpoint.exists() and not damage(run.checkpoint)

@@ -70,11 +70,8 @@ def machine_findings(config: RunConfig, folder: Path) -> Iterator[Finding]:
     versions = ", ".join(f"{name} {version}" for name, version in used["versions"].items())
     yield Finding(OK, "versions", f"{versions}; commit {used['commit']}")
     driver, names = driver_report()
-    yield Finding(
-        OK,
-        "driver",
-        f"{driver or 'none'}; torch is built for CUDA {torch.version.cuda or 'none'}; {len(names)} GPU(s)",
-    )
+    fact = f"{driver or 'none'}; torch is built for CUDA {torch.version.cuda or 'none'}; {len(names)} GPU(s)"
+    yield Finding(OK, "driver", fact)
     yield _cores(config)
     yield _locking(folder)
     if config.launcher == "slurm":
@@ -139,20 +136,15 @@ def data_finding(config: RunConfig, summary: Json) -> Finding:
     fact = f"{dataset.name}{where}: {summary['train']:,} training and {summary['val']:,} validation images"
     fact += f", {summary['classes']} classes"
     lacking = shortfall(dataset, summary)
-    return judged(
-        not lacking, "data", fact, f"{lacking} Complete the copy, or scores will not be comparable."
-    )
+    fix = f"{lacking} Complete the copy, or scores will not be comparable."
+    return judged(not lacking, "data", fact, fix)
 
 
 def shared_memory_finding(needed: int) -> Finding:
     free = shutil.disk_usage(SHARED_MEMORY).free if SHARED_MEMORY.exists() else 0
     fact = f"{free / GIB:,.1f} GiB free; the loaders hold up to {needed / GIB:,.1f}"
-    return judged(
-        free >= needed,
-        "shared memory",
-        fact,
-        "Enlarge /dev/shm (in Docker, --shm-size), or lower train.workers.",
-    )
+    fix = "Enlarge /dev/shm (in Docker, --shm-size), or lower train.workers."
+    return judged(free >= needed, "shared memory", fact, fix)
 
 
 def disk_finding(folder: Path, needed: int) -> Finding:

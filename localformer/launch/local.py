@@ -10,15 +10,16 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from importlib import import_module
 from math import prod
 from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from localformer.config.schema import JobConfig, RunConfig, from_settings
 from localformer.config.sizes import image_shape
@@ -54,7 +55,7 @@ def run_locally(jobs: Sequence[Job], snapshot: Snapshot) -> dict[Path, str]:
         listed = [[[*map(asdict, job.configs)], job.needs and str(job.needs)] for job in jobs]
         (folder / JOBS).write_text(json.dumps(listed))
         runner = subprocess.Popen([*python_in(folder), "-m", __name__, folder, str(os.getpid())])
-        with _passing_signals_to(lambda: [runner.pid]):
+        with _passing_signals_to([runner]):
             runner.wait()
         if runner.returncode:
             raise SystemExit(runner.returncode if runner.returncode > 0 else 128 - runner.returncode)
@@ -63,13 +64,13 @@ def run_locally(jobs: Sequence[Job], snapshot: Snapshot) -> dict[Path, str]:
 
 
 @contextmanager
-def _passing_signals_to(children: Callable[[], list[int]]) -> Iterator[list[int]]:
+def _passing_signals_to(children: Collection[subprocess.Popen | BaseProcess]) -> Iterator[list[int]]:
     """Pass a stop signal on to these processes, and end the whole sweep after the block. Yields the signals so far."""
     received: list[int] = []
 
     def handle(number: int, _: object) -> None:
         received.append(number)
-        _stop(children())
+        _stop(children)
 
     with handling(SIGNALS, handle):
         yield received
@@ -77,11 +78,10 @@ def _passing_signals_to(children: Callable[[], list[int]]) -> Iterator[list[int]
         raise SystemExit(128 + received[0])
 
 
-def _stop(children: list[int]) -> None:
+def _stop(children: Iterable[subprocess.Popen | BaseProcess]) -> None:
+    """By SIGTERM. A terminal sends Ctrl-C to the child too, and a second one would not wait for the save."""
     for child in children:
-        with suppress(ProcessLookupError):
-            # A terminal sends Ctrl-C to the child too, and a second one would not wait for the save.
-            os.kill(child, signal.SIGTERM)
+        child.terminate()
 
 
 class _Waiting(NamedTuple):
@@ -108,18 +108,19 @@ def _run_jobs(folder: Path, parent: int) -> None:
         import_module(module)
     Snapshot().source(waiting[0].configs[0]).code  # noqa: B018  (each job then finds the digests cached)
     at_once, threads = _side_by_side(waiting)
-    running: dict[Any, _Waiting] = {}
-    with _passing_signals_to(lambda: [process.pid for process in running]) as received:
+    running: dict[BaseProcess, _Waiting] = {}
+    with _passing_signals_to(running.keys()) as received:
         while running or (waiting and not received):
             while not received and len(running) < at_once and (job := _take_ready(waiting, running.values())):
                 running[_start(job, threads)] = job
             if os.getppid() != parent:  # the sweep was killed outright. The jobs then save and stop
                 os._exit(1)
             wait([process.sentinel for process in running], timeout=0.5 if running else 0)
-            for process in [each for each in running if not each.is_alive()]:
-                if number := _finish(running.pop(process), process.exitcode):
+            for process in list(running):
+                status = process.exitcode
+                if status is not None and (number := _finish(running.pop(process), status)):
                     received.append(number)
-                    _stop([other.pid for other in running])
+                    _stop(running)
 
 
 def _side_by_side(jobs: Sequence[_Waiting]) -> tuple[int, int | None]:
@@ -127,18 +128,17 @@ def _side_by_side(jobs: Sequence[_Waiting]) -> tuple[int, int | None]:
     import torch
 
     trainings = [job.configs[0] for job in jobs if isinstance(job.configs[0], RunConfig)]
-    are_small = all(
-        config.model.name.endswith("_nano")
-        and (config.train.devices or 1) == 1
-        and min(config.train.batch_size, config.train.micro_batch_size)
-        * prod(image_shape(config.dataset.image_size))
-        <= MOST_PIXELS
-        for config in trainings
-    )
-    if torch.cuda.device_count() or not are_small:  # unlike `is_available`, this leaves CUDA fit for a fork
+    # Unlike `is_available`, `device_count` leaves CUDA fit for a fork.
+    if torch.cuda.device_count() or not all(map(_is_small, trainings)):
         return 1, None
     at_once = min(torch.get_num_threads(), len(trainings), memory() // JOB_BYTES)
     return (at_once, torch.get_num_threads() // at_once) if at_once > 1 else (1, None)
+
+
+def _is_small(config: RunConfig) -> bool:
+    train = config.train
+    pixels = min(train.batch_size, train.micro_batch_size) * prod(image_shape(config.dataset.image_size))
+    return config.model.name.endswith("_nano") and (train.devices or 1) == 1 and pixels <= MOST_PIXELS
 
 
 def _take_ready(waiting: list[_Waiting], running: Iterable[_Waiting]) -> _Waiting | None:
@@ -154,7 +154,7 @@ def _take_ready(waiting: list[_Waiting], running: Iterable[_Waiting]) -> _Waitin
     return None
 
 
-def _start(job: _Waiting, threads: int | None) -> Any:
+def _start(job: _Waiting, threads: int | None) -> BaseProcess:
     run = RunFolder(job.path)
     if Submission.read(run):
         run.submission.unlink()
@@ -183,9 +183,8 @@ def _finish(job: _Waiting, status: int) -> int | None:
 
 
 def _forked(job: _Waiting, threads: int | None) -> None:
-    for (
-        number
-    ) in SIGNALS:  # the runner's handler would pass a signal on to the other jobs, and stop nothing here
+    # The runner's handler would pass a signal on to the other jobs, and stop nothing here.
+    for number in SIGNALS:
         signal.signal(number, signal.default_int_handler if number == signal.SIGINT else signal.SIG_DFL)
     end_with_parent(signal.SIGTERM)
     if threads:

@@ -76,15 +76,11 @@ def rehearse(
             write_text(folder.path / FINDINGS, json.dumps(findings))
 
     note(_all_reduce(ranks))
-    quiet = replace(
-        config,
-        continue_from=None,
-        train=replace(config.train, eval_every=NEVER, checkpoint_every=NEVER, log_every=1),
-    )
+    train = replace(config.train, eval_every=NEVER, checkpoint_every=NEVER, log_every=1)
+    quiet = replace(config, continue_from=None, train=train)
     per_batch = config.train.micro_batch_size if config.task == "classification" else 1
-    micro_batches = max(
-        EVALUATED_BATCHES, 3 * ranks.workers(config.train.workers)
-    )  # so that every worker is busy
+    # Enough to keep every worker busy.
+    micro_batches = max(EVALUATED_BATCHES, 3 * ranks.workers(config.train.workers))
     scored = min(len(data.val), micro_batches * per_batch * ranks.world)
     sample = np.linspace(0, len(data.val) - 1, scored).astype(int)
     silent = WandbLogger(config, folder, is_main_rank=False)
@@ -104,15 +100,9 @@ def rehearse(
         trainer = make_trainer(rehearsal.task_type, data, quiet, folder, ranks)
         start = time.monotonic() - began
         trainer.task.evaluate_only(sample)
-        note(
-            judged(
-                trainer.step == reached,
-                "resume",
-                f"saved at step {reached}, and resumed at step {trainer.step}",
-                "The ranks do not see the same folder. Set runs_dir to a file system that all nodes share.",
-                FAILURE,
-            )
-        )
+        fact = f"saved at step {reached}, and resumed at step {trainer.step}"
+        fix = "The ranks do not see the same folder. Set runs_dir to a file system that all nodes share."
+        note(judged(trainer.step == reached, "resume", fact, fix, FAILURE))
         trainer.run(stop, silent, until=reached + steps)
         evaluation = _timed(trainer.evaluate) * len(data.val) / scored
     peak = ranks.max(_peak_memory(ranks.device))
@@ -128,9 +118,8 @@ def rehearse(
             config.train.activation_checkpointing,
         )
         write_text(folder.path / MEASUREMENT, json.dumps(measurement))
-        note(
-            *_speed_findings(config, trainer, Timings(start, step, save, evaluation, data_wait), peak, scored)
-        )
+        timings = Timings(start, step, save, evaluation, data_wait)
+        note(*_speed_findings(config, trainer, timings, peak, scored))
 
 
 def _timed(work: Callable[[], object]) -> float:
@@ -180,10 +169,8 @@ def _step_seconds(folder: RunFolder, trainer: Trainer, resumed_at: int) -> tuple
     lines = _training_lines(folder)
     intervals = [(line["step"] - last["step"], line) for last, line in pairwise([{"step": 0}, *lines])]
     timed = [each for each in intervals if each[1]["step"] > resumed_at][1:] or intervals[-1:]
-    durations = [
-        steps * trainer.plan.sampler.batch_size / max(line["images_per_second"], 0.01)
-        for steps, line in timed
-    ]
+    batch_size = trainer.plan.sampler.batch_size
+    durations = [steps * batch_size / max(line["images_per_second"], 0.01) for steps, line in timed]
     waited = sum(duration * line["data_wait"] for duration, (_, line) in zip(durations, timed, strict=True))
     return sum(durations) / sum(steps for steps, _ in timed), waited / sum(durations)
 
@@ -198,9 +185,8 @@ def _speed_findings(
     config: RunConfig, trainer: Trainer, timings: Timings, peak: int, scored: int
 ) -> Iterator[Finding]:
     plan, ranks, total = trainer.plan, trainer.ranks, total_memory(trainer.ranks.device)
-    yield Finding(
-        OK, "evaluation", f"{scored:,} images were scored; all take about {timings.evaluation:,.0f} s"
-    )
+    fact = f"{scored:,} images were scored; all take about {timings.evaluation:,.0f} s"
+    yield Finding(OK, "evaluation", fact)
     fact = f"{peak / GIB:.1f} of {total / GIB:.1f} GiB at the peak, in one rank"
     yield judged(peak < 0.95 * total, "memory", fact, "Memory is nearly full. Halve train.micro_batch_size.")
     rate = plan.sampler.batch_size / timings.step
@@ -214,7 +200,6 @@ def _speed_findings(
     if ranks.device.type == "cuda":
         fact += f" and {ranks.world * wall / 3600:,.1f} GPU-hours"
     if config.launcher == "slurm":
-        fact += (
-            f", in about {math.ceil(wall / 60 / minutes(config.slurm.time))} job(s) of {config.slurm.time}"
-        )
+        jobs = math.ceil(wall / 60 / minutes(config.slurm.time))
+        fact += f", in about {jobs} job(s) of {config.slurm.time}"
     yield Finding(OK, "projection", fact)

@@ -164,10 +164,8 @@ def _executor(request: Request, array: Submission, after: str | None = None) -> 
     if after:
         options = dict(parameters["additional_parameters"])
         dependency = ",".join(filter(None, [options.get("dependency"), f"afterok:{after}"]))
-        parameters["additional_parameters"] = options | {
-            "dependency": dependency,
-            "kill-on-invalid-dep": "yes",
-        }
+        options |= {"dependency": dependency, "kill-on-invalid-dep": "yes"}
+        parameters["additional_parameters"] = options
     if "mem" in parameters:
         parameters["mem"] = f"{parameters['mem']}GB"
     python = shlex.join(python_in(Path(array.logs).absolute().with_name("code")))

@@ -9,10 +9,9 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from types import FrameType
-from typing import Any
 
 from localformer.config.schema import JobConfig
 from localformer.provenance.source import Snapshot
@@ -59,7 +58,9 @@ class StopFlag:
 
 
 @contextmanager
-def handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
+def handling(
+    numbers: Iterable[int], handler: Callable[[int, FrameType | None], None] | int
+) -> Iterator[None]:
     previous = {number: signal.signal(number, handler) for number in numbers}
     try:
         yield

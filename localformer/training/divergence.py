@@ -19,9 +19,8 @@ USUAL_LRS = {"adamw": 1e-3, "muon": 5e-3, "sgd": 0.05}
 
 def highest(lines: list[Line], peak: Line | None, key: str) -> Line | None:
     """The best evaluation among `lines` and `peak`, which may be from a run that this one continues."""
-    return max(
-        (line for line in (peak, *lines) if line and key in line), key=lambda line: line[key], default=None
-    )
+    scored = [line for line in (peak, *lines) if line and key in line]
+    return max(scored, key=lambda line: line[key], default=None)
 
 
 def collapse(peak: Line, result: RunRecord) -> str | None:
@@ -48,10 +47,8 @@ def rescue_advice(
     config: RunConfig, folder: RunFolder, unlogged: Losses, precision: str, before: int | None
 ) -> str:
     """The command that rescues the run. Writes nothing: every rank calls this, and the first to fail kills the rest."""
-    losses = [
-        (line["step"], line["loss"]) for line in read_metrics(folder.metrics) if "loss" in line
-    ] + unlogged
-    last_step = min(_last_sound_step(losses), math.inf if before is None else before)
+    logged = [(line["step"], line["loss"]) for line in read_metrics(folder.metrics) if "loss" in line]
+    last_step = min(_last_sound_step(logged + unlogged), math.inf if before is None else before)
     steps = dict(_checkpoints(folder))
     program = "localformer-train-seg" if config.task == "segmentation" else "localformer-train-cls"
     changes = [*_steadier(config, precision), *_where_to_run(config)]
@@ -59,10 +56,8 @@ def rescue_advice(
         again = [program, "--config-path", str(folder.path), "--config-name", "config", *changes]
         return f"There is no checkpoint. Retrain at a lower learning rate with:\n  {shlex.join(again)}"
     step = max((step for step in steps if step <= last_step), default=min(steps))
-    command = [program, f"continue_from={steps[step]}", *changes]
-    return (
-        f"This continues from step {step:,} at a lower learning rate, with clipping:\n  {shlex.join(command)}"
-    )
+    command = shlex.join([program, f"continue_from={steps[step]}", *changes])
+    return f"This continues from step {step:,} at a lower learning rate, with clipping:\n  {command}"
 
 
 def _last_sound_step(losses: Losses) -> int:

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import Tensor, nn
 
@@ -22,7 +22,7 @@ class ExtraLosses:
     """If the model's method has a parameter, it receives each image's loss on the task, as a reward needs."""
 
     def __init__(self, model: nn.Module) -> None:
-        self.method: Callable[..., Any] | None = getattr(model, "extra_losses", None)
+        self.method: Callable[..., object] | None = getattr(model, "extra_losses", None)
         self.takes_losses = self.method is not None and bool(inspect.signature(self.method).parameters)
 
     def added_to(self, task_loss: Tensor) -> Loss:

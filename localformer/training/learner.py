@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Generic, TypeVar
 
 import numpy as np
 import torch
@@ -23,26 +23,28 @@ from localformer.training.precision import UNRECORDED, Precision
 from localformer.training.ranks import Ranks
 from localformer.weights.saved import Checkpoint
 
+Batch = TypeVar("Batch")  # a task's micro-batch
 
-class _LossOfBatch(nn.Module):
+
+class _LossOfBatch(nn.Module, Generic[Batch]):
     """What DDP wraps. It holds the whole loss, so that DDP also sees the layers that only `extra_losses` uses."""
 
-    def __init__(self, model: nn.Module, loss: Callable[[nn.Module, Any], Loss]) -> None:
+    def __init__(self, model: nn.Module, loss: Callable[[nn.Module, Batch], Loss]) -> None:
         super().__init__()
         self.model, self.loss = model, loss
 
-    def forward(self, called: nn.Module, batch: object) -> Loss:
+    def forward(self, called: nn.Module, batch: Batch) -> Loss:
         """`called` is the model or its compiled form."""
         return self.loss(called, batch)
 
 
-class Learner:
+class Learner(Generic[Batch]):
     """`saved` is the checkpoint that `load_state_dict` will get. `is_ours` says that every step uses every layer."""
 
     def __init__(
         self,
         model: nn.Module,
-        loss: Callable[[nn.Module, Any], Loss],
+        loss: Callable[[nn.Module, Batch], Loss],
         sampler: Sampler,
         train: TrainConfig,
         optimizer: OptimizerConfig,
@@ -69,14 +71,14 @@ class Learner:
             )
         # After DDP, which gives every rank the main rank's weights.
         self.ema = None if train.ema is None else ModelEmaV3(model, train.ema)
-        self.called: Any = model  # or its compiled form
+        self.called: Callable[..., object] = model  # or its compiled form
 
-    def compile(self, batches: Sequence[Any]) -> CompileFailure | None:
+    def compile(self, batches: Sequence[Batch]) -> CompileFailure | None:
         """Try to compile the model on one step's micro-batches. The weights and the buffers stay as they were.
 
         The trial exchanges no gradients, buffers or statistics, so no rank waits for one that has failed.
         """
-        compiled = None
+        compiled = self.called
 
         def trial() -> None:
             nonlocal compiled
@@ -101,7 +103,7 @@ class Learner:
         if self.parallel is not None:
             self.parallel.require_forward_param_sync = before_next_pass
 
-    def _backward(self, model: Any, batch: Any, weight: float) -> Loss:
+    def _backward(self, model: Callable[..., object], batch: Batch, weight: float) -> Loss:
         with unfused(self.unfused_layers):  # also for the backward pass, which may recompute activations
             with self.precision.autocast():
                 total, terms = self.loss(model, batch)
@@ -111,7 +113,7 @@ class Learner:
                 self.scaler.scale(total).backward()
         return Loss(total.detach(), {name: term.detach() * weight for name, term in terms.items()})
 
-    def update(self, step: int, lr: float, batches: Iterator[Any]) -> tuple[Tensor, Terms]:
+    def update(self, step: int, lr: float, batches: Iterator[Batch]) -> tuple[Tensor, Terms]:
         """Take one step. Returns this rank's loss with the gradient's norm before clipping, and the model's own terms.
 
         Nothing here makes the host wait for the device.
@@ -142,9 +144,9 @@ class Learner:
     def averaged(self) -> nn.Module | None:
         return None if self.ema is None else self.ema.module
 
-    def state_dict(self) -> dict[str, Any]:
-        state: dict[str, Any] = {"optimizer": self.optimizer.state_dict(), "scaler": self.scaler.state_dict()}
-        state["groups_ask_model"] = self.asks_model
+    def state_dict(self) -> dict[str, object]:
+        optimizer, scaler = self.optimizer.state_dict(), self.scaler.state_dict()
+        state = {"optimizer": optimizer, "scaler": scaler, "groups_ask_model": self.asks_model}
         return state if self.averaged is None else state | {"ema": self.averaged.state_dict()}
 
     def load_state_dict(self, state: Checkpoint) -> None:

@@ -14,12 +14,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from datetime import timedelta
 from functools import cache
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar, TypeVar
 
 from localformer.errors import RunFailure, UserError
 from localformer.runs.failures import explain
 from localformer.training.placement import given_rank, slurm_address, slurm_node, under_torchrun
 
+if TYPE_CHECKING:
+    from torch.distributed import Store, TCPStore
+
+Value = TypeVar("Value")
 TIMEOUT = timedelta(minutes=30)  # for one process to catch up with the others
 POLL_SECONDS = 0.05
 # After a failure: how long the failed process waits for the others to start and then to hear of it, and how long a
@@ -27,14 +31,14 @@ POLL_SECONDS = 0.05
 START_SECONDS, HEAR_SECONDS, STOP_SECONDS = 120, 5, 2
 
 
-def open_store(host: str, port: int, is_master: bool = False) -> Any:
+def open_store(host: str, port: int, is_master: bool = False) -> "TCPStore":
     from torch.distributed import TCPStore
 
     return TCPStore(host, port, is_master=is_master, wait_for_workers=False, timeout=TIMEOUT)
 
 
 @cache
-def _store() -> Any:
+def _store() -> "Store":
     """One for the life of the process, since a job may consist of several commands."""
     if under_torchrun():
         from torch.distributed import rendezvous
@@ -70,7 +74,7 @@ class Meeting:
         rank = f", rank {self.index}" if (given := given_rank()) and given.on_this_node > 1 else ""
         return f"node {self.node} ({socket.gethostname()}{rank})"
 
-    def exchange(self, topic: str, value: Any) -> list[tuple[str, Any]]:
+    def exchange(self, topic: str, value: Value) -> list[tuple[str, Value]]:
         """Wait for every process. Returns the name and the value of the first process, and then of this one.
 
         The value must be JSON. Each process compares itself with the first alone, so that many nodes stay cheap.
@@ -108,7 +112,7 @@ class Meeting:
             return None if first == own else first
         return None
 
-    def _acknowledge(self, store: Any) -> None:
+    def _acknowledge(self, store: "Store") -> None:
         """The store ends with the first node, so the processes there stay until all have read the failure."""
         if store.add(f"heard/{self.index}", 1) == 1:
             store.add("heard", 1)
@@ -117,7 +121,7 @@ class Meeting:
             while self.node == 0 and store.add(key, 0) < self.size and time.monotonic() < deadline:
                 time.sleep(POLL_SECONDS)
 
-    def _watch(self, store: Any) -> None:
+    def _watch(self, store: "Store") -> None:
         """End this process after another has failed, even while it lists its data or waits in a collective."""
         failure = None
         with suppress(RuntimeError):
@@ -132,7 +136,7 @@ class Meeting:
             os._exit(1)
 
 
-def _failure(store: Any) -> str | None:
+def _failure(store: "Store") -> str | None:
     return store.get("failure").decode() if store.check(["failure"]) else None
 
 

@@ -19,9 +19,8 @@ def under_torchrun() -> bool:
 def given_rank() -> GivenRank | None:
     """The rank that torchrun or srun assigned. None with one SLURM task per node: that task spawns the ranks."""
     if under_torchrun():
-        return GivenRank(
-            *(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"))
-        )
+        names = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE")
+        return GivenRank(*(int(os.environ[name]) for name in names))
     if (tasks := _step_size("TASKS")) <= _step_size("NODES"):
         return None
     here = len(os.environ["SLURM_GTIDS"].split(","))

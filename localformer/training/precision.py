@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import torch
 
@@ -11,6 +11,7 @@ from localformer.errors import UserError
 
 # The format of a run of format 1 or 2. A CPU trained those in fp32.
 UNRECORDED = "unrecorded"
+Kernel: TypeAlias = "torch._C._SafeKernelFunction"  # what `torch.library.get_kernel` returns
 
 
 class Precision:
@@ -98,21 +99,19 @@ def _wrap_kernels(operators: Sequence[str], wrapper: Callable[..., object]) -> t
     return library
 
 
-def _in_fp32_if_small(kernel: Any, keys: torch.DispatchKeySet, *arguments: Any) -> object:
+def _in_fp32_if_small(kernel: Kernel, keys: torch.DispatchKeySet, *arguments: Any) -> object:
     _, images, weight, _, _, _, dilation, *_ = arguments
-    if any(
-        side <= max(dilation) * (taps - 1)
-        for side, taps in zip(images.shape[2:], weight.shape[2:], strict=True)
-    ):
+    sides = zip(images.shape[2:], weight.shape[2:], strict=True)
+    if any(side <= max(dilation) * (taps - 1) for side, taps in sides):
         return _in_fp32(kernel, keys, *arguments)
     return kernel.call_boxed(keys, *arguments)
 
 
-def _in_fp32(kernel: Any, keys: torch.DispatchKeySet, *arguments: Any, **options: Any) -> Any:
+def _in_fp32(kernel: Kernel, keys: torch.DispatchKeySet, *arguments: object, **options: object) -> object:
     if any(torch.is_tensor(each) and each.dtype != torch.bfloat16 for each in arguments):
         return kernel.call_boxed(keys, *arguments, **options)
     widened = [each.float() if torch.is_tensor(each) else each for each in arguments]
-    if (out := options.get("out")) is not None:
+    if torch.is_tensor(out := options.get("out")):
         result = kernel.call_boxed(keys, *widened, **options | {"out": torch.empty(0)})
         return out.resize_(result.shape).copy_(result)
     result = kernel.call_boxed(keys, *widened, **options)

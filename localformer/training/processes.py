@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import wait
-from typing import Any
+from typing import Generic, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -27,7 +27,8 @@ from localformer.training.placement import GivenRank, given_rank, slurm_address,
 from localformer.training.ranks import Ranks
 from localformer.user_modules import import_modules
 
-Work = Callable[[Any, RunFolder, Ranks, StopFlag], None]  # it takes the job's settings first
+Config = TypeVar("Config", bound=JobConfig)
+Work = Callable[[Config, RunFolder, Ranks, StopFlag], None]
 BINDS_GPUS = {"SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND", "SLURM_TRES_BIND"}
 STOPPED = 75  # the exit status of a rank that saved and stopped on a signal
 
@@ -43,11 +44,11 @@ class _Rendezvous:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _Job(Generic[Config]):
     """What each rank runs. It must be picklable, because it is sent to spawned ranks."""
 
-    work: Work
-    config: JobConfig
+    work: Work[Config]
+    config: Config
     folder: RunFolder
 
     def run(self, ranks: Ranks, stop: StopFlag) -> None:
@@ -58,7 +59,9 @@ class _Job:
             self.work(self.config, self.folder, ranks, stop)
 
 
-def launch(work: Work, config: JobConfig, folder: RunFolder, devices: int | None, stop: StopFlag) -> None:
+def launch(
+    work: Work[Config], config: Config, folder: RunFolder, devices: int | None, stop: StopFlag
+) -> None:
     """Call `work(config, folder, ranks, stop)` on every rank of this node, and re-raise any rank's error here."""
     with meeting() as others:
         check_gpus(config.slurm.gpus if config.launcher == "slurm" else 0)
@@ -135,19 +138,17 @@ def _spawn(job: _Job, rendezvous: _Rendezvous, stop: StopFlag) -> None:
             if child.is_alive():
                 child.kill()
                 child.join()
-    failed = _failed(statuses)
+    failed = {rendezvous.first_rank + local_rank: status for local_rank, status in _failed(statuses).items()}
     # A stop signal also ends a rank that is still starting, and that has nothing to save.
     was_signalled = any(-status in SIGNALS for status in failed.values())
     if stop.number and failed and (was_signalled or not notes.earliest()):
         raise Stopped(stop.number)
-    for local_rank, status in failed.items():
+    for rank, status in failed.items():
         if status < 0:
-            notes.note_death(rendezvous.first_rank + local_rank, explain_kill(signal.Signals(-status).name))
+            notes.note_death(rank, explain_kill(signal.Signals(-status).name))
     if failed:
-        local_rank, status = min(failed.items())
-        raise notes.earliest() or RunFailure(
-            f"Rank {rendezvous.first_rank + local_rank} ended with status {status}."
-        )
+        rank, status = min(failed.items())
+        raise notes.earliest() or RunFailure(f"Rank {rank} ended with status {status}.")
     if STOPPED in statuses:
         raise Stopped(stop.number)
 
@@ -158,9 +159,8 @@ def _failed(statuses: list[int | None]) -> dict[int, int]:
 
 def _spawned(local_rank: int, job: _Job, rendezvous: _Rendezvous, stop: StopFlag) -> None:
     end_with_parent(signal.SIGKILL)  # the parent holds the run's lock, so a rank must not outlive it
-    ranks = Ranks(
-        _device(local_rank), rendezvous.first_rank + local_rank, rendezvous.world, rendezvous.on_this_node
-    )
+    rank = rendezvous.first_rank + local_rank
+    ranks = Ranks(_device(local_rank), rank, rendezvous.world, rendezvous.on_this_node)
     try:
         with stop.listening():
             store = open_store(rendezvous.host, rendezvous.port)

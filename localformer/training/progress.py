@@ -15,8 +15,7 @@ from copy import deepcopy
 from dataclasses import asdict
 from pathlib import Path
 from statistics import median
-from types import TracebackType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from matplotlib.axes import Axes
 from torch import nn
@@ -32,9 +31,7 @@ from localformer.training.context import Stopped
 from localformer.training.plan import StepPlan
 
 log = logging.getLogger(__name__)
-TIMEOUT_SECONDS = (
-    90  # seconds for one call; the client can wait for ever on a server or on its own helper process
-)
+TIMEOUT_SECONDS = 90  # for one call; the client can wait for ever on a server or on its own helper process
 
 
 class WandbLogger:
@@ -43,7 +40,6 @@ class WandbLogger:
     def __init__(self, config: RunConfig, folder: RunFolder, is_main_rank: bool) -> None:
         self.config, self.folder = config, folder
         self.working = is_main_rank and config.wandb.mode != "disabled"
-        self.run: Any = None
 
     def __enter__(self) -> "WandbLogger":
         self._attempt(self._start)
@@ -52,13 +48,14 @@ class WandbLogger:
     def log(self, line: Line) -> None:
         self._attempt(lambda: self.run.log(line))
 
-    def __exit__(self, kind: object, error: BaseException | None, trace: TracebackType | None) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         self._attempt(lambda: self._finish(error), 15 if isinstance(error, Stopped) else TIMEOUT_SECONDS)
 
     def _start(self) -> None:
         import wandb
 
         config, folder = self.config, self.folder
+        usual_group = f"{config.dataset.name}-{config.model.name}-{config.flatten.name}"
         if not folder.wandb_id.exists():
             write_text(folder.wandb_id, uuid.uuid4().hex[:12])
         self.run = wandb.init(
@@ -67,7 +64,7 @@ class WandbLogger:
             mode=config.wandb.mode,  # type: ignore[arg-type]
             project=config.wandb.project,
             entity=config.wandb.entity,
-            group=config.wandb.group or config.experiment or self._experiment(),
+            group=config.wandb.group or config.experiment or usual_group,
             name=folder.path.name,
             job_type=config.task,
             config=asdict(config),
@@ -77,9 +74,6 @@ class WandbLogger:
         )
         # wandb's own counter cannot go back to a checkpoint, so the step is a field like any other.
         self.run.define_metric("*", step_metric="step")
-
-    def _experiment(self) -> str:
-        return f"{self.config.dataset.name}-{self.config.model.name}-{self.config.flatten.name}"
 
     def _finish(self, error: BaseException | None) -> None:
         if error is None:
@@ -123,12 +117,9 @@ class Progress:
         self.total = plan.total
         self.per_epoch = plan.sampler.steps_per_epoch
         self.batch = plan.sampler.batch_size
-        self.lines = (
-            rewind_metrics(folder.metrics, start, rescoring=start == plan.total) if is_main_rank else []
-        )
-        self.bar = tqdm(
-            total=plan.total, initial=start, unit="step", disable=not (is_main_rank and sys.stderr.isatty())
-        )
+        is_over, has_bar = start == plan.total, is_main_rank and sys.stderr.isatty()
+        self.lines = rewind_metrics(folder.metrics, start, rescoring=is_over) if is_main_rank else []
+        self.bar = tqdm(total=plan.total, initial=start, unit="step", disable=not has_bar)
         self._start, self._began = start, time.monotonic()
         self._logged_step, self._logged_at, self._plotted_at = start, self._began, self._began
         self._waited = 0.0
