@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import combinations
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -17,29 +17,21 @@ from localformer.text import write_csv
 
 MAX_PLOTTED = 50  # classes
 COLUMNS = ("class", "images", "correct", "accuracy", "precision", "most_confused_with")
+COMPARISON_COLUMNS = ("cell", "minus", "top1", "low95", "high95", "num_images")
 
 
 def write_per_class(folder: Path, classes: Sequence[str], labels: np.ndarray, guesses: np.ndarray) -> None:
     """Write per_class.csv and confusion.png. A class's accuracy is its recall."""
+    is_wrong = labels != guesses
     images, guessed, correct = (
         np.bincount(values, minlength=len(classes)).tolist()
-        for values in (labels, guesses, labels[labels == guesses])
+        for values in (labels, guesses, labels[~is_wrong])
     )
-    mistakes = Counter(
-        zip(labels[labels != guesses].tolist(), guesses[labels != guesses].tolist(), strict=True)
-    )
+    mistakes = Counter(zip(labels[is_wrong].tolist(), guesses[is_wrong].tolist(), strict=True))
     confused = {label: classes[guess] for (label, guess), _ in reversed(mistakes.most_common())}
-    rows = [
-        (
-            name,
-            images[i],
-            correct[i],
-            _percent(correct[i], images[i]),
-            _percent(correct[i], guessed[i]),
-            confused.get(i),
-        )
-        for i, name in enumerate(classes)
-    ]
+    accuracy, precision = map(_percent, correct, images), map(_percent, correct, guessed)
+    most_confused = map(confused.get, range(len(classes)))
+    rows = zip(classes, images, correct, accuracy, precision, most_confused, strict=True)
     write_csv(folder / "per_class.csv", COLUMNS, rows)
     if len(shown := np.union1d(labels, guesses)) <= MAX_PLOTTED:
         counts = np.zeros((len(shown), len(shown)), np.int64)
@@ -104,26 +96,20 @@ def write_comparison(folder: Path, finished: Places, source: str) -> None:
     cells, rows = sorted(finished), score_rows(finished)
     write_csv(folder / "extrapolation.csv", list(rows[0]), [list(row.values()) for row in rows])
     hits = {cell: [100 * (place == 0) for place in finished[cell]] for cell in cells}
-    comparisons = [
-        (
-            str(later),
-            str(earlier),
-            *(x and round(x, 4) for x in paired_difference(hits[later], hits[earlier])),
-        )
-        for earlier, later in combinations(cells, 2)
-        if earlier.size == later.size or (earlier.resize, earlier.flatten) == (later.resize, later.flatten)
-    ]
-    write_csv(
-        folder / "comparisons.csv", ["cell", "minus", "top1", "low95", "high95", "num_images"], comparisons
-    )
+    comparisons = []
+    for earlier, later in combinations(cells, 2):
+        if earlier.size == later.size or (earlier.resize, earlier.flatten) == (later.resize, later.flatten):
+            difference = paired_difference(hits[later], hits[earlier])
+            comparisons.append((str(later), str(earlier), *(x and round(x, 4) for x in difference)))
+    write_csv(folder / "comparisons.csv", COMPARISON_COLUMNS, comparisons)
     if len(cells) > 1:
-        _plot(folder / "extrapolation", rows, source if ":" in source else Path(source).parent.name)
+        _plot(folder / "extrapolation", finished, source if ":" in source else Path(source).parent.name)
 
 
-def _plot(path: Path, rows: Sequence[Mapping[str, Any]], source: str) -> None:
+def _plot(path: Path, finished: Places, source: str) -> None:
+    cells, rows = sorted(finished), score_rows(finished)
     lines: dict[tuple[str, str], dict[int, float]] = {}
-    for row in rows:
-        cell = Cell(*(row.get(key, "") for key in Cell._fields))
+    for cell, row in zip(cells, rows, strict=True):
         # `grid` is the same under every curve, unless the weights belong to one.
         is_along = cell.resize == "sequence" or cell.trained_along
         line = (f"{cell.resize}, {cell.order}", curve_colour(cell.flatten)) if is_along else ("grid", "black")

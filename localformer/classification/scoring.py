@@ -6,7 +6,7 @@ import time
 from dataclasses import asdict, replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import cast
 
 import numpy as np
 import torch
@@ -29,6 +29,7 @@ from localformer.data.folders import is_wnid
 from localformer.data.imagenet import IMAGENETS
 from localformer.data.images import Images, digests
 from localformer.data.loader import BatchLoader
+from localformer.data.transforms import Preprocessing
 from localformer.errors import RunFailure, check_choice, require
 from localformer.files import Json, write_text
 from localformer.runs.folder import RunFolder
@@ -44,13 +45,8 @@ from localformer.weights.rebuilding import check_size, crop_at, rearranged, rebu
 from localformer.weights.saved import SavedModel
 
 log = logging.getLogger(__name__)
-ROOTS = (
-    dict.fromkeys(IMAGENETS, "imagenet")
-    | {"cifar10_folder": "cifar10-jpeg"}
-    | {name: name for name in LAYOUTS}
-)
-
-
+ROOTS = dict.fromkeys(IMAGENETS, "imagenet") | {"cifar10_folder": "cifar10-jpeg"}
+ROOTS |= {name: name for name in LAYOUTS}
 Entry = Json  # of cells.json: a cell, its crop, and each image's `Outcomes`
 
 
@@ -225,10 +221,8 @@ def _same_model(first: Cell, second: Cell, saved: SavedModel, config: Evaluation
     """At the trained size nothing is resized, and `grid` ignores the curve. Such cells are scored once."""
     if first.size != second.size:
         return False
-    if (
-        first.flatten != second.flatten
-        and _architecture(saved, first.flatten, config).abilities.depends_on_order
-    ):
+    is_other_curve = first.flatten != second.flatten
+    if is_other_curve and _architecture(saved, first.flatten, config).abilities.depends_on_order:
         return False
     return not _is_resized(first, saved) or first.resize == second.resize == "grid"
 
@@ -240,17 +234,11 @@ def _is_resized(cell: Cell, saved: SavedModel) -> bool:
 def _score(
     saved: SavedModel, cell: Cell, images: Images, config: EvaluationConfig, ranks: Ranks, stop: StopFlag
 ) -> Json:
-    resizes = (
-        _is_resized(cell, saved)
-        and isinstance(cell.size, int)
-        and saved.architecture.abilities.resize_methods
-    )
-    size, method = (int(cell.size), cell.resize) if resizes else (None, None)
+    resizes = _is_resized(cell, saved) and saved.architecture.abilities.resize_methods
+    size, method = (cell.size, cell.resize) if isinstance(cell.size, int) and resizes else (None, None)
     saved = _along(saved, cell.flatten, config)
-    model: Any = rebuild_classifier(saved, cell.flatten, config.model, size, method).to(ranks.device)
-    preprocessing = replace(
-        model.preprocess, pixel_range=config.dataset.pixel_range or model.preprocess.pixel_range
-    )
+    model = rebuild_classifier(saved, cell.flatten, config.model, size, method).to(ranks.device)
+    preprocessing = cast(Preprocessing, model.preprocess).with_range(config.dataset.pixel_range)
     loader = BatchLoader(images, preprocessing, ranks.device, ranks.workers(config.workers))
     places, guesses = classify(model, loader, config.batch_size, ranks, saved.source, stop)
     return {"places": places.tolist(), "guesses": guesses.tolist(), "crop": preprocessing.crop}

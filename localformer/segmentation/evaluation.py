@@ -38,9 +38,8 @@ def areas(guess: Tensor, truth: Tensor, classes: int) -> Tensor:
     """int64 [4, classes]: the pixels in the intersection, the union, the guess and the truth."""
     # In parts, because mmseg counts in float32.
     parts = zip(guess.flatten().split(2**22), truth.flatten().split(2**22), strict=True)
-    return torch.stack(
-        [torch.stack(IoUMetric.intersect_and_union(*part, classes, IGNORED)).long() for part in parts]
-    ).sum(0)
+    counts = [torch.stack(IoUMetric.intersect_and_union(*part, classes, IGNORED)).long() for part in parts]
+    return torch.stack(counts).sum(0)
 
 
 @contextmanager
@@ -65,10 +64,8 @@ def count_areas(
 
     total = torch.zeros(4, model.num_classes, dtype=torch.int64)
     index_batches = evaluation_batches(len(pairs), 1, ranks.rank, ranks.world)
-    with (
-        _without_kernel_search(),
-        closing(in_workers(prepare, index_batches, workers, ranks.device)) as stream,
-    ):
+    stream = in_workers(prepare, index_batches, workers, ranks.device)
+    with _without_kernel_search(), closing(stream):
         for _, (pixels, truth) in stream:
             if stop is not None and stop.number:
                 break
@@ -88,12 +85,8 @@ def report(total: Tensor, classes: Sequence[str], images: int, table: Path | Non
     if not true_pixels.any():
         raise UserError("Every validation pixel is ignored. Check dataset.ignore_index and the masks.")
     found = IoUMetric.total_area_to_metrics(*total.double())
-    rows = [
-        (name, _percent(iou), _percent(accuracy), pixels)
-        for name, iou, accuracy, pixels in zip(
-            classes, found["IoU"], found["Acc"], true_pixels.tolist(), strict=True
-        )
-    ]
+    ious, accuracies = map(_percent, found["IoU"]), map(_percent, found["Acc"])
+    rows = list(zip(classes, ious, accuracies, true_pixels.tolist(), strict=True))
     if table is not None:
         write_csv(table, ("class", "iou", "accuracy", "pixels"), rows)
     scores = {
@@ -155,9 +148,8 @@ class SegmenterScoring:
 
     def report(self, pairs: Pairs) -> Json:
         """Write the table of classes, and return the details of the result."""
-        scores, text = report(
-            self.total, self.model.classes, len(pairs), self.main_file.with_name("per_class.csv")
-        )
+        table = self.main_file.with_name("per_class.csv")
+        scores, text = report(self.total, self.model.classes, len(pairs), table)
         log.info(f"{text}\n{format_scores(scores)}")
         seconds = round(time.monotonic() - self.began, 1)
         return {"cells": [scores], "test_mode": self.model.test_cfg.mode, "wall_seconds": seconds}

@@ -139,9 +139,7 @@ def write_features(saved: SavedModel, paths: Sequence[Path], config: FeaturesCon
     for path in paths:
         if image_size := stored_size(path):
             extractor.check_size(path, image_size, _scale(image_size, config))
-    reader = replace(
-        saved.preprocessing, pixel_range=config.pixel_range or saved.preprocessing.pixel_range
-    ).reader
+    reader = saved.preprocessing.with_range(config.pixel_range).reader
     size = {"longest_side": config.longest_side} if config.longest_side else {"scale": config.scale or 1.0}
     model = {"weights": saved.digest(), "model": [asdict(saved.architecture), asdict(saved.preprocessing)]}
     settings = {**model, **extractor.settings, **size, "pixel_range": reader.pixel_range}

@@ -2,9 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import torch
@@ -38,11 +37,8 @@ class Labeller:
         self.outputs = {
             path: claim_file(path, COMMAND, config.overwrite) for path in (self.table, self.array) if path
         }
-        self.model: Any = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(
-            device
-        )
-        own = cast(Preprocessing, self.model.preprocess)
-        self.preprocessing = replace(own, pixel_range=config.pixel_range or own.pixel_range)
+        self.model = rebuild_classifier(saved, config.flatten, config.model, config.image_size).to(device)
+        self.preprocessing = cast(Preprocessing, self.model.preprocess).with_range(config.pixel_range)
         self.top_k = min(config.top_k, len(saved.classes))
         self.rows: list[list[str | float]] = []
         self.features: list[Tensor] = []

@@ -56,9 +56,8 @@ class MaskWriter:
             self.truth = FilePairs.of(self.paths, root, Path(config.masks), self.labelling, self.reader)
             check_pairs(self.truth)  # a score must not lack an image because it cannot be read
             self.truth = replace(self.truth, digests=content_digests(self.truth))
-            self.is_scored, self.counts = saved.trained_on.recovered(None, on_purpose).to_score(
-                self.truth, on_purpose
-            )
+            trained_on = saved.trained_on.recovered(None, on_purpose)
+            self.is_scored, self.counts = trained_on.to_score(self.truth, on_purpose)
         self.model = rebuild_segmenter(saved, config.flatten, config.test, config.model).to(device)
         self.classes, self.palette = saved.classes, self.labelling.palette[:, :3]
         self.total, self.written = torch.zeros(4, len(self.classes), dtype=torch.int64), 0

@@ -45,9 +45,8 @@ def predict(config: PredictConfig, paths: Sequence[Path]) -> None:
         predictor = Labeller(config, saved, paths, ranks.device)
     index_batches = evaluation_batches(len(predictor.paths), predictor.batch_size)
     faults: list[str] = []
-    with closing(
-        in_workers(partial(_read, predictor), index_batches, ranks.workers(), ranks.device)
-    ) as stream:
+    stream = in_workers(partial(_read, predictor), index_batches, ranks.workers(), ranks.device)
+    with closing(stream):
         for _, (images, errors) in tqdm(stream, total=len(index_batches), unit="batch", disable=None):
             faults += errors
             if images:

@@ -28,10 +28,8 @@ def segmenter_graph(saved: SavedModel, image_size: Size | None) -> tuple[Segment
         "image's size. Add image_size=[HEIGHT,WIDTH].",
     )
     longer, shorter = scale = tuple(sorted(saved.segmenter["scale"], reverse=True))
-    preprocessing = {
-        key: getattr(saved.preprocessing, key) for key in ("mean", "std", "pixel_range", "upright")
-    }
-    preprocessing["scale"] = scale
+    kept = ("mean", "std", "pixel_range", "upright")
+    preprocessing = {key: getattr(saved.preprocessing, key) for key in kept} | {"scale": scale}
     module = deepcopy(model)
     for branch in module.decode_head.psp_modules:
         branch[0] = AdaptiveMean(branch[0].output_size)
@@ -40,9 +38,8 @@ def segmenter_graph(saved: SavedModel, image_size: Size | None) -> tuple[Segment
         fixed = SlidingWindows(module, shape) if model.test_cfg.mode == "slide" else module
         return model, Graph(fixed.eval(), preprocessing, shape, [shape])
     # A resized image has its shorter side at that of the scale, or else its longer side at the other.
-    wide = [(shorter, side) for side in range(shorter, longer + 1)] + [
-        (side, longer) for side in range(1, shorter)
-    ]
+    wide = [(shorter, side) for side in range(shorter, longer + 1)]
+    wide += [(side, longer) for side in range(1, shorter)]
     grids = sorted({model.backbone.grid(shape) for each in wide for shape in (each, each[::-1])})
     # If traced on equal sides, tiny sides or the training size, the graph would be valid only for such sides.
     height, width = (4 * side for side in saved.preprocessing.shape)

@@ -5,7 +5,6 @@ import pickle
 import re
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from safetensors.torch import load_file
 from timm.data.constants import OPENAI_CLIP_MEAN, OPENAI_CLIP_STD
 from torch import Tensor
 
-from localformer.config.sizes import as_setting, image_shape
+from localformer.config.sizes import Size, as_setting, image_shape
 from localformer.data.folders import imagenet_wnids
 from localformer.data.trained_on import TrainedOn
 from localformer.data.transforms import Preprocessing
@@ -75,8 +74,8 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
             global_pool="token",
             norm_eps=config.get("layer_norm_eps", 1e-12 if config["model_type"] == "vit" else 1e-6),
             antialias=config["model_type"] == "dinov2_with_registers",
-            dynamic_img_size=image_shape(size)
-            != preprocessing.shape,  # DINOv2 has 37x37 positions, is fed 224
+            # DINOv2 has 37x37 positions, and is fed 224 pixels.
+            dynamic_img_size=image_shape(size) != preprocessing.shape,
         )
         if "blocks.0.ls1.gamma" in weights:
             architecture = architecture.changed(init_values=1.0)
@@ -260,7 +259,7 @@ def read_processor(stored: Json, model_type: str, source: str) -> Preprocessing:
     )
 
 
-def _shape(size: Any, is_square: bool) -> tuple[tuple[int, int], bool]:
+def _shape(size: Size | dict[str, int | None], is_square: bool) -> tuple[tuple[int, int], bool]:
     """The height and width, and whether both are imposed. `is_square` says that for a single number."""
     if not isinstance(size, dict):
         return image_shape(size), is_square or not isinstance(size, int)
