@@ -14,13 +14,23 @@ from paper.claims import Claim, Findings, Gain, findings, verdict
 
 OURS: dict[str, Any] = {"color": PALETTE[0], "marker": "o", "ms": 4}
 PAPERS: dict[str, Any] = {"color": PALETTE[1], "marker": "x", "ms": 5, "ls": ""}
-COLUMNS = ["claim", "papers_least", "papers_greatest", *Gain._fields, "verdict"]
+COLUMNS = [
+    "claim",
+    "papers_least",
+    "papers_greatest",
+    *Gain._fields,
+    "verdict",
+    "papers_baselines",
+    "includes_papers",
+]
 
 
 def csv_line(claim: Claim, ours: Gain | None) -> list[Any]:
     gains = claim.papers_gains()
     numbers = [round(number, 6) for number in ours] if ours else [None] * len(Gain._fields)
-    return [claim.text, min(gains), max(gains), *numbers, verdict(ours)]
+    baselines = " to ".join(dict.fromkeys(str(end(claim.papers_baselines())) for end in (min, max)))
+    includes = ours and ("yes" if any(ours.low95 <= gain <= ours.high95 for gain in gains) else "no")
+    return [claim.text, min(gains), max(gains), *numbers, verdict(ours), baselines, includes]
 
 
 def draw_claims(found: Findings, stem: Path) -> None:

@@ -141,11 +141,18 @@ def verdicts() -> Iterator[Row]:
     yield {}  # the first and the last row, on the mathematics and the representations, have no gain
     for claim in read_csv("figures/claims.csv"):
         papers = dict.fromkeys(f"{float(claim[key]):+.2f}" for key in ("papers_least", "papers_greatest"))
-        ours = ""
+        ours = baselines = ""
         if claim["value"]:
             value, low, high = (f"{float(claim[key]):+z.2f}" for key in ("value", "low95", "high95"))
             ours = f"{value} [{low}, {high}], {claim['epochs']} epochs"
-        yield {1: " to ".join(papers), 2: ours, 3: claim["verdict"]}
+            baselines = f"{float(claim['baseline']):.2f}; {claim['papers_baselines']}"
+        yield {
+            1: " to ".join(papers),
+            2: ours,
+            3: claim["includes_papers"],
+            4: baselines,
+            5: claim["verdict"],
+        }
     yield {}
 
 

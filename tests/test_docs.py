@@ -184,5 +184,5 @@ def test_an_example_of_the_interface_runs(example):
 
 @pytest.mark.parametrize("module", ["", ".curves", ".models", ".windows", ".measures", ".segmentation"])
 def test_every_public_name_has_an_example(module):
-    called = re.findall(r"(\w+)\(|@(\w+)", "".join(blocks(REPO / "docs/api.md", "python")))
+    called = re.findall(r"(\w+)\(|@(?:\w+\.)?(\w+)", "".join(blocks(REPO / "docs/api.md", "python")))
     assert set(import_module(f"localformer{module}").__all__) <= {"".join(each) for each in called}

@@ -32,7 +32,7 @@ def compiled(path):
     "path", sorted(REPO.glob("results/*/*.tex")), ids=lambda path: "/".join(path.parts[-2:])
 )
 def test_a_committed_table_compiles(path):
-    assert not re.search(r"\bnull\b|\bOurs\b|\w\.name\b", compiled(path))
+    assert not re.search(r"\bnull\b(?! control)|\bOurs\b|\w\.name\b", compiled(path))
 
 
 def add(trained, score, seed, curve, lr=0.01, holdout=0.0, **model):

@@ -32,7 +32,7 @@ def test_a_users_model_is_exported_for_the_hub(file, name, is_built_by_timm):
         exports.append(timm.create_model("local-dir:export", pretrained=True).eval())
     for export in exports:
         torch.testing.assert_close(export(images), localformer.load("run")(images))
-    assert ("timm would load no weights" in Path("export/README.md").read_text()) != is_built_by_timm
+    assert ("Do not open this export with `timm" in Path("export/README.md").read_text()) != is_built_by_timm
     train(imports, *model, "init=timm:local-dir:export", "run_dir=tuned")
 
 

@@ -1,7 +1,9 @@
-"""The paper's claims of a gain, each with our best evidence: two rows of a table at SCALE=small."""
+"""The paper's claims of a gain, each with our best evidence: two rows of a table."""
 
+from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
+from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
@@ -10,7 +12,7 @@ from localformer.errors import UserError
 from localformer.reports.cells import difference_cell
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, read_metrics
-from paper import reported
+from paper import matched, reported
 from paper.classification import table7, table8
 from paper.extrapolation import table6
 from paper.filling import values_by_seed
@@ -25,12 +27,13 @@ class Evidence(NamedTuple):
     section: str
     rows: tuple[str, str]  # this, minus this
     column: str = "Top-1"
+    scale: str = "small"
 
-    def scores(self, sections: list[Section]) -> list[Score]:
+    def scores(self, sections: Mapping[str, list[Section]]) -> list[Score]:
         """Tables 7 and 8 share a title, but no row."""
         found = {
             row.name: score
-            for section in sections
+            for section in sections[self.scale]
             if section.title == self.section
             for row in section.rows
             for column, score in zip(section.columns, row.scores, strict=True)
@@ -44,6 +47,9 @@ class Claim(NamedTuple):
     experiments: list[tuple[str, str]]  # the paper's rows: this, minus this
     evidence: Evidence | None
     key: str = "top1"
+
+    def papers_baselines(self) -> list[Decimal]:
+        return [Decimal(reported.of_experiment(second)[self.key]) for _, second in self.experiments]
 
     def papers_gains(self) -> list[Decimal]:
         return [
@@ -101,7 +107,7 @@ CLAIMS = (
     Claim(
         "Hilbert order helps FPN-MLP",
         _over_zigzag("fpn_mlp"),
-        Evidence("FPN-MLP: the test set", ("FPN-MLP, hilbert", "FPN-MLP, zigzag")),
+        _in_table8("FPN-MLP")._replace(scale="matched"),
     ),
     Claim("Hilbert order helps a Mixer", _over_zigzag("mixer_b4", "mixer_b8"), _in_table8("Mixer")),
     Claim("Hilbert order helps Swin", _over_zigzag("swin_s3_t"), _in_table8("Swin")),
@@ -127,6 +133,7 @@ class Gain(NamedTuple):
     high95: float
     n: int
     epochs: int  # of training from scratch
+    baseline: float  # the mean score of the row that is subtracted
 
 
 class Findings(NamedTuple):
@@ -148,7 +155,10 @@ def findings() -> Findings:
         plan = Planner(lambda _: [], Path(no_runs))
         study = study_layout("small", lambda arm: read_record(plan.job(arm, 0).config))
         layouts = (study, table6("small"), table7("small"), table8("small"))
-        sections = [section for layout in layouts for section in layout.sections]
+        sections = {
+            "small": [section for layout in layouts for section in layout.sections],
+            "matched": list(matched.table8().sections),
+        }
         claims = [
             (claim, claim.evidence and _gain(claim.evidence.scores(sections), plan)) for claim in CLAIMS
         ]
@@ -167,7 +177,8 @@ def _gain(scores: list[Score], plan: Planner) -> Gain:
             by_seed[seed] = record
     cell: Any = difference_cell(*(values_by_seed(score, results[score.arm]) for score in scores))
     epochs = plan.own_settings(lineage(scores[0].arm)[0]).train.epochs
-    return Gain(cell.value, cell.low95, cell.high95, cell.n, epochs)
+    baseline = fmean(each.value for each in values_by_seed(scores[1], results[scores[1].arm]).values())
+    return Gain(cell.value, cell.low95, cell.high95, cell.n, epochs, baseline)
 
 
 def _metrics(score: Score, plan: Planner) -> list[list[Line]]:

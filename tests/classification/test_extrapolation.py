@@ -94,7 +94,7 @@ def test_a_vit_is_scored_under_any_curve_from_val_alone():
 @pytest.mark.parametrize(
     ("words", "fix"),
     [
-        (["sizes=[13]"], "Try 12"),
+        (["sizes=[13]"], "such as 12"),
         (["sizes=[12]", "flatten=zigzag"], "trained on the hilbert"),
     ],
 )

@@ -101,7 +101,7 @@ def test_predict_replaces_only_its_own_unedited_files(trained):
     [
         (["model=timm", "model.name=convnext_atto"], "cannot take images of 8x8"),
         (["model=vit_nano", "+model.extra.img_size=16"], "cannot take images of 8x8"),
-        (["model=timm", "model.name=test_vit", "dataset.image_size=60"], "only 48x48 pixels of each 60x60"),
+        (["model=timm", "model.name=test_vit", "dataset.image_size=60"], "a multiple of 16, such as 64"),
         (["model=vit_nano", "+model.extra.num_classes=3"], "Drop model.extra.num_classes"),
         (["model=vit_nano", "+model.extra.in_chans=1"], "Drop model.extra.in_chans"),
     ],

@@ -156,7 +156,7 @@ def test_only_a_new_aggregator_is_spared_by_layer_decay():
 
 def test_each_declared_switch_is_a_typed_setting_and_the_commands_start_without_torch():
     settings = {each.name for each in fields(ModelConfig)}
-    assert settings - {"name", "layer_scale", "extra"} == SWITCHES.keys()
+    assert settings - {"name", "layer_scale", "extra", "ablation", "ablation_args"} == SWITCHES.keys()
     program = "import sys, localformer.cli.commands, localformer.cli.doctor; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
 

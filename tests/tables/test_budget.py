@@ -25,6 +25,7 @@ from tests.support import (
     script,
     table,
     tables,
+    written,
 )
 
 SMALL = "train.max_steps=1 +model.extra.embed_dim=6 +model.extra.depth=1"
@@ -234,7 +235,7 @@ def test_medium_is_imagenet_100_and_a_switch_reaches_only_the_rows_that_have_it(
         if "identity_start=false seed" in line
     ]
     assert missing == ["model=localformer_t16", "model=localformer_s14"]
-    cells = table("results/medium/table4.csv")
+    cells = table(written("results/medium/table4.csv"))
     assert cells["ImageNet-100", "ViT-S/14, average", "Top-1"]["n"] == "1"
     assert "applies only to the rows of localformer_t16, localformer_s14" in cells["Caution", "", ""]["value"]
     assert "No row has a model" in refusal(tables, "table4", "--args=model.merge=raster")

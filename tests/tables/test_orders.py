@@ -75,7 +75,7 @@ def test_a_search_along_the_shuffle_widens_until_its_best_is_inside(run_orders):
     }
     found = table(written("results/smoke/orders.csv"))
     assert float(found["Scan, at lr 1.6e-2: differences", "hilbert, zigzag", "At 8"]["value"]) == -4
-    text = (written("results/smoke/orders.md")).read_text()
+    text = written("results/smoke/orders.md").read_text()
     assert [f"{name}: this mixer does not tell" in text for name in ("Scan", "Windows")] == [False, True]
     assert "beyond it: Windows (optimizer.lr=0.0005)." in text
     # The figure has a line for each difference, also without an interval, and for each heading. It has no scores.
@@ -93,7 +93,7 @@ def test_a_mixer_is_no_test_of_orders_only_if_it_tells_none_from_the_baseline(ru
         lambda config: 80 - (loss + config.seed / 100) * bool(loss) * (config.flatten.name == "hilbert"),
         *options,
     )
-    assert f"the shuffle from zigzag, {outcome}." in (written("results/smoke/orders.md")).read_text()
+    assert f"the shuffle from zigzag, {outcome}." in written("results/smoke/orders.md").read_text()
 
 
 def test_blocks_are_compared_along_the_same_orders_and_a_given_lr_needs_no_search(run_orders):
@@ -155,9 +155,9 @@ def test_it_runs_on_a_users_images_and_masks(data, monkeypatch):
     [held_out] = [run["data"] for run in runs if run["config"]["dataset"]["holdout"]]
     [confirmed] = [run for run in runs if not run["config"]["dataset"]["holdout"]]
     assert held_out["train"] + held_out["val"] == confirmed["data"]["train"]
-    cell = table("results/smoke/orders-my_pets.csv")["Windows, at lr 1e-3", "snake", "At 16"]
+    cell = table(written("results/smoke/orders-my_pets.csv"))["Windows, at lr 1e-3", "snake", "At 16"]
     assert float(cell["value"]) == pytest.approx(confirmed["top1" if data == "folder" else "miou"])
-    assert Path("results/smoke/orders-my_pets.md").read_text().startswith("# Orders and mixers on my pets")
+    assert written("results/smoke/orders-my_pets.md").read_text().startswith("# Orders and mixers on my pets")
 
 
 def test_one_word_adds_a_users_curve_or_model(run_orders):

@@ -57,7 +57,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     assert f"In all: {len(started)} job(s)" in capsys.readouterr().out
     assert (
         "chose the interpretation 'residual' at learning rate 4e-3, and 1e-3 for the ViT"
-        in (written("results/smoke/study.md")).read_text()
+        in written("results/smoke/study.md").read_text()
     )
     assert difference("residual, hilbert", "ViT, zigzag") == 70 - 60
     assert difference("residual, hilbert", "residual, zigzag") == 70 - 73
@@ -75,7 +75,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
 def test_the_first_reading_can_be_chosen_and_is_then_listed_once(run_study):
     run_study(lambda config: 40 if config.model.residual else 50 + (config.flatten.name == "hilbert"))
     assert difference("random start, hilbert", "random start, zigzag") == 1
-    lines = (written("results/smoke/study.md")).read_text().splitlines()
+    lines = written("results/smoke/study.md").read_text().splitlines()
     assert sum(line.startswith("| random start, ") for line in lines) == 3 + 3 + 1  # and with more epochs
     # Screened and confirmed, twice.
     assert sum(line.startswith("| random start | zigzag") for line in lines) == 4

@@ -11,7 +11,7 @@ from scipy.stats import spearmanr
 
 from localformer.cli.settings import compose
 from paper.claims import Gain, verdict
-from tests.support import REPO, metrics, rows, script, table, tables, written
+from tests.support import REPO, metrics, rows, script, table, tables
 
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 NUMBER = r"[+-]?\b\d+\.\d\d\b"
@@ -21,7 +21,7 @@ RECORDS = REPO / "results/records/cifar10_folder"
 
 def printed(name, *options):
     tables(name, "--scale=small", *options)
-    return (written(f"results/small/{name}.md")).read_text()
+    return Path(f"results/small/{name}.md").read_text()
 
 
 def page(name):
@@ -45,27 +45,34 @@ def claims(tmp_path_factory):
 def test_the_records_give_the_committed_table_with_every_seed_of_the_default_model(name):
     text = printed(name)
     assert "not run" not in text
-    assert text == page(written(f"results/small/{name}.md"))
-    ours = [line for line in rows(written(f"results/small/{name}.csv")) if line["n"]]
+    assert text == page(f"results/small/{name}.md")
+    ours = [line for line in rows(f"results/small/{name}.csv") if line["n"]]
     assert ours
     for line in ours:
         side_question = re.search("Mixer|Swin|tokens are runs|Tuned", " ".join(line.values()))
         assert line["n"] == ("3" if side_question else "5"), line
 
 
+def test_the_records_give_the_whole_matched_table():
+    tables("table8", "--scale=matched")
+    text = Path("results/matched/table8.md").read_text()
+    assert text == page("results/matched/table8.md")
+    assert "not run" not in text and "other code" not in text
+
+
 def test_the_records_give_the_committed_study_and_the_recommended_reading():
     text = printed("study")
     assert "To fill the missing cells" not in text
-    assert text == page(written("results/small/study.md"))
+    assert text == page("results/small/study.md")
     assert "chose the interpretation 'identity start'" in text
     assert compose("train_cls", ["experiment=localformer_b16"]).model.identity_start
 
 
 def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_it():
-    assert printed("orders") == page(written("results/small/orders.md"))
-    assert (written("results/small/orders.png")).stat().st_size
-    found, quoted = table(written("results/small/orders.csv")), re.findall(INTERVAL, page("docs/orders.md"))
-    assert "To fill the missing cells" not in page(written("results/small/orders.md"))
+    assert printed("orders") == page("results/small/orders.md")
+    assert ("results/small/orders.png").stat().st_size
+    found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
+    assert "To fill the missing cells" not in page("results/small/orders.md")
     mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
     scan, plain, kernel1 = *mixers[:2], "Plain scan with a kernel of 1"
     others = ("hilbert", "shuffle")
@@ -112,7 +119,9 @@ def test_the_records_give_the_committed_claims(claims):
 
 
 def test_the_verdicts_table_is_that_of_the_claims(claims):
-    lines = re.findall(r"^\| \[(.*?)\].*? \| (.*?) ?\| (.*?) ?\| (.*) \|$", page("docs/verdicts.md"), re.M)
+    lines = re.findall(
+        r"^\| \[(.*?)\].*? \| (.*?) ?\| (.*?) ?\|.*\| (.*) \|$", page("docs/verdicts.md"), re.M
+    )
     shown = {text: cells for text, *cells in lines}
     assert len(rows(claims)) == len(shown) - 2  # the mathematics and the representations are no gains
     for claim in rows(claims):
@@ -133,22 +142,17 @@ def test_the_verdicts_table_is_that_of_the_claims(claims):
     ],
 )
 def test_a_verdict_follows_from_its_interval(low, high, expected):
-    assert verdict(Gain((low + high) / 2, low, high, n=3, epochs=4)).startswith(expected)
+    assert verdict(Gain((low + high) / 2, low, high, n=3, epochs=4, baseline=50)).startswith(expected)
 
 
 def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
     study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
     line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
     findings = page("README.md").partition("## What we found")[2].partition("##")[0]
-    headline, flip_only, curve, shuffled, order_alone, on_runs, *scans = re.findall(INTERVAL, findings)
-    assert shuffled in page(written("results/small/table7.md")).replace("\\", "")
-    assert set(scans) <= set(re.findall(INTERVAL, page("docs/orders.md")))
+    headline, curve, fpn_mlp = re.findall(INTERVAL, findings)
     assert quotes(headline, line)
     assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])
-    assert flip_only in page(written("results/small/study.md")).replace("\\", "")
-    assert order_alone in page(written("results/small/table7.md")).replace("\\", "")
-    table7, pair = table(REPO / "results/small/table7.csv"), "ViT-nano, hilbert, ViT-nano, zigzag"
-    assert quotes(on_runs, table7["CIFAR-10, tokens are runs: differences", pair, "Top-1"])
+    assert fpn_mlp in page("results/matched/table8.md").replace("\\", "")
     assert f"{line['n']} seeds" in findings
     assert quotes(
         re.search(r"the ViT's ([\d.]+)", findings)[1],
@@ -158,15 +162,12 @@ def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
 
 def test_the_readmes_other_figures_are_those_of_the_records():
     readme = page("README.md")
-    degrid = {
-        name: float(value)
-        for name, value in re.findall(r"^(\w+),([\d.]+)", page("results/figures/gallery.csv"), re.M)
-    }
-    assert degrid["hilbert"] / degrid["zigzag"] == pytest.approx(0.5, abs=0.01)  # "half as far apart"
     timed = re.findall(r"^(?:full attention|hilbert,).*", readme, re.M)
     assert len(timed) == 2
     for line in timed:
-        assert " | ".join(re.split(r"\s{2,}", line)) in page("results/benchmarks/benchmark-windows-cpu.md")
+        assert " | ".join(re.split(r"\s{2,}", line)) in re.sub(
+            " +", " ", page("results/benchmarks/benchmark-windows-cpu.md")
+        )
 
 
 def last_epochs_loss(run):
@@ -205,7 +206,8 @@ def test_every_figure_of_the_verdicts_and_diagnostics_is_from_the_records(claims
     flip_only = sorted(RECORDS.glob("*-32958e6d-seed12")) + sorted(RECORDS.glob("*-90290e6b-seed12"))
     phrases = [*representations(), " against ".join(f"{last_epochs_loss(run):.2f}" for run in flip_only)]
     # The tests above check these against the records.
-    shown = "".join(page(written(f"results/small/{name}.md")) for name in (*TABLES, "study"))
+    shown = "".join(page(f"results/small/{name}.md") for name in (*TABLES, "study"))
+    shown += page("results/matched/table8.md")
     shown = (shown + printed("study", f"--runs={REPO / 'results/repeats'}")).replace("\\", "")
     papers = {f"{float(line[k]):+.2f}" for line in rows(claims) for k in ("papers_least", "papers_greatest")}
     text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our interpretations")[0]

@@ -79,8 +79,9 @@ def test_without_runs_a_table_shows_the_papers_figures_and_trains_nothing(name, 
     tables(name)
     printed = capsys.readouterr().out
     for ending in ("md", "tex", "csv"):
-        written = Path(f"results/paper/{name}.{ending}").read_text()
-        assert all(text in written and text in printed for text in [*figures, "not run"])
+        file = Path(f"results/paper/{name}.{ending}").read_text()
+        papers = [] if (name, ending) == ("table6", "tex") else figures  # they would not fit its page
+        assert all(text in file and text in printed for text in [*papers, "not run"])
     assert f"make {name} SCALE=paper RUN=slurm" in printed
     assert not Path("runs").exists()
 
@@ -90,7 +91,7 @@ def test_cells_are_the_runs_statistics_and_a_second_call_trains_nothing(filled):
     for found in map(result, filled.glob("runs/digits/*")):
         scores[found["config"]["model"]["name"]][found["config"]["seed"]] = found["top1"]
     vit, local = ([by_seed[0], by_seed[1]] for by_seed in scores.values())
-    cells = ours(filled / "results/smoke/table4.csv")
+    cells = ours(written(filled / "results/smoke/table4.csv"))
     cell = cells["digits", "ViT-nano, average", "Top-1"]
     expected = [statistics.fmean(vit), statistics.stdev(vit), 2]
     assert [float(cell[key]) for key in ("value", "std", "n")] == pytest.approx(expected, abs=1e-5)
@@ -175,8 +176,8 @@ def test_bad_variables_are_refused(option, fix):
 def test_a_users_text_stays_text():
     succeed("table4", "SCALE=smoke", "ARGS='optimizer.groups.head.match=[\"$(touch made)`touch made`_%|*\"]'")
     assert not Path("made").exists()
-    assert r"\_\%" in (written("results/smoke/table4.tex")).read_text()
-    assert r"\|\*" in (written("results/smoke/table4.md")).read_text()
+    assert r"\_\%" in written("results/smoke/table4.tex").read_text()
+    assert r"\|\*" in written("results/smoke/table4.md").read_text()
 
 
 def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, capsys):
@@ -188,7 +189,7 @@ def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, cap
     assert not any(str(filled) in path.read_text() for path in Path("records").glob("*/*/*"))
     monkeypatch.setattr("paper.records.RECORDS", Path("records"))
     assert "4 of these results are the project's records, in results/records, and 0 are yours" in printed()
-    assert ours(written("results/smoke/table4.csv")) == ours(filled / "results/smoke/table4.csv")
+    assert ours(written("results/smoke/table4.csv")) == ours(written(filled / "results/smoke/table4.csv"))
 
     (run,) = filled.glob("runs/digits/vit_nano*seed0")
     write_result(
@@ -196,7 +197,11 @@ def test_records_stand_in_until_a_user_has_run_the_same(filled, monkeypatch, cap
     )  # too little to tell it from chance
     assert "and 1 are yours" in printed()
     mine, recorded = (
-        float(ours(folder / "results/smoke/table4.csv")["digits", "ViT-nano, average", "Top-1"]["value"])
+        float(
+            ours(written(folder / "results/smoke/table4.csv"))["digits", "ViT-nano, average", "Top-1"][
+                "value"
+            ]
+        )
         for folder in (Path(), filled)
     )
     assert mine == pytest.approx(recorded + 0.5)

@@ -109,8 +109,8 @@ def test_a_seed_that_never_learned_is_left_out_of_every_mean(in_process):
     [left_out] = [row for block, row, _ in compared if block == "Not counted"]
     assert left_out.endswith("seed0, dead")
     for file in ("results/smoke/table4.tex", "results/smoke/table4.md", "runs/comparison.tex"):
-        assert "1 dead and left out" in Path(file).read_text()
-    assert "seed0 is not counted. It ended at 7.20" in (written("results/smoke/table6.md")).read_text()
+        assert "1 dead and left out" in written(file).read_text()
+    assert "seed0 is not counted. It ended at 7.20" in written("results/smoke/table6.md").read_text()
 
 
 def test_a_rescued_fine_tune_keeps_its_probe(trained, monkeypatch, capsys):
