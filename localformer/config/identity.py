@@ -16,6 +16,7 @@ from localformer.files import Json
 Settings = Mapping[str, Any]
 OWN_DATA = ("folder", "seg_folder")  # the datasets that only their root identifies
 RUN_SETTINGS = ("init", "continue_from", "checkpoint")  # they may name another run
+PATH_SETTINGS = ("dataset.root", *RUN_SETTINGS)  # a run's facts cover what they point to
 # Run names omit these values, not the current defaults, so a changed default never reuses an old run's name.
 UNNAMED = {"model.identity_start": False, "model.grid_conv": False}
 
@@ -66,9 +67,8 @@ def identity(config: JobConfig) -> Json:
     for key in found.keys() & RUN_SETTINGS:
         found[key] = _within(found[key], config.runs_dir)
     if isinstance(config, RunConfig):
-        decays = {
-            name: g.weight_decay for name, g in config.optimizer.groups.items() if g.weight_decay is not None
-        }
+        groups = config.optimizer.groups
+        decays = {name: each.weight_decay for name, each in groups.items() if each.weight_decay is not None}
         if len(set(decays.values())) > 1:  # where these overlap, the last one wins
             found["optimizer.groups"] = list(decays)
     return found
@@ -111,9 +111,8 @@ def default_path(config: JobConfig, digest: str | None = None) -> Path:
         digest = hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:8]
     if not isinstance(config, RunConfig):
         return Path(config.task, digest)
-    return Path(
-        config.dataset.name, f"{config.model.full_name}-{config.flatten.name}-{digest}-seed{config.seed}"
-    )
+    name = f"{config.model.full_name}-{config.flatten.name}-{digest}-seed{config.seed}"
+    return Path(config.dataset.name, name)
 
 
 def defaults(config: JobConfig) -> Json:

@@ -5,38 +5,21 @@ from itertools import count
 from pathlib import Path
 
 from localformer.errors import UserError, require
-from localformer.runs.folder import RunFolder
+from localformer.runs.folder import IS_CLAIMED, RunFolder
 from localformer.runs.formats import is_stored
 
 KEPT = "-earlier"  # the suffix, before a number, of a run that was moved aside
-# What a run or an evaluation writes besides the files that `RunFolder` names.
-OTHER_FILES = (
-    *(
-        ".lock",
-        ".rank-*",
-        ".localformer-run",
-        "damaged.pt",
-        "result-whole.json",
-        "result-slide*.json",
-        "wandb",
-    ),
-    *("per_class.csv", "confusion.png", "per_image.csv", "comparisons.csv"),
-    *("extrapolation.csv", "extrapolation.png", "extrapolation.pdf", f"source-{'[0-9a-f]' * 12}.zip"),
-)
 
 
 def set_aside(folder: RunFolder, reason: str) -> None:
     """Move the run to the next free name beside its own. Any other files in its folder stay where they are."""
-    require(
-        not folder.is_claimed(),
-        f"{folder.path} is being trained by another process. Wait for it, or stop it.",
-    )
+    require(not folder.is_claimed(), IS_CLAIMED.format(folder.path))
     names = (folder.path.with_name(f"{folder.path.name}{KEPT}{number}") for number in count(1))
-    target, own = next(path for path in names if not path.exists()), _own_files(folder)
+    target = next(path for path in names if not path.exists())
+    own = folder.own_files() | _evaluations(folder)
     try:
-        if all(
-            own.intersection([path, *path.parents]) for path in folder.path.rglob("*") if not path.is_dir()
-        ):
+        files = (path for path in folder.path.rglob("*") if not path.is_dir())
+        if all(own.intersection([path, *path.parents]) for path in files):
             folder.path.rename(target)
         else:
             # The result goes first. If this is interrupted, what is left then counts as unfinished, and is moved again.
@@ -51,21 +34,11 @@ def set_aside(folder: RunFolder, reason: str) -> None:
     print(f"The earlier run is kept as {target}. {reason}", flush=True)
 
 
-def _own_files(folder: RunFolder) -> set[Path]:
-    """With the evaluations inside the run, which belong to its weights."""
-    named = {path for path in vars(folder).values() if isinstance(path, Path)} - {folder.path, folder.imports}
-    patterns = {path for pattern in OTHER_FILES for path in folder.path.glob(pattern)}
-    recorded = set(filter((removable := folder.removable).owns, removable.written))
-    inner = (RunFolder(path.parent) for path in folder.path.glob("*/config.yaml") if is_stored(path))
-    evaluations = {each.path for each in inner if _scores(each, folder)}
-    return {
-        path for path in {*named, *patterns, *recorded, *folder.earlier_checkpoints()} if path.exists()
-    } | evaluations
-
-
-def _scores(evaluation: RunFolder, run: RunFolder) -> bool:
-    record = evaluation.read_record()
-    return record is not None and Path(getattr(record.config, "checkpoint", "")).parent.name == run.path.name
+def _evaluations(run: RunFolder) -> set[Path]:
+    """The evaluations inside the run, which belong to its weights."""
+    inner = (path.parent for path in run.path.glob("*/config.yaml") if is_stored(path))
+    records = {path: record for path in inner if (record := RunFolder(path).read_record())}
+    return {path for path, each in records.items() if each.source("checkpoint").parent.name == run.path.name}
 
 
 def with_earlier_runs(path: Path) -> list[Path]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Mapping
 from enum import Enum, auto
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -147,12 +147,10 @@ def mixed_code_message(
 ) -> str:
     """The error for runs that cannot resume, because they began under different code."""
     listed = first_few([f"{path} ({code})" for path, code in runs.items()], 5, "\n  ")
-    command = accept_command(
-        (each for code in runs.values() for each in (code.there, code.here)), config.imports
-    )
+    versions = (each for code in runs.values() for each in (code.there, code.here))
     return (
         f"Continuing would mix two versions of the code in one run:\n  {listed}\n{first_way}. Or, if the change cannot "
-        f"affect a result, declare it harmless and repeat the command:\n  {command}"
+        f"affect a result, declare it harmless and repeat the command:\n  {accept_command(versions, config.imports)}"
     )
 
 
@@ -162,7 +160,6 @@ def make_way(stored: StoredRun, is_first_process: bool) -> None:
         set_aside(stored.folder, str(stored.difference_from_today))
         return
     deadline = time.monotonic() + WAIT_SECONDS
-    while time.monotonic() < deadline and reason_to_redo(
-        StoredRun(stored.config, stored.folder, stored.snapshot)
-    ):
+    look_again = partial(StoredRun, stored.config, stored.folder, stored.snapshot)
+    while time.monotonic() < deadline and reason_to_redo(look_again()):
         time.sleep(0.5)

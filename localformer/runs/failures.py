@@ -28,11 +28,8 @@ def is_refusal(error: BaseException) -> bool:
 
 def explain_kill(name: str) -> str:
     """For a process that a signal ended. The kernel sends SIGKILL when the memory is full."""
-    if name != "SIGKILL":
-        return f"was killed by {name}."
-    return (
-        f"was killed by {name}. Unless a user did it, memory ran out: ask for more, or lower train.workers."
-    )
+    advice = " Unless a user did it, memory ran out: ask for more, or lower train.workers."
+    return f"was killed by {name}.{advice if name == 'SIGKILL' else ''}"
 
 
 class RankNotes:
@@ -50,16 +47,16 @@ class RankNotes:
         self._write(f"{0:020}-{rank}.failure", f"Rank {rank} {cause}")
 
     def earliest(self) -> UserError | None:
-        for path in self._paths():
+        for path in self.paths():
             if text := path.read_text(encoding="utf-8", errors="replace"):
                 return UserError(text) if path.suffix == ".refusal" else RunFailure(text)
         return None
 
     def clear(self) -> None:
-        for path in self._paths():
+        for path in self.paths():
             path.unlink(missing_ok=True)
 
-    def _paths(self) -> list[Path]:
+    def paths(self) -> list[Path]:
         return sorted(self.folder.glob(".rank-*"))
 
     def _write(self, name: str, text: str) -> None:

@@ -7,14 +7,12 @@ from functools import lru_cache
 from pathlib import Path
 
 from localformer.config.families import PRESETS
-from localformer.config.identity import RUN_SETTINGS, default_path, is_public
+from localformer.config.identity import PATH_SETTINGS, default_path, is_public
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError
 from localformer.files import Json
-from localformer.provenance.weights import (
-    read_description,
-)
-from localformer.runs.folder import RunFolder
+from localformer.provenance.weights import read_description
+from localformer.runs.folder import RunFolder, weights_file
 from localformer.runs.record import Kind, RunRecord
 
 MAX_FOLDERS = 20_000
@@ -31,8 +29,7 @@ def find_run(config: JobConfig, runs: Path) -> Path:
     The name's digest covers absolute paths. If a folder in such a path was renamed, other digests are searched too.
     """
     default, wanted = runs / default_path(config), RunRecord(config)
-    paths = (wanted.identity.get(key, "") for key in ("dataset.root", *RUN_SETTINGS))
-    if default.exists() or not any(Path(path).is_absolute() for path in paths):
+    if default.exists() or not any(Path(wanted.identity.get(key, "")).is_absolute() for key in PATH_SETTINGS):
         return default
     for path in sorted(runs.glob(str(default_path(config, digest="*")))):
         if (stored := stored_record(RunFolder(path))) and not stored.differences(wanted, Kind.SETTING):
@@ -104,10 +101,7 @@ def trained_curve(source: str) -> str | None:
     if is_public(source):
         architecture = _exported(source)
     else:
-        path = Path(source).expanduser()
-        architecture = read_description(RunFolder(path).weights() if path.is_dir() else path).get(
-            "architecture"
-        )
+        architecture = read_description(weights_file(source)).get("architecture")
     if not isinstance(architecture, dict):
         return None
     preset = PRESETS.get(architecture["name"])

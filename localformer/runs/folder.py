@@ -23,6 +23,14 @@ from localformer.runs.failures import RankNotes, explain, is_refusal
 from localformer.runs.formats import FORMAT_VERSION, is_stored, lists_its_files, read_stored
 from localformer.runs.record import RunRecord
 
+IS_CLAIMED = "{} is being trained by another process. Wait for it, or stop it."
+# What a run or an evaluation writes besides the files that are attributes of `RunFolder`.
+OTHER_FILES = (
+    *("result-whole.json", "result-slide*.json", f"source-{'[0-9a-f]' * 12}.zip", "wandb"),
+    *("per_class.csv", "confusion.png", "per_image.csv", "comparisons.csv"),
+    *("extrapolation.csv", "extrapolation.png", "extrapolation.pdf"),
+)
+
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
@@ -39,6 +47,7 @@ class RunFolder:
         self.plot = path / "curves.png"
         self.checkpoint = path / "last.pt"
         self.previous_checkpoint = path / "previous.pt"  # the save before last.pt, until the run is finished
+        self.damaged_checkpoint = path / "damaged.pt"
         self.best = path / "best.pt"
         self.ema = path / "ema.pt"
         self.result = path / "result.json"  # a run is finished when this exists. It is written last
@@ -119,9 +128,17 @@ class RunFolder:
         return Output(self.path / ".localformer-run", "this run", overwrite=True)
 
     def has_written(self, checkpoint: Path) -> bool:
-        return self.removable.owns(checkpoint) or not lists_its_files(
-            read_description(checkpoint).get("format_version")
-        )
+        if self.removable.owns(checkpoint):
+            return True
+        return not lists_its_files(read_description(checkpoint).get("format_version"))
+
+    def own_files(self) -> set[Path]:
+        """What the run has written here, as opposed to the user."""
+        named = {path for path in vars(self).values() if isinstance(path, Path)} - {self.path, self.imports}
+        others = [path for pattern in OTHER_FILES for path in self.path.glob(pattern)]
+        recorded = [(removable := self.removable).record, *filter(removable.owns, removable.written)]
+        found = named.union(others, recorded, self.rank_notes.paths(), self.earlier_checkpoints())
+        return set(filter(Path.exists, found))
 
     def _set_aside(self, config: JobConfig) -> Path:
         return self.path / f"result-{'-'.join(map(str, scoring_settings(config).values())) or 'whole'}.json"
@@ -129,9 +146,8 @@ class RunFolder:
     def foreign_file(self) -> Path | None:
         """One of the folder's files, if the folder is not that of a run."""
         file = next(self.path.glob("[!.]*"), None)
-        if file is None or (
-            self._lock.exists() and self.log.exists()
-        ):  # any of our commands leaves those two
+        # Any of our commands leaves the lock and the log.
+        if file is None or (self._lock.exists() and self.log.exists()):
             return None
         has_record = is_stored(self.config) or is_stored(self.result) or self.submission.exists()
         return None if has_record or "format_version" in read_description(self.checkpoint) else file
@@ -142,9 +158,7 @@ class RunFolder:
             path.touch()
 
     def has_work(self) -> bool:
-        return any(
-            path.exists() for path in (self.checkpoint, self.previous_checkpoint, self.result, self.cells)
-        )
+        return any(map(Path.exists, (self.checkpoint, self.previous_checkpoint, self.result, self.cells)))
 
     @contextmanager
     def claim(self, code: Code | None = None) -> Iterator[None]:
@@ -165,7 +179,7 @@ class RunFolder:
             # A POSIX lock ends with its process, even on SIGKILL, is not inherited by forked loader
             # workers, and holds across the nodes of a shared file system.
             if not _lockf(lock.fileno(), os.F_TLOCK):
-                raise UserError(f"{self.path} is being trained by another process. Wait for it, or stop it.")
+                raise UserError(IS_CLAIMED.format(self.path))
             self.rank_notes.clear()
             self._claimed_code = code
             lock.truncate(0)
@@ -191,17 +205,12 @@ class RunFolder:
     def describe(self, config: JobConfig, source: Source) -> None:
         """Write config.yaml and code.json. A run that has begun keeps its first format and its original code."""
         stored = self.read_record() if self.has_work() else None
-        formats = {
-            "format_version": FORMAT_VERSION,
-            "first_format": stored.first_format if stored else FORMAT_VERSION,
-        }
+        first_format = stored.first_format if stored else FORMAT_VERSION
+        formats = {"format_version": FORMAT_VERSION, "first_format": first_format}
         write_text(self.config, yaml.safe_dump(formats | asdict(config), sort_keys=False, allow_unicode=True))
         if not self.has_work():
-            about = {
-                "digest": digest_of_code(source.code),
-                "commit": commit(),
-                "began": datetime.now(UTC).isoformat(),
-            }
+            began = datetime.now(UTC).isoformat()
+            about = {"digest": digest_of_code(source.code), "commit": commit(), "began": began}
             _write_json(self.code, about | {"files": source.code})
 
     def begin(self, config: JobConfig) -> None:
@@ -219,9 +228,8 @@ class RunFolder:
         if config.command:
             write_text(self.command, f"{config.command}\n")
         digest, about = digest_of_code(source.code), self._about_code()
-        if (
-            about.get("digest", digest) != digest and not self.result.exists()
-        ):  # a change was declared harmless
+        # The digests differ only if a change was declared harmless.
+        if about.get("digest", digest) != digest and not self.result.exists():
             _write_json(self.code, about | {"resumed_with": sorted({digest, *about.get("resumed_with", ())})})
         if not (archive := self.path / f"source-{digest}.zip").exists():
             self._write_removable(archive, source.zipped())
@@ -263,6 +271,12 @@ class RunFolder:
             return False
         with self._lock.open() as lock:
             return not _lockf(lock.fileno(), os.F_TEST)
+
+
+def weights_file(source: str | Path) -> Path:
+    """The checkpoint that a user means by a file, or by a run's folder."""
+    path = Path(source).expanduser()
+    return RunFolder(path).weights() if path.is_dir() else path
 
 
 def _write_json(path: Path, content: Json) -> None:

@@ -43,9 +43,8 @@ def read_stored(path: Path, fix: str) -> Json | None:
     except (OSError, ValueError, yaml.YAMLError) as error:
         raise RunFailure(f"{path} is damaged ({' '.join(str(error).split())}). {fix}") from error
     if path.suffix == ".yaml":  # its settings lie at the top, and those of the other files under `config`
-        content = {key: content[key] for key in ("format_version", "first_format") if key in content} | {
-            "config": content
-        }
+        formats = {key: content[key] for key in ("format_version", "first_format") if key in content}
+        content = formats | {"config": content}
     return upgraded(content, path)
 
 
@@ -70,97 +69,86 @@ def upgraded(content: object, path: Path) -> Json:
             "Upgrade localformer."
         )
     found = {"first_format": version, **content, "format_version": FORMAT_VERSION}
-    if version <= 2:  # format 2 only added facts to format 1
-        found = _from_format_2(found)
     # This applies even after the run was saved in a newer format, since a command may leave dataset.split null.
-    if found["first_format"] <= 3:
-        found = _split_by_name(found)
-    if version <= 3:
-        found = _from_format_3(found)
-    if version <= 4:
-        found = _from_format_4(found)
-    if version <= 5:
-        found = _from_format_5(found)
+    if found["first_format"] <= 3 and _is_on_own_data(found):
+        _update(found, "dataset", split="name")
+    # Format 2 only added facts to format 1.
     # Format 8 only added ablations, and digests of single definitions. A digest of a whole file is still compared.
-    return _from_format_6(found) if version <= 6 else found
+    steps = {2: _from_format_2, 3: _from_format_3, 4: _from_format_4, 5: _from_format_5, 6: _from_format_6}
+    for last_format, upgrade in steps.items():
+        if version <= last_format:
+            upgrade(found)
+    return found
 
 
-def _own_dataset(content: Json) -> Json | None:
-    """The dataset settings, if this is a training run on the user's own data."""
+def _section(content: Json, name: str) -> Json:
+    """A section of the stored settings, such as `model`. Empty if the file has none."""
     config = content.get("config")
-    if not isinstance(config, dict) or config.get("task") == "extrapolation":
-        return None
-    dataset = config.get("dataset")
-    return dataset if isinstance(dataset, dict) and dataset.get("name") in OWN_DATA else None
+    return config[name] if isinstance(config, dict) and isinstance(config.get(name), dict) else {}
 
 
-def _split_by_name(content: Json) -> Json:
-    if dataset := _own_dataset(content):
-        content["config"] = content["config"] | {"dataset": dataset | {"split": "name"}}
-    return content
+def _update(content: Json, name: str, **settings: object) -> None:
+    content["config"] = content["config"] | {name: _section(content, name) | settings}
 
 
-def _from_format_2(content: Json) -> Json:
-    config = content.get("config")
-    if isinstance(config, dict) and isinstance(model := config.get("model"), dict):
-        given = {
-            key: None if OLD_SWITCH_DEFAULTS.get(key) == value else value for key, value in model.items()
-        }
-        content["config"] = config | {"model": given}
+def _is_on_own_data(content: Json) -> bool:
+    """Whether this is a training run on the user's own data."""
+    is_own = _section(content, "dataset").get("name") in OWN_DATA
+    return is_own and content["config"].get("task") != "extrapolation"
+
+
+def _from_format_2(content: Json) -> None:
+    model = _section(content, "model")
+    if not_given := [key for key, value in model.items() if OLD_SWITCH_DEFAULTS.get(key) == value]:
+        _update(content, "model", **dict.fromkeys(not_given))
+
     # In a checkpoint of that time, the parameter groups gave any aggregator the full learning rate.
     if "model" in content and "config" in content:
         content["new_layers"] = ["aggregator"]
-    return content
 
 
-def _from_format_3(content: Json) -> Json:
+def _from_format_3(content: Json) -> None:
     """Up to format 3, an aggregator started at random by default, and the code was identified only by heuristics.
 
     Checkpoints had no digests of their training images, so those can be recovered only from unchanged data.
     """
-    if "model" in content and (dataset := _own_dataset(content)):
-        content["unrecorded_runs"] = [{"dataset": dataset, "data": content["data"]}]
-    config = content.get("config")
-    if isinstance(config, dict) and isinstance(model := config.get("model"), dict) and "name" in model:
-        start = aggregator_start(model, has_init=config.get("init") is not None, default=False)
-        content["config"] = config | {"model": model | {"identity_start": start}}
-    return {key: value for key, value in content.items() if key not in GUESSES_AT_THE_CODE}
+    if "model" in content and _is_on_own_data(content):
+        content["unrecorded_runs"] = [{"dataset": _section(content, "dataset"), "data": content["data"]}]
+    if "name" in (model := _section(content, "model")):
+        has_init = content["config"].get("init") is not None
+        _update(content, "model", identity_start=aggregator_start(model, has_init, default=False))
+    for key in GUESSES_AT_THE_CODE:
+        content.pop(key, None)
 
 
-def _from_format_4(content: Json) -> Json:
+def _from_format_4(content: Json) -> None:
     """Up to format 4, checkpoints did not record that the training images of public or exported weights are unknown."""
     config = content.get("config")
     if "model" in content and isinstance(config, dict) and is_public(str(config.get("init"))):
         content["trained_on_unknown"] = True
-    return content
 
 
-def _from_format_5(content: Json) -> Json:
+def _from_format_5(content: Json) -> None:
     """Up to format 5, a scan had no convolution on the grid by default, and it ignored `model.kernel=3`."""
-    config, architecture = content.get("config"), content.get("architecture")
-    if not (isinstance(config, dict) and isinstance(model := config.get("model"), dict)):
-        return content
+    model, architecture = _section(content, "model"), content.get("architecture")
     if (preset := PRESETS.get(model.get("name", ""))) is None or not preset.options.unrecorded:
-        return content
-    grid_conv = recorded_grid_conv(model, has_init=config.get("init") is not None, default=False)
+        return
+    grid_conv = recorded_grid_conv(model, has_init=content["config"].get("init") is not None, default=False)
     kernel = None if model.get("kernel") == 3 else model.get("kernel")
-    content["config"] = config | {"model": model | {"grid_conv": grid_conv, "kernel": kernel}}
+    _update(content, "model", grid_conv=grid_conv, kernel=kernel)
     if isinstance(architecture, dict) and isinstance(arguments := architecture.get("arguments"), dict):
         content["architecture"] = architecture | {"arguments": preset.options.unrecorded | arguments}
-    return content
 
 
-def _from_format_6(content: Json) -> Json:
+def _from_format_6(content: Json) -> None:
     """Up to format 6, no run had `OWN_GROUPS`, and recomputing a batch norm counted each batch twice."""
-    config = content.get("config")
-    if not (
-        isinstance(config, dict) and isinstance(train := config.get("train"), dict) and "data" in content
-    ):
-        return content
+    if not ((train := _section(content, "train")) and "data" in content):
+        return
+    config = content["config"]
     # Our own models have batch norms only in segmentation's heads, which are not recomputed.
     is_others = config.get("task") == "classification" and config.get("model", {}).get("name") not in PRESETS
     is_twice = is_others and train.get("activation_checkpointing") and content.get("norm_batches") != []
-    return content | {"rules": [COUNTED_TWICE] if is_twice else []}
+    content["rules"] = [COUNTED_TWICE] if is_twice else []
 
 
 def lists_its_files(format_version: object) -> bool:

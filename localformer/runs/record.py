@@ -13,7 +13,7 @@ from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from localformer.config.identity import RUN_SETTINGS, identity, implied, is_public, scoring_settings
+from localformer.config.identity import PATH_SETTINGS, identity, implied, is_public, scoring_settings
 from localformer.config.schema import (
     ClassificationConfig,
     EvaluationConfig,
@@ -81,20 +81,14 @@ class Facts:
     code: Code | None = None  # that the run began with. `RunRecord.other_code` compares it
     orders: Orders | None = None  # that the run read. Those that both runs read are compared one by one
     precision: str | None = _fact(Kind.PRECISION)  # what "auto" resolved to
-    norm_batches: list[int] | None = _fact(
-        Kind.MICRO_BATCH
-    )  # the batch sizes from which batch norm took statistics
+    # The batch sizes from which batch norm took statistics.
+    norm_batches: list[int] | None = _fact(Kind.MICRO_BATCH)
     has_extra_losses: bool | None = None  # which may compare the images of a micro-batch
     # Where a fix has changed what these settings train: the earlier or the later rule that this run followed.
     rules: list[str] | None = _fact(Kind.RULES)
 
     @classmethod
-    def of(
-        cls,
-        config: JobConfig | None = None,
-        data: Json | None = None,
-        hash_public_weights: bool = True,
-    ) -> Self:
+    def of(cls, config: JobConfig, data: Json | None = None, hash_public_weights: bool = True) -> Self:
         """Collect the facts that follow from the given arguments."""
         found: Json = {"data": data}
         if isinstance(config, RunConfig):
@@ -198,6 +192,10 @@ class RunRecord:
         assert isinstance(self.config, RunConfig)
         return self.config
 
+    def source(self, key: str) -> Path:
+        """The path in one of the `RUN_SETTINGS`. It is empty if the job does not set it."""
+        return Path(getattr(self.config, key, None) or "")
+
     @property
     def score_key(self) -> str:
         return "miou" if self.config.task == "segmentation" else "top1"
@@ -274,11 +272,8 @@ class RunRecord:
         return repr((run.facts, self.harmless, self.details.get("hardware", {}).get("ranks"), how))
 
     def _setting_differences(self, other: "RunRecord") -> Iterator[Difference]:
-        settings = {
-            Kind.SETTING: (self.identity, other.identity),
-            Kind.SCORING: (self.scoring, other.scoring),
-        }
-        for kind, (ours, theirs) in settings.items():
+        for kind, settings in ((Kind.SETTING, attrgetter("identity")), (Kind.SCORING, attrgetter("scoring"))):
+            ours, theirs = settings(self), settings(other)
             for key in sorted({*ours, *theirs}):
                 if ours.get(key) != theirs.get(key) and not self._has_moved(key, other):
                     there = ours.get(key, implied(self.config, key))
@@ -287,7 +282,7 @@ class RunRecord:
 
     def _has_moved(self, key: str, other: "RunRecord") -> bool:
         """Whether a path changed only because a folder above it was renamed. The facts cover its content."""
-        if key not in ("dataset.root", *RUN_SETTINGS) or not (key in self.identity and key in other.identity):
+        if key not in PATH_SETTINGS or not (key in self.identity and key in other.identity):
             return False
         old, new = (Path(attrgetter(key)(record.config)) for record in (self, other))
         named_by = 2 if old.suffix == ".pt" else 1

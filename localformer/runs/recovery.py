@@ -30,7 +30,7 @@ def recover_checkpoint(folder: RunFolder) -> None:
     """Replace a damaged or missing last.pt with previous.pt."""
     if whole_checkpoint(folder) == folder.previous_checkpoint:
         if folder.checkpoint.exists():
-            folder.checkpoint.replace(folder.checkpoint.with_name("damaged.pt"))
+            folder.checkpoint.replace(folder.damaged_checkpoint)
         folder.previous_checkpoint.replace(folder.checkpoint)
 
 

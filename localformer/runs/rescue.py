@@ -22,10 +22,7 @@ def find_rescue(config: RunConfig) -> RunRecord | None:
     found: list[tuple[bool, float, int, RunRecord]] = []
     for path in sorted(Path(config.runs_dir).glob(str(default_path(config, digest="*")))):
         stored = stored_record(RunFolder(path))
-        if (
-            stored is None
-            or Path(getattr(stored.config, "continue_from", None) or "").parent.name != folder.path.name
-        ):
+        if stored is None or stored.source("continue_from").parent.name != folder.path.name:
             continue
         if all(each.key in RESCUED_WITH for each in stored.differences(wanted, Kind.SETTING)):
             last = find_rescue(rescued(config, stored.training)) or stored

@@ -40,9 +40,8 @@ def refuse(differences: list[Difference], run: Path | str) -> None:
     """Raise the error for the first kind of difference, if there is one."""
     for kind, advice in _ADVICE.items():
         if found := [each for each in differences if each.kind is kind]:
-            raise UserError(
-                advice.format(run=run, quoted=shlex.quote(str(run)), lines=first_few(found, 20, "\n  "))
-            )
+            lines = first_few(found, 20, "\n  ")
+            raise UserError(advice.format(run=run, quoted=shlex.quote(str(run)), lines=lines))
 
 
 def check_resume(folder: RunFolder, checkpoint: Mapping[str, object], wanted: RunRecord) -> RunRecord:

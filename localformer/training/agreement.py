@@ -1,10 +1,9 @@
 """Do the processes of a job train one run? Each compares the facts that a run records with the first process's."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from localformer.config.identity import RUN_SETTINGS, role
+from localformer.config.identity import PATH_SETTINGS, role
 from localformer.config.schema import JobConfig, RunConfig
 from localformer.errors import UserError, first_few
 from localformer.files import Json
@@ -12,10 +11,9 @@ from localformer.provenance.source import Snapshot
 from localformer.provenance.weights import read_description, weights_digest
 from localformer.runs.folder import RunFolder
 from localformer.runs.formats import read_stored
-from localformer.runs.record import Difference, Facts, Kind, RunRecord
+from localformer.runs.record import Facts, Kind, RunRecord
 from localformer.training.meeting import Meeting
 
-PATHS = ("dataset.root", *RUN_SETTINGS)  # they may differ, since the facts cover what they point to
 # These change no result, but all ranks must take part in the same collectives. So the first process's values count.
 IN_STEP = (
     "compile",
@@ -75,10 +73,10 @@ def _compare(others: Meeting, topic: str, record: RunRecord) -> RunRecord:
 
 
 def refuse_differences(first: RunRecord, other: RunRecord, first_name: str, other_name: str) -> None:
-    found: Sequence[Difference] = [
+    found = [
         each
         for each in first.differences(other)
-        if not (each.kind is Kind.SETTING and each.key in PATHS and None not in (each.there, each.here))
+        if each.kind is not Kind.SETTING or each.key not in PATH_SETTINGS or None in (each.there, each.here)
     ]
     if not found:
         return
@@ -86,6 +84,5 @@ def refuse_differences(first: RunRecord, other: RunRecord, first_name: str, othe
     lines = [f"{each.key}: {each.there} on {first_name}, {each.here} on {other_name}" for each in found]
     if code := first.other_code(other):
         lines.append(f"the code differs in {code}")
-    raise UserError(
-        f"The nodes differ in their {kinds}:\n  " + first_few(lines, 12, "\n  ") + f"\n{SAME_COMMAND}"
-    )
+    listed = first_few(lines, 12, "\n  ")
+    raise UserError(f"The nodes differ in their {kinds}:\n  {listed}\n{SAME_COMMAND}")

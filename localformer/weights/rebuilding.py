@@ -15,7 +15,7 @@ from localformer.curves.names import shortest
 from localformer.errors import UserError, check_choice
 from localformer.provenance.source import IMPORTS, Snapshot, file_and_part, whole_files
 from localformer.provenance.versions import Version, other_code
-from localformer.runs.folder import RunFolder
+from localformer.runs.folder import RunFolder, weights_file
 from localformer.user_modules import imported_sources
 from localformer.weights.architecture import Architecture
 from localformer.weights.from_hub import read_hub
@@ -34,8 +34,7 @@ def read_saved(
         return read_hub(name, keep_layer_scale)
     if kind == "timm" and name:
         return read_timm(name, keep_layer_scale, timm_image_size)
-    path = Path(source).expanduser()
-    path = RunFolder(path).weights() if path.is_dir() else path
+    path = weights_file(source)
     return SavedModel.from_checkpoint(read_checkpoint(path), str(path))
 
 
