@@ -1,10 +1,10 @@
 """`make compare` and `localformer-compare`."""
 
-import argparse
+from argparse import ArgumentParser, Namespace
 from collections import Counter
 from pathlib import Path
 
-from localformer.errors import reporting_errors, require
+from localformer.errors import UserError, reporting_errors, require
 from localformer.files import claim_report
 from localformer.inputs import Today
 from localformer.reports.comparison import (
@@ -17,7 +17,7 @@ from localformer.reports.comparison import (
     read_baseline,
     with_costs,
 )
-from localformer.reports.groups import Group, Run, code_notes, group_runs, read_runs
+from localformer.reports.groups import Group, Rows, Run, code_notes, group_runs, read_runs
 from localformer.reports.names import read_names
 from localformer.reports.notes import HOW_TO_READ, caption, seeds_and_hardware, shortfalls
 from localformer.reports.selection import select, selection_sheet
@@ -25,8 +25,8 @@ from localformer.reports.sheet import Block, Sheet
 from localformer.reports.writing import as_text, write_sheet
 
 
-def read_options() -> argparse.Namespace:
-    parser = argparse.ArgumentParser(
+def read_options() -> Namespace:
+    parser = ArgumentParser(
         description="Compare a folder's runs, grouped by the settings in which they differ.",
         epilog="Example: localformer-compare runs --by flatten --baseline zigzag",
     )
@@ -65,35 +65,18 @@ def main() -> None:
     given = read_options()
     with reporting_errors():
         given.names = read_names(given.names)
-        runs, others = read_runs(given.runs.expanduser())
+        runs, others = read_runs(root := given.runs.expanduser())
         today = Today()
-        runs = [Run(run.folder, today.marked(run.record)) if run.record.is_finished else run for run in runs]
-        groups, uncounted = group_runs(
-            [run for run in runs if run.record.is_finished], given.runs.expanduser()
-        )
-        left_out = [*others, *uncounted]
-        stem = (given.out or given.runs).expanduser() / ("selection" if given.select else "comparison")
+        finished = [Run(run.folder, today.marked(run.record)) for run in runs if run.record.is_finished]
+        unfinished = [run for run in runs if not run.record.is_finished]
+        groups, uncounted = group_runs(finished, root)
+        stem = (given.out or root).expanduser() / ("selection" if given.select else "comparison")
         with claim_report(stem, "localformer-compare", given.overwrite):
-            unfinished = [run for run in runs if not run.record.is_finished]
-            if given.select:
-                choose(given, groups, [run for run in unfinished if run.has_failed], left_out, stem)
-            else:
-                compare(
-                    given,
-                    groups,
-                    [Group({run.record.training.seed: run}) for run in unfinished],
-                    left_out,
-                    stem,
-                )
+            work = choose if given.select else compare
+            work(given, groups, unfinished, [*others, *uncounted], stem)
 
 
-def compare(
-    given: argparse.Namespace,
-    groups: list[Group],
-    unfinished: list[Group],
-    left_out: list[list[str]],
-    stem: Path,
-) -> None:
+def compare(given: Namespace, groups: list[Group], unfinished: list[Run], left_out: Rows, stem: Path) -> None:
     from localformer.reports.plots import plot_curves, read_reference  # matplotlib is slow to import
 
     references = [read_reference(path) for path in given.reference]
@@ -107,29 +90,20 @@ def compare(
         *code_notes(groups),
         *baseline_notes(panels, marks),
     ]
-    blocks, caution = (
-        [with_costs(block(panel, marks), panel) for panel in panels],
-        " ".join(shortfalls(counted)),
-    )
-    printed = Sheet(caption("Comparison of runs", counted), [*map(for_paper, blocks)], [ABOUT_GMACS], caution)
-    report(
-        Sheet("Comparison of runs", blocks, notes, caution, for_paper=printed), given.names, left_out, stem
-    )
-    is_drawn = plot_curves(
-        arrange([*groups, *unfinished], given.by) if unfinished else panels, references, stem
-    )
+    blocks = [with_costs(block(panel, marks), panel) for panel in panels]
+    title, caution = "Comparison of runs", " ".join(shortfalls(counted))
+    printed = Sheet(caption(title, counted), [*map(for_paper, blocks)], [ABOUT_GMACS], caution)
+    report(Sheet(title, blocks, notes, caution, for_paper=printed), given.names, left_out, stem)
+    alone = [Group({run.record.training.seed: run}) for run in unfinished]
+    is_drawn = plot_curves(arrange([*groups, *alone], given.by) if alone else panels, references, stem)
     print(f"Wrote {stem}.md, .tex and .csv" + (", and the curves as .png and .pdf" if is_drawn else ""))
 
 
-def choose(
-    given: argparse.Namespace, groups: list[Group], failed: list[Run], left_out: list[list[str]], stem: Path
-) -> None:
-    require(
-        not (given.by or given.reference),
-        "--select makes its own rows and figure. Drop --by and --reference.",
-    )
+def choose(given: Namespace, groups: list[Group], unfinished: list[Run], left_out: Rows, stem: Path) -> None:
+    if given.by or given.reference:
+        raise UserError("--select makes its own rows and figure. Drop --by and --reference.")
     require(1 <= given.seeds <= 100, "--seeds takes a number from 1 to 100.")
-    selection = select(groups, failed, given.select, given.seeds)
+    selection = select(groups, [run for run in unfinished if run.has_failed], given.select, given.seeds)
     report(selection_sheet(selection, given.runs, given.baseline), given.names, left_out, stem)
 
     from localformer.reports.plots import plot_selection
@@ -138,14 +112,13 @@ def choose(
     print(f"Wrote {stem}.md, .tex and .csv, and the figure as .png and .pdf")
 
 
-def report(sheet: Sheet, names: dict[str, str], left_out: list[list[str]], stem: Path) -> None:
+def report(sheet: Sheet, names: dict[str, str], left_out: Rows, stem: Path) -> None:
     sheet.names = names
     if left_out and sheet.for_paper:
         sheet.blocks.append(Block("Not counted", ["Run", "State"], ["Detail"], left_out))
         states = Counter(state for _, state, _ in left_out)
-        sheet.for_paper.notes.append(
-            f"Runs that do not count: {', '.join(f'{n} {state}' for state, n in states.items())}."
-        )
+        counts = ", ".join(f"{n} {state}" for state, n in states.items())
+        sheet.for_paper.notes.append(f"Runs that do not count: {counts}.")
     write_sheet(sheet, stem)
     print(as_text(sheet), flush=True)
 

@@ -32,11 +32,8 @@ class Scored(NamedTuple):
 def dead_seeds(by_seed: Mapping[int, RunRecord]) -> set[int]:
     """The seeds left out of means: those that collapsed, and those near chance and far below the seeds that learned."""
     collapsed = {seed for seed, each in by_seed.items() if each.collapse}
-    sound = {
-        seed: each
-        for seed, each in by_seed.items()
-        if isinstance(each.config, RunConfig) and seed not in collapsed
-    }
+    trained = {seed: each for seed, each in by_seed.items() if isinstance(each.config, RunConfig)}
+    sound = {seed: each for seed, each in trained.items() if seed not in collapsed}
     others = [each for each in sound.values() if not each.is_near_chance]
     if not any(each.chance.is_beaten(each.score) for each in others):
         return collapsed
@@ -44,10 +41,8 @@ def dead_seeds(by_seed: Mapping[int, RunRecord]) -> set[int]:
     mean = statistics.fmean(scores)
     # A few seeds can agree by luck, so the spread is at least the error of one score on this many images.
     spread = max(statistics.stdev(scores) if others[1:] else 0, Chance(mean, others[0].chance.images).error)
-    is_dead = (
-        seed for seed, each in sound.items() if each.is_near_chance and mean - each.score > FAR * spread
-    )
-    return collapsed.union(is_dead)
+    far_below = (seed for seed, each in sound.items() if mean - each.score > FAR * spread)
+    return collapsed.union(seed for seed in far_below if sound[seed].is_near_chance)
 
 
 def counted(by_seed: Mapping[int, Scored]) -> dict[int, Scored]:
@@ -141,7 +136,5 @@ def _library_notes(records: Sequence[RunRecord]) -> Iterator[str]:
 
 
 def _on_same_images(scores: Iterable[Scored]) -> bool:
-    return not any(
-        first.facts.differences(second.facts, Kind.SCORED_IMAGES)
-        for first, second in combinations(distinct(each.record for each in scores), 2)
-    )
+    pairs = combinations(distinct(each.record for each in scores), 2)
+    return not any(first.facts.differences(second.facts, Kind.SCORED_IMAGES) for first, second in pairs)

@@ -1,6 +1,5 @@
 """`localformer-compare`: arranging groups of runs as tables, each row with its baseline."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import median
@@ -8,7 +7,7 @@ from statistics import median
 from localformer.errors import UserError, suggest
 from localformer.files import Json
 from localformer.reports.cells import difference_cell, mean_cell
-from localformer.reports.groups import VERSION_KEYS, Group, shown, versions_by_arm
+from localformer.reports.groups import VERSION_KEYS, Group, shown, split_by, versions_by_arm
 from localformer.reports.notes import scored_images
 from localformer.reports.sheet import NOTHING, Block, Cell
 from localformer.runs.metrics import EMA, SCORES
@@ -41,10 +40,8 @@ class Panel:
         if "switches" not in self.columns:
             return own
         merged = [key for key in self.keys if key not in self.columns and key in group.settings]
-        return [
-            *own,
-            " ".join(f"{key.removeprefix('model.')}={shown(group.value(key))}" for key in merged) or NOTHING,
-        ]
+        switches = " ".join(f"{key.removeprefix('model.')}={shown(group.value(key))}" for key in merged)
+        return [*own, switches or NOTHING]
 
 
 def full_key(key: str) -> str:
@@ -80,10 +77,7 @@ def arrange(groups: Sequence[Group], by: Sequence[str]) -> list[Panel]:
 
 
 def _split(groups: Sequence[Group], keys: Sequence[str]) -> list[list[Group]]:
-    parts: dict[str, list[Group]] = defaultdict(list)
-    for group in groups:
-        parts[shown([group.settings.get(key) for key in keys])].append(group)
-    return list(parts.values())
+    return list(split_by(groups, lambda group: shown([group.settings.get(key) for key in keys])).values())
 
 
 def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[str] = ()) -> Panel:
@@ -91,9 +85,8 @@ def make_panel(groups: Sequence[Group], shared: Sequence[str], keys: Sequence[st
     differing = differing_keys(groups)
     settings = [key for key in keys or differing if key not in VERSION_KEYS] or ["model.name"]
     keys = [*settings, *(key for key in VERSION_KEYS if key in (*differing, *keys))]
-    title = ", ".join(
-        f"{key}={shown(groups[0].value(key))}" for key in shared if groups[0].value(key) is not None
-    )
+    values = {key: groups[0].value(key) for key in shared}
+    title = ", ".join(f"{key}={shown(value)}" for key, value in values.items() if value is not None)
     newest_first = sorted(groups, key=lambda group: group.began, reverse=True)
     rows = sorted(newest_first, key=lambda group: [_sort_key(group.value(key)) for key in settings])
     return Panel(title or groups[0].value("dataset.name"), keys, rows)
@@ -166,13 +159,8 @@ def _baseline_of(group: Group, panel: Panel, marks: Json) -> Group | None:
     choices = [versions_by_arm(alike), versions_by_arm(marked)] if marks else [versions_by_arm(marked)[:1]]
     if (versions := next((arms[0] for arms in choices if len(arms) == 1), None)) is None:
         return None
-    same_code = (
-        each
-        for each in versions
-        if not (
-            each.record.other_code(group.record, True) or each.record.differences(group.record, Kind.ORDER)
-        )
-    )
+    same_order = (each for each in versions if not each.record.differences(group.record, Kind.ORDER))
+    same_code = (each for each in same_order if not each.record.other_code(group.record, shared_only=True))
     return versions[0] if group.arm == versions[0].arm else next(same_code, versions[0])
 
 

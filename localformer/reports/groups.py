@@ -3,12 +3,12 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations, product
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from localformer.config.identity import defaults, implied, role
 from localformer.config.schema import RunConfig
@@ -22,6 +22,8 @@ from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.record import Kind, RunRecord, distinct
 
+Item = TypeVar("Item")
+Rows = list[list[str]]  # for each run that does not count: its folder, its state and a detail
 VERSION_KEYS = ("code", "order")  # an arm (one set of settings) gets a row for each version of these
 
 
@@ -33,6 +35,10 @@ class Run:
     @cached_property
     def experiment(self) -> RunRecord:
         return self.record.without_seed()
+
+    @property
+    def settings(self) -> Json:
+        return self.experiment.identity | self.experiment.scoring
 
     @property
     def has_failed(self) -> bool:
@@ -54,7 +60,7 @@ class Group:
     @property
     def settings(self) -> Json:
         """The settings that are not at their default, and the group's `evidence`."""
-        return self.record.identity | self.record.scoring | self.evidence
+        return next(iter(self.runs.values())).settings | self.evidence
 
     def value(self, key: str) -> Any:
         if key in VERSION_KEYS and key not in self.evidence:
@@ -80,21 +86,24 @@ class Group:
         return [*keys, *self.settings]
 
     @property
+    def dead(self) -> set[int]:
+        """The seeds that the group's mean leaves out. An unfinished run has a group of its own."""
+        return dead_seeds({seed: run.record for seed, run in self.runs.items() if run.record.is_finished})
+
+    @property
     def counted(self) -> list[Run]:
-        """The runs that the group's mean covers. An unfinished run has a group of its own."""
-        dead = dead_seeds({seed: run.record for seed, run in self.runs.items() if run.record.is_finished})
+        dead = self.dead
         return [run for seed, run in self.runs.items() if seed not in dead]
 
     def scores(self, prefix: str = "") -> dict[int, Scored]:
         """By seed. With the prefix `EMA`, those of the averaged weights, if there are any."""
-        key, records = prefix + self.record.score_key, {seed: run.record for seed, run in self.runs.items()}
-        return {
-            seed: Scored(each.details[key], each) for seed, each in records.items() if key in each.details
-        }
+        key = prefix + self.record.score_key
+        records = {seed: run.record for seed, run in self.runs.items() if key in run.record.details}
+        return {seed: Scored(each.details[key], each) for seed, each in records.items()}
 
 
-def read_runs(root: Path) -> tuple[list[Run], list[list[str]]]:
-    """The training runs below `root`, and for each that does not count its folder, state and detail."""
+def read_runs(root: Path) -> tuple[list[Run], Rows]:
+    """The training runs below `root`, and a row for each that does not count."""
     if not root.is_dir():
         raise UserError(f"{root} is not a folder. Give the folder of your runs, such as runs.")
     runs, others = [], []
@@ -125,32 +134,23 @@ def _unfinished(folder: RunFolder) -> tuple[str, str]:
     return "unfinished", f"{reached}; it was given to SLURM" if folder.submission.exists() else reached
 
 
-def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], list[list[str]]]:
+def group_runs(runs: list[Run], root: Path) -> tuple[list[Group], Rows]:
     """The groups, and a row for each run below `root` that does not count: it is dead, or repeats a seed."""
-    by_settings: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_settings[json.dumps([run.experiment.identity, run.experiment.scoring], sort_keys=True)].append(run)
+    by_settings = split_by(runs, lambda run: json.dumps(run.settings, sort_keys=True))
     groups, left_out = [], []
     for alike in by_settings.values():
         found: list[Group] = []
         for run in alike:
-            seed, group = (
-                run.record.training.seed,
-                next((each for each in found if _belongs(run, each)), None),
-            )
+            seed = run.record.training.seed
+            group = next((each for each in found if _belongs(run, each)), None)
             if group is None:
                 found.append(Group({seed: run}))
             elif (first := group.runs.setdefault(seed, run)) is not run:
                 left_out.append([str(run.folder.path), "left out", f"the same run as {first.folder.path}"])
         _note_evidence(found)
         groups += found
-    for group in groups:
-        dead = [
-            group.runs[seed] for seed in sorted(dead_seeds({s: run.record for s, run in group.runs.items()}))
-        ]
-        left_out += [
-            [str(run.folder.path.relative_to(root)), "dead", dead_run_note(run.record)] for run in dead
-        ]
+    dead = (group.runs[seed] for group in groups for seed in sorted(group.dead))
+    left_out += [[str(run.folder.path.relative_to(root)), "dead", dead_run_note(run.record)] for run in dead]
     return groups, left_out
 
 
@@ -163,28 +163,30 @@ def _note_evidence(groups: Sequence[Group]) -> None:
     for group, other in permutations(groups, 2):
         for ours, theirs in product(distinct(group.records), distinct(other.records)):
             found = ours.without_seed().differences(theirs.without_seed())
-            has_other_code = any(each.kind is Kind.CODE for each in found)  # which explains another order too
-            for _, key, value, _ in (
-                each for each in found if not (has_other_code and each.kind is Kind.ORDER)
-            ):
+            if any(each.kind is Kind.CODE for each in found):  # which explains another order too
+                found = [each for each in found if each.kind is not Kind.ORDER]
+            for _, key, value, _ in found:
                 short = hashlib.sha256(repr(value).encode()).hexdigest()[:8]
                 group.evidence.setdefault(key, value if len(str(value)) <= 20 else short)
 
 
+def split_by(items: Iterable[Item], key: Callable[[Item], str]) -> dict[str, list[Item]]:
+    parts = defaultdict(list)
+    for item in items:
+        parts[key(item)].append(item)
+    return parts
+
+
 def versions_by_arm(groups: Sequence[Group]) -> list[list[Group]]:
-    arms: dict[str, list[Group]] = defaultdict(list)
-    for group in groups:
-        arms[group.arm].append(group)
-    return list(arms.values())
+    return list(split_by(groups, lambda group: group.arm).values())
 
 
 def code_notes(groups: Sequence[Group]) -> Iterator[str]:
     """A note for each arm whose seeds are split over several rows because their code differs."""
     for versions in versions_by_arm(groups):
         config = versions[0].record.training
-        if note := unpooled_note(
-            f"{config.model.full_name} along {config.flatten.name}", [each.records for each in versions]
-        ):
+        subject = f"{config.model.full_name} along {config.flatten.name}"
+        if note := unpooled_note(subject, [each.records for each in versions]):
             yield note
 
 

@@ -68,9 +68,8 @@ def shortfalls(results: Iterable[RunRecord]) -> list[str]:
     cautions = set()
     for result in results:
         cautions.add(result.shortfall)
-        if (data := result.facts.data) and (
-            data.get("training_images_scored") or data.get("training_images_unknown")
-        ):
+        data = result.facts.data or {}
+        if data.get("training_images_scored") or data.get("training_images_unknown"):
             cautions.add(training_images_note(data))
     return sorted(filter(None, cautions))
 

@@ -49,9 +49,8 @@ def read_reference(path: Path) -> Reference:
             f"Cannot read --reference {path} ({error}). Give DeiT's log.txt, with epoch and test_acc1 in each "
             "line, or timm's summary.csv, with the columns epoch and eval_top1."
         ) from error
-    return Reference(
-        "/".join(path.parts[-2:]), {key: dict(sorted(each.items())) for key, each in series.items()}
-    )
+    in_order = {key: dict(sorted(each.items())) for key, each in series.items()}
+    return Reference("/".join(path.parts[-2:]), in_order)
 
 
 def _rows(lines: list[str]) -> list[Json]:
@@ -74,34 +73,34 @@ LINE_STYLES = ("-", "--", ":", "-.")
 
 def plot_curves(panels: Sequence[Panel], references: Sequence[Reference], stem: Path) -> bool:
     """Draw the learning curves. Returns False if no run has a metrics.jsonl."""
-    drawn = [
-        p for p in panels if any(run.folder.metrics.exists() for g in p.groups for run in g.runs.values())
-    ]
-    if not (drawn := drawn[:MAX_PANELS]):
+    if not (drawn := list(filter(_has_metrics, panels))[:MAX_PANELS]):
         return False
     with figure(stem, size=(9, 2.8 * len(drawn))) as page:
         for (loss, score), panel in zip(page.subplots(len(drawn), 2, squeeze=False), drawn, strict=True):
-            for number, group in enumerate(panel.groups):
-                seeds = [read_metrics(run.folder.metrics) for run in group.counted]
-                runs = (
-                    f"n={len(seeds)}" if group.record.is_finished else f"seed {min(group.runs)}, unfinished"
-                )
-                label = wrapped(f"{', '.join(panel.label(group))} ({runs})", 36)
-                _draw(loss, seeds, "loss", number, label)
-                _draw(score, seeds, group.record.score_key, number, label)
-            for number, (name, found) in enumerate(
-                references if panel.groups[0].record.score_key == "top1" else ()
-            ):
-                style = LINE_STYLES[(number + 1) % len(LINE_STYLES)]
-                for axes, points in ((loss, found["loss"]), (score, found["top1"])):
-                    axes.plot(
-                        list(points), list(points.values()), style, color="0.4", label=wrapped(name, 36)
-                    )
-            split = "held-out" if panel.groups[0].record.is_held_out else "validation"
-            loss.set(title=wrapped(panel.title, 50), xlabel="epoch", ylabel="training loss")
-            score.set(xlabel="epoch", ylabel=f"{split} {SCORES[panel.groups[0].record.score_key]} (%)")
-            score.legend(title=wrapped(", ".join(panel.columns), 36), loc="upper left", bbox_to_anchor=(1, 1))
+            _draw_panel(loss, score, panel, references)
     return True
+
+
+def _has_metrics(panel: Panel) -> bool:
+    return any(run.folder.metrics.exists() for group in panel.groups for run in group.runs.values())
+
+
+def _draw_panel(loss: Axes, score: Axes, panel: Panel, references: Sequence[Reference]) -> None:
+    first = panel.groups[0].record
+    for number, group in enumerate(panel.groups):
+        seeds = [read_metrics(run.folder.metrics) for run in group.counted]
+        runs = f"n={len(seeds)}" if group.record.is_finished else f"seed {min(group.runs)}, unfinished"
+        label = wrapped(f"{', '.join(panel.label(group))} ({runs})", 36)
+        _draw(loss, seeds, "loss", number, label)
+        _draw(score, seeds, group.record.score_key, number, label)
+    for number, (name, found) in enumerate(references if first.score_key == "top1" else ()):
+        style = LINE_STYLES[(number + 1) % len(LINE_STYLES)]
+        for axes, points in ((loss, found["loss"]), (score, found["top1"])):
+            axes.plot(list(points), list(points.values()), style, color="0.4", label=wrapped(name, 36))
+    split = "held-out" if first.is_held_out else "validation"
+    loss.set(title=wrapped(panel.title, 50), xlabel="epoch", ylabel="training loss")
+    score.set(xlabel="epoch", ylabel=f"{split} {SCORES[first.score_key]} (%)")
+    score.legend(title=wrapped(", ".join(panel.columns), 36), loc="upper left", bbox_to_anchor=(1, 1))
 
 
 def _draw(axes: Axes, seeds: list[list[Line]], key: str, number: int, label: str) -> None:
@@ -113,9 +112,8 @@ def _draw(axes: Axes, seeds: list[list[Line]], key: str, number: int, label: str
     epochs = sorted(epoch for epoch, values in by_epoch.items() if len(values) == most)
     values = np.array([by_epoch[epoch] for epoch in epochs]).reshape(len(epochs), max(most, 1))
     colour, style = PALETTE[number % len(PALETTE)], LINE_STYLES[number // len(PALETTE) % len(LINE_STYLES)]
-    axes.plot(
-        epochs, values.mean(1), style, color=colour, label=label, marker="." if len(epochs) < 40 else None
-    )
+    marker = "." if len(epochs) < 40 else None
+    axes.plot(epochs, values.mean(1), style, color=colour, label=label, marker=marker)
     axes.fill_between(epochs, values.min(1), values.max(1), color=colour, alpha=0.15, linewidth=0)
 
 
@@ -126,11 +124,8 @@ def plot_selection(selection: Selection, stem: Path) -> None:
         panels = page.subplots(1, count, squeeze=False)[0]
         for index, key in enumerate(selection.keys):
             _draw_sweep(panels[index], [each.screening for each in candidates], index)
-            panels[index].set(
-                xlabel=readable(key),
-                ylabel=f"held-out {score} (%)",
-                title="The sweep, with each choice ringed",
-            )
+            panels[index].set(xlabel=readable(key), ylabel=f"held-out {score} (%)")
+            panels[index].set_title("The sweep, with each choice ringed")
         title = wrapped(readable(", ".join(selection.labels.columns)), 24)
         page.legend(*panels[0].get_legend_handles_labels(), title=title, loc="outside right upper")
         if count > len(selection.keys):

@@ -21,12 +21,12 @@ from localformer.reports.comparison import (
     make_panel,
     read_baseline,
 )
-from localformer.reports.groups import VERSION_KEYS, Group, Run, code_notes, shown, versions_by_arm
+from localformer.reports.groups import VERSION_KEYS, Group, Run, code_notes, shown, split_by, versions_by_arm
 from localformer.reports.names import readable
 from localformer.reports.notes import HOW_TO_READ, caption, scored_images, seeds_and_hardware, shortfalls
 from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.runs.metrics import SCORES
-from localformer.runs.record import Kind
+from localformer.runs.record import Kind, RunRecord
 
 Values = tuple[Any, ...]  # one for each of the settings that are chosen
 NOT_HELD_OUT = (
@@ -45,10 +45,15 @@ class Screening:
     failures: Mapping[Values, Collection[int]] = field(default_factory=dict)  # the seeds that gave no score
 
     def __post_init__(self) -> None:
-        require(
-            all(each.record.is_held_out for seeds in self.scores.values() for each in seeds.values()),
-            NOT_HELD_OUT,
-        )
+        require(all(each.is_held_out for each in self.records), NOT_HELD_OUT)
+
+    @property
+    def records(self) -> list[RunRecord]:
+        return [each.record for seeds in self.scores.values() for each in seeds.values()]
+
+    @property
+    def trials(self) -> set[tuple[Values, int]]:
+        return {(values, seed) for values in self.scores for seed in self.seeds(values)}
 
     def mean(self, values: Values) -> float:
         scores = self.scores[values]
@@ -77,16 +82,11 @@ class Screening:
 
 def cautions(screenings: Sequence[Screening]) -> Iterator[str]:
     """Warnings about what makes a comparison of these arms less reliable."""
-    if at_edge := [
-        f"{each.arm} ({', '.join(edges)})" for each in screenings if (edges := list(each.edges()))
-    ]:
+    edges = [(each.arm, ", ".join(each.edges())) for each in screenings]
+    if at_edge := [f"{arm} ({settings})" for arm, settings in edges if settings]:
         yield f"The best value lies at the edge of the grid, so a better one may lie beyond it: {'; '.join(at_edge)}."
-    trials = [
-        {(values, seed) for values in each.scores for seed in each.seeds(values)} for each in screenings
-    ]
-    if fewer := [
-        each.arm for each, tried in zip(screenings, trials, strict=True) if tried != set().union(*trials)
-    ]:
+    every_trial = {trial for each in screenings for trial in each.trials}
+    if fewer := [each.arm for each in screenings if each.trials != every_trial]:
         yield f"The arms had different grids or seeds, which favours those with more. Tried less: {'; '.join(fewer)}."
 
 
@@ -133,9 +133,8 @@ def select(groups: Sequence[Group], failed: Sequence[Run], keys: Sequence[str], 
         else:
             arm.append(group)
     firsts = [arm[0] for arm in arms]
-    labels = make_panel(
-        firsts, (), [key for key in differing_keys(firsts) if key not in keys] or ["model.name"]
-    )
+    others = [key for key in differing_keys(firsts) if key not in keys]
+    labels = make_panel(firsts, (), others or ["model.name"])
     used = {seed for group in held_out for seed in group.runs}
     used |= {run.record.training.seed for run in failed if run.record.is_held_out}
     candidates = []
@@ -161,9 +160,8 @@ def _preference(group: Group) -> tuple[int, str]:
 
 
 def _without_version(group: Group) -> Group:
-    return replace(
-        group, evidence={key: value for key, value in group.evidence.items() if key not in VERSION_KEYS}
-    )
+    evidence = {key: value for key, value in group.evidence.items() if key not in VERSION_KEYS}
+    return replace(group, evidence=evidence)
 
 
 def _failed_seeds(group: Group, failed: Sequence[Run]) -> set[int]:
@@ -197,20 +195,11 @@ def _confirmed(chosen: Group, groups: Sequence[Group], used: set[int]) -> Group 
 def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> Sheet:
     confirmed = [each.confirmed for each in selection.candidates if each.confirmed]
     keys = [*selection.labels.keys, *selection.keys]
-    datasets = dict.fromkeys(group.value("dataset.name") for group in confirmed)
-    panels = [
-        Panel(
-            f"{name}: the choices on fresh seeds",
-            keys,
-            [each for each in confirmed if each.value("dataset.name") == name],
-        )
-        for name in datasets
-    ]
+    datasets = split_by(confirmed, lambda group: group.value("dataset.name"))
+    panels = [Panel(f"{name}: the choices on fresh seeds", keys, groups) for name, groups in datasets.items()]
     marks = read_baseline(baseline, [selection.labels])
     screenings = [each.screening for each in selection.candidates]
-    screened = [
-        score.record for each in screenings for seeds in each.scores.values() for score in seeds.values()
-    ]
+    screened = [record for each in screenings for record in each.records]
     tested = [record for group in confirmed for record in group.records]
     sweep, blocks = _screened(selection), [block(panel, marks) for panel in panels]
     notes = [HOW_TO_READ, *seeds_and_hardware([*screened, *tested]), *selection.notes]
@@ -224,9 +213,8 @@ def selection_sheet(selection: Selection, runs: Path, baseline: str | None) -> S
             f"{readable(key)} from {', '.join(dict.fromkeys(map(shown, values)))}" for key, *values in grid
         )
         note = f"Each arm's settings were chosen on {sweep.images}, with other seeds: {tried}."
-        printed = Sheet(
-            caption("Each arm at its chosen settings", tested), [*map(for_paper, blocks)], [note], caution
-        )
+        title = caption("Each arm at its chosen settings", tested)
+        printed = Sheet(title, [*map(for_paper, blocks)], [note], caution)
     commands = (_command(each, selection.fresh_seeds, runs) for each in selection.candidates)
     return Sheet(
         "Choices on held-out images, and their confirmation",
@@ -248,7 +236,7 @@ def _screened(selection: Selection) -> Block:
             "yes" if values == each.screening.best else NOTHING,
         ]
         for each in selection.candidates
-        for values, scores in each.screening.scores.items()
+        for values in each.screening.scores
     ]
     score = SCORES[selection.labels.groups[0].record.score_key]
     images = scored_images(group.record for group in selection.labels.groups)

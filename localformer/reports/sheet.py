@@ -29,9 +29,9 @@ class Cell(NamedTuple):
     @property
     def ends(self) -> tuple[float, float]:
         """The ends of the interval, or NaN without one, which a plot leaves out."""
-        return (
-            (math.nan, math.nan) if self.low95 is None or self.high95 is None else (self.low95, self.high95)
-        )
+        if self.low95 is None or self.high95 is None:
+            return math.nan, math.nan
+        return self.low95, self.high95
 
 
 NUMBERS = ("value", "std", "low95", "high95", "n")  # of a cell

@@ -3,6 +3,7 @@
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from pathlib import Path
 
 from tabulate import tabulate
@@ -87,16 +88,14 @@ def _csv_rows(sheet: Sheet) -> Iterator[list[object]]:
     for block in sheet.blocks:
         count = len(block.labels)
         for row in block.rows:
+            label = ", ".join(map(str, row[:count]))
             for column, cell in zip(block.columns, row[count:], strict=True):
-                if cell != NOTHING:
-                    is_text = isinstance(cell, str)
-                    numbers = [cell, *[None] * 4] if is_text else [getattr(cell, name) for name in NUMBERS]
-                    rounded = [round(x, 6) if isinstance(x, float) else x for x in numbers]
-                    label, marks = (
-                        ", ".join(map(str, row[:count])),
-                        "" if isinstance(cell, str) else "; ".join([*cell.marks, *cell.notes]),
-                    )
-                    yield [block.title, label, column, *rounded, block.images, marks]
+                if isinstance(cell, Cell):
+                    numbers = [round(x, 6) if isinstance(x, float) else x for x in attrgetter(*NUMBERS)(cell)]
+                    marks = "; ".join([*cell.marks, *cell.notes])
+                    yield [block.title, label, column, *numbers, block.images, marks]
+                elif cell != NOTHING:
+                    yield [block.title, label, column, cell, *[None] * 4, block.images, ""]
     if sheet.caution:
         yield ["Caution", "", "", sheet.caution, *[None] * 6]
 
@@ -105,12 +104,9 @@ def write_sheet(sheet: Sheet, stem: Path) -> None:
     """Write it as Markdown, LaTeX and CSV. The CSV file, which programs read, does not get the user's names."""
     texts = (text for block in sheet.blocks for row in block.texts({}) for text in row)
     if unused := unused_names(sheet.names, texts):
-        print(
-            f"Warning: no row of {stem.name} has {', '.join(unused)}, so those names are unused.",
-            file=sys.stderr,
-        )
+        warning = f"Warning: no row of {stem.name} has {', '.join(unused)}, so those names are unused."
+        print(warning, file=sys.stderr)
     write_text(stem.with_suffix(".md"), as_markdown(sheet))
     write_text(stem.with_suffix(".tex"), as_latex(sheet, f"{stem.absolute().parent.name}-{stem.name}"))
-    write_csv(
-        stem.with_suffix(".csv"), ["block", "row", "column", *NUMBERS, "images", "marks"], _csv_rows(sheet)
-    )
+    header = ["block", "row", "column", *NUMBERS, "images", "marks"]
+    write_csv(stem.with_suffix(".csv"), header, _csv_rows(sheet))
