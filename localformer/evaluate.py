@@ -102,8 +102,7 @@ def _evaluate_on_rank(
         details = scoring.report(images) | {"hardware": ranks.hardware(), **software()}
         if lacking:
             details["incomplete"] = lacking
-        folder.write_result(
-            RunRecord(config, replace(Facts.of(config, data), precision=precision.name), details=details)
-        )
+        facts = replace(Facts.of(config, data), precision=precision.name)
+        folder.write_result(RunRecord(config, facts, details=details))
         log_note(data)
         log.info(f"Done: {scoring.main_file}")

@@ -65,16 +65,14 @@ class Today:
         """`config` is that of the user's command. Without it the run's own counts, whose modules are never imported."""
         if result.folder is None or not isinstance(result.config, RunConfig):
             return result
-        stored = StoredRun(
-            config or result.config, RunFolder(result.folder), self.snapshot, config is not None
-        )
+        settings = config or result.config
+        stored = StoredRun(settings, RunFolder(result.folder), self.snapshot, may_import=config is not None)
         with suppress(UserError):  # the run's modules may not be on this machine
             if reason := stored.difference_from_today:
-                return replace(
-                    result, outdated=Outdated("outdated", f"{reason} To train it anew, add again=true.")
-                )
+                note = f"{reason} To train it anew, add again=true."
+                return replace(result, outdated=Outdated("outdated", note))
         try:
-            changed = "; ".join(map(str, self.changed_inputs(result, config or result.config)[:2]))
+            changed = "; ".join(map(str, self.changed_inputs(result, settings)[:2]))
         except UserError as error:
             changed = str(error).splitlines()[0]
         note = f"Its images or initial weights are no longer as they were ({changed})."

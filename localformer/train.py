@@ -56,9 +56,8 @@ def train(config: RunConfig) -> None:
             from localformer.training.loop import train_on_rank
             from localformer.training.processes import launch
 
-            launch(
-                partial(train_on_rank, task_type(config), data), config, folder, config.train.devices, stop
-            )
+            work = partial(train_on_rank, task_type(config), data)
+            launch(work, config, folder, config.train.devices, stop)
 
 
 def task_type(config: RunConfig) -> "TaskType":

@@ -114,10 +114,8 @@ def read_labelled(code: UserCode, labels: Iterable[str]) -> dict[str, bytes]:
     if not code.modules:
         return {}
     folder = Path(code.modules[0].origin).parent
-    paths = {
-        label: folder.joinpath(*(".." if part == PARENT else part for part in label.split("/")))
-        for label in labels
-    }
+    parts = {label: [".." if part == PARENT else part for part in label.split("/")] for label in labels}
+    paths = {label: folder.joinpath(*each) for label, each in parts.items()}
     return {label: path.read_bytes() for label, path in paths.items() if path.is_file()}
 
 

@@ -79,9 +79,8 @@ class Classification(Task):
         return self.train.batches(index_batches)
 
     def task_loss(self, model: nn.Module, batch: Batch, per_image: bool) -> Tensor:
-        return mixed_cross_entropy(
-            model(batch.images), batch, self.smoothing, "none" if per_image else "mean"
-        )
+        reduction = "none" if per_image else "mean"
+        return mixed_cross_entropy(model(batch.images), batch, self.smoothing, reduction)
 
     def evaluate(self, model: nn.Module, final: bool) -> Line:
         places, guesses = classify(model, self.val, self.eval_batch, self.ranks, self.folder)
@@ -145,9 +144,8 @@ def first_model(
     dataset = config.dataset
     if source is not None and source.task != "classification":
         raise UserError(f"init={config.init} is a {source.task} model. Give a classifier or public weights.")
-    architecture = choose_architecture(
-        config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, len(classes), source
-    )
+    curve = of_seed(config.flatten.name, config.seed)
+    architecture = choose_architecture(config.model, curve, dataset.image_size, len(classes), source)
     loaded = as_loaded(architecture, source)
     model = loaded.build()
     # Our models' sizes are checked early.
@@ -163,19 +161,13 @@ def first_model(
     new_layers = []
     if source is not None:
         new_layers = transfer(source, model, loaded, classes)
-        theirs = source.preprocessing
-        preprocessing = replace(
-            preprocessing,
-            interpolation=theirs.interpolation,
-            squash=theirs.squash,
-            round_down=theirs.round_down,
-        )
+        resizing = {key: vars(source.preprocessing)[key] for key in ("interpolation", "squash", "round_down")}
+        preprocessing = replace(preprocessing, **resizing)
     architecture = pinned(architecture, model)
     if not loaded.ablation:
         model = architecture.ablate(model)
-    return model, SavedModel(
-        "", "classification", architecture, preprocessing, classes, {}, new_layers=new_layers
-    )
+    metadata = SavedModel("", "classification", architecture, preprocessing, classes, {})
+    return model, replace(metadata, new_layers=new_layers)
 
 
 PROBE_IMAGES = 10_000  # the most that a head is fitted to

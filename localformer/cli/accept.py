@@ -42,12 +42,8 @@ def main() -> None:
     with reporting_errors():
         runs = _runs_with_code([Path(word).expanduser() for word in given.words if word not in versions])
         harmless = _changes_between(versions, _known_versions(runs, given.imports))
-        about = {
-            "date": datetime.now(UTC).isoformat(timespec="seconds"),
-            "commit": commit(),
-            "versions": versions,
-            "reason": given.reason,
-        }
+        date = datetime.now(UTC).isoformat(timespec="seconds")
+        about = {"date": date, "commit": commit(), "versions": versions, "reason": given.reason}
         count = 0
         for folder, record in runs:
             if own := [each for each in harmless if _concerns(each, record, harmless)]:

@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
+from itertools import islice
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -111,12 +113,10 @@ def _expand(name: str, base: str, words: list[str], run: Path | None) -> list[Jo
     """Every job's settings, checked before the first one starts or is queued."""
     with composing(name, words):
         parser = OverridesParser.create(GlobalHydra.instance().config_loader())
-        overrides, count = parser.parse_overrides(words), 1
-        for override in overrides:
-            if override.is_discrete_sweep():
-                count *= sum(1 for _ in zip(range(MAX_JOBS + 1), override.sweep_iterator(), strict=False))
-        if count > MAX_JOBS:
-            raise UserError(f"This sweep has more than {MAX_JOBS:,} jobs. Split it.")
+        overrides = parser.parse_overrides(words)
+        sweeps = (each.sweep_iterator() for each in overrides if each.is_discrete_sweep())
+        count = math.prod(len(list(islice(values, MAX_JOBS + 1))) for values in sweeps)
+        require(count <= MAX_JOBS, f"This sweep has more than {MAX_JOBS:,} jobs. Split it.")
         [jobs] = BasicSweeper.split_arguments(overrides, None)
         configs = [settings_of(name, list(job), base, run) for job in jobs]
     return [config for config in configs if isinstance(config, JobConfig)]

@@ -58,9 +58,8 @@ def main() -> None:
 
 def _command(words: list[str]) -> str:
     """train_seg if `dataset=` or `experiment=` names a segmentation config, else train_cls."""
-    chosen = [
-        (key_of(word), word.partition("=")[2]) for word in words if key_of(word) in ("dataset", "experiment")
-    ]
+    given = ((key_of(word), word.partition("=")[2]) for word in words)
+    chosen = (choice for choice in given if choice[0] in ("dataset", "experiment"))
     return "train_seg" if any(serves("train_seg", *choice) for choice in chosen) else "train_cls"
 
 

@@ -32,9 +32,8 @@ COMMANDS: dict[str, type] = {
     "features": schema.FeaturesConfig,
     "export": schema.ExportConfig,
 }
-INSTALLED = {name: f"localformer-{name.replace('_', '-')}" for name in COMMANDS} | {
-    "eval_extrapolation": "localformer-eval"
-}
+INSTALLED = {name: f"localformer-{name.replace('_', '-')}" for name in COMMANDS}
+INSTALLED["eval_extrapolation"] = "localformer-eval"
 TRAININGS = ("train_cls", "train_seg")
 GROUPS = ("model", "flatten", "dataset", "optimizer", "launcher", "experiment", "init_recipe")
 PATH_KEYS = (
@@ -171,14 +170,10 @@ def _explain(error: Exception, command: str, words: Sequence[str]) -> str:
     cause = error.__cause__ if isinstance(error.__cause__, OmegaConfBaseException) else error
     keys = [name for name, _ in leaves(asdict(COMMANDS[command]()))]
     groups = GROUPS if command in TRAININGS else ()
-    known = (*keys, *groups, *OPEN_SETTINGS, "hydra")
-    unknown = [
-        key
-        for key in (key_of(word) for word in words if "=" in word and not word.startswith("-"))
-        if not any(
-            key == name or (name not in groups and key.startswith((f"{name}.", f"{name}/"))) for name in known
-        )
-    ]
+    settings = (*keys, *OPEN_SETTINGS, "hydra")
+    inner = tuple(f"{name}{separator}" for name in settings if name not in groups for separator in "./")
+    given = (key_of(word) for word in words if "=" in word and not word.startswith("-"))
+    unknown = [key for key in given if key not in (*settings, *groups) and not key.startswith(inner)]
     if unknown or isinstance(cause, KeyError | AttributeError):
         key = unknown[0] if unknown else str(getattr(cause, "full_key", ""))
         if key.startswith(OPEN_SETTINGS):

@@ -16,12 +16,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from localformer.cli.default_optimizer import MUON, has_begun_with_adamw, has_muon_recipe
 from localformer.cli.overrides import COMMANDS, PATH_KEYS, as_typed, explained, key_of, literal, normalize
-from localformer.cli.stored_settings import (
-    WHOLE_RECIPES,
-    completed_from_runs,
-    continuations,
-    stored_config,
-)
+from localformer.cli.stored_settings import WHOLE_RECIPES, completed_from_runs, continuations, stored_config
 from localformer.config import schema, site
 from localformer.config.checks import check, check_image_size, choices, serves
 from localformer.config.families import PRESETS
@@ -45,13 +40,9 @@ CONFIG_MODULE = "localformer.conf"
 
 def _list_choices(command: str, *groups: str) -> str:
     """For --help. Hydra's own list would include the folders that only other configs refer to."""
-    lines = (
-        f"{group + '=':<12}" + " ".join(each for each in choices(group) if serves(command, group, each))
-        for group in groups
-    )
-    return "\n".join(
-        textwrap.fill(line, 100, initial_indent="  ", subsequent_indent=" " * 14) for line in lines
-    )
+    fill = textwrap.TextWrapper(100, initial_indent="  ", subsequent_indent=" " * 14).fill
+    served = {group: [each for each in choices(group) if serves(command, group, each)] for group in groups}
+    return "\n".join(fill(f"{group + '=':<12}{' '.join(names)}") for group, names in served.items())
 
 
 def _whole_patches(side: int, model: str) -> int:
@@ -246,27 +237,20 @@ def _launcher_words(overrides: Sequence[str]) -> list[str]:
 def slurm_request(overrides: Sequence[str]) -> Json:
     own, slurm, of_site = _launcher_words(overrides), slurm_settings(overrides), site.read_site()
     with composing("train_cls"):
-        launcher = hydra.compose(
-            "train_cls", ["launcher=slurm", *own], return_hydra_config=True
-        ).hydra.launcher
-        keys = [key for key in launcher if key not in ("_target_", "name", "submitit_folder")]
-        request: Any = {
-            key: OmegaConf.to_container(value, resolve=True)
-            if OmegaConf.is_config(value := launcher[key])
-            else value
-            for key in keys
-        }
-    for key, value in (request | slurm.sbatch | request["additional_parameters"]).items():
+        composed = hydra.compose("train_cls", ["launcher=slurm", *own], return_hydra_config=True)
+        launcher, request = composed.hydra.launcher, Json()
+        for key in launcher:
+            if key not in ("_target_", "name", "submitit_folder"):
+                request[key] = launcher[key]
+                if OmegaConf.is_config(request[key]):
+                    request[key] = OmegaConf.to_container(request[key], resolve=True)
+    sbatch = slurm.sbatch | request["additional_parameters"]
+    for key, value in (request | sbatch).items():
         if isinstance(value, str) and len(value.splitlines()) > 1:
             raise UserError(
                 f"SLURM's {key} has a line break, which would end its line of the script. Remove it."
             )
     return request | {
         "setup": [*of_site.get("setup", []), *slurm.setup, *(request["setup"] or [])],
-        "additional_parameters": {
-            "requeue": True,
-            **of_site.get("sbatch", {}),
-            **slurm.sbatch,
-            **request["additional_parameters"],
-        },
+        "additional_parameters": {"requeue": True, **of_site.get("sbatch", {}), **sbatch},
     }

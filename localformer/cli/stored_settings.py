@@ -23,17 +23,7 @@ from localformer.runs.record import Kind, RunRecord
 from localformer.runs.rescue import CONTINUED_WITH
 
 # Settings that are not copied from a stored run, because they describe its owner's setup.
-NOT_HANDED_OVER = (
-    "runs_dir",
-    "run_dir",
-    "overwrite",
-    "again",
-    "imports",
-    "command",
-    "launcher",
-    "slurm",
-    "wandb",
-)
+OWN_SETUP = ("runs_dir", "run_dir", "overwrite", "again", "imports", "command", "launcher", "slurm", "wandb")
 # Each of these groups sets many settings.
 WHOLE_RECIPES = ("model", "dataset", "experiment", "optimizer", "init_recipe")
 
@@ -73,15 +63,10 @@ def stored_config(command: str, run: Path, words: Sequence[str]) -> str:
             f"{run} was trained with imports=[{','.join(config.imports)}], and no stored file is imported unless you "
             f"name it. If you trust that code, add {shlex.quote(named)}."
         )
-    defaults = [
-        "plain_hydra",
-        "_self_",
-        {"flatten": None},
-        {"launcher": "local"},
-        {"override hydra/job_logging": "none"},
-    ]
+    groups = [{"flatten": None}, {"launcher": "local"}, {"override hydra/job_logging": "none"}]
     name = f"stored_{hashlib.sha256(bytes(run.absolute())).hexdigest()[:8]}"
-    ConfigStore.instance().store(name, {"defaults": defaults, **_handed_over(config)})
+    settings = {"defaults": ["plain_hydra", "_self_", *groups], **_handed_over(config)}
+    ConfigStore.instance().store(name, settings)
     return name
 
 
@@ -93,7 +78,7 @@ def _copy_of(name: str, folder: RunFolder) -> str:
 
 def _handed_over(config: JobConfig) -> Json:
     fresh, stored = asdict(type(config)()), asdict(config)
-    settings: Json = literal(stored | {key: fresh[key] for key in NOT_HANDED_OVER if key in fresh})
+    settings: Json = literal(stored | {key: fresh[key] for key in OWN_SETUP if key in fresh})
     if not Path(config.data_dir).is_dir():
         settings["data_dir"] = "${oc.env:LOCALFORMER_DATA,data}"
     if (root := stored["dataset"]["root"]) and Path(root).is_relative_to(config.data_dir):
@@ -131,7 +116,7 @@ def _as_it_began(config: RunConfig, init: Path, has_curve: bool) -> RunConfig:
     """The `init=` weights were deleted. Recover their curve and file name from the run that started from them."""
     pattern = "." if config.run_dir else f"{config.dataset.name}/*-seed{config.seed}"
     for _, stored in begun_runs(Path(config.run_dir or config.runs_dir), pattern):
-        theirs = Path(getattr(stored.config, "init", None) or "")
+        theirs = stored.source("init")
         if theirs.parent.name != init.parent.name:
             continue
         flatten = config.flatten if has_curve else stored.training.flatten
@@ -174,17 +159,13 @@ def _check_continuation(config: RunConfig) -> None:
             + "\nLeave out model=, dataset= and experiment= to take that run's settings, or fine-tune it with init=."
         )
     if code := StoredRun(config, source).other_code:
-        raise UserError(
-            mixed_code_message({source.path: code}, config, "Either fine-tune its weights with init=")
-        )
+        first_way = "Either fine-tune its weights with init="
+        raise UserError(mixed_code_message({source.path: code}, config, first_way))
 
 
 def continuations(asked: RunConfig, source: Path, command: str) -> list[Path]:
     """The stored runs that continued from the run `source`. Those that `command` started come first."""
     runs = resolved(Path(asked.run_dir or asked.runs_dir).expanduser())
-    commands = {
-        path: stored.config.command
-        for path, stored in begun_runs(runs, "." if asked.run_dir else "*/*")
-        if Path(getattr(stored.config, "continue_from", None) or "").parent == resolved(source)
-    }
-    return sorted(commands, key=lambda path: commands[path] != command)
+    begun = begun_runs(runs, "." if asked.run_dir else "*/*")
+    found = {path: each for path, each in begun if each.source("continue_from").parent == resolved(source)}
+    return sorted(found, key=lambda path: found[path].config.command != command)

@@ -30,7 +30,7 @@ from localformer.config.site import minutes
 from localformer.config.sizes import image_shape
 from localformer.config.switches import model_arguments
 from localformer.curves.names import BUILT_IN, in_turn, is_provided, split_name
-from localformer.errors import check_choice, check_range, require, suggest
+from localformer.errors import UserError, check_choice, check_range, require, suggest
 from localformer.files import Json
 from localformer.user_modules import find_user_code
 
@@ -174,11 +174,8 @@ def check_new_run(config: RunConfig) -> None:
         f"timm would clip the magnitude of augment.rand_augment={augment.rand_augment} from {magnitude} to {limit}. "
         f"Lower m, or raise that limit with mmax, as in rand-m{magnitude}-mmax{magnitude}.",
     )
-    if augment.mixup or augment.cutmix:
-        require(
-            min(train.batch_size, train.micro_batch_size) > 1,
-            f"A micro-batch has one image. {NOTHING_TO_MIX}",
-        )
+    if (augment.mixup or augment.cutmix) and min(train.batch_size, train.micro_batch_size) <= 1:
+        raise UserError(f"A micro-batch has one image. {NOTHING_TO_MIX}")
 
 
 def check_prediction(config: PredictConfig) -> None:
@@ -197,10 +194,8 @@ def check_features(config: FeaturesConfig) -> None:
     check_choice("method", config.method, ("tiles", "windows", "full"))
     check_ranges(config, {"scale": (0.001, 16), "longest_side": (1, 2**16), "tile": (1, 2**16)})
     require(config.scale is None or config.longest_side is None, "Give scale or longest_side, not both.")
-    require(
-        config.tile is None or config.method == "tiles",
-        "tile is for method=tiles. Drop tile, or set that method.",
-    )
+    if config.tile is not None and config.method != "tiles":
+        raise UserError("tile is for method=tiles. Drop tile, or set that method.")
     require(
         config.model == WindowConfig() or config.method == "windows",
         "model.window, model.pool and model.keys are for method=windows. Set that method, or drop these keys.",
@@ -260,13 +255,10 @@ def _check_segmentation(config: SegmentationConfig) -> None:
     check_ranges(config, SEGMENTATION_RANGES)
     _check_test(config.test, min(image_shape(dataset.image_size)))
     check_choice("dataset.mask_orientation", dataset.mask_orientation or "upright", ("upright", "stored"))
+    values = dataset.mask_values
+    is_one_each = len(values) == len(set(values)) == dataset.num_classes and set(values) <= set(range(256))
     require(
-        not dataset.mask_values
-        or (
-            len(dataset.mask_values) == len(set(dataset.mask_values)) == dataset.num_classes
-            and all(0 <= value <= 255 for value in dataset.mask_values)
-            and not dataset.reduce_zero_label
-        ),
+        not values or (is_one_each and not dataset.reduce_zero_label),
         f"dataset.mask_values needs {dataset.num_classes} different values from 0 to 255, one for each class, "
         "and dataset.reduce_zero_label=false.",
     )
@@ -294,12 +286,9 @@ def _check_mask_colors(dataset: SegmentationData) -> None:
             re.fullmatch(r"#[0-9A-F]{6}|transparent", color) and colors.count(color) == 1,
             f"dataset.mask_colors and dataset.ignore_colors list {color}. Give each colour once, as #RRGGBB.",
         )
+    has_values = dataset.mask_values or dataset.reduce_zero_label
     require(
-        not colors
-        or (
-            len(dataset.mask_colors) == dataset.num_classes
-            and not (dataset.mask_values or dataset.reduce_zero_label)
-        ),
+        not colors or (len(dataset.mask_colors) == dataset.num_classes and not has_values),
         "dataset.mask_colors needs one colour for each of dataset.num_classes, not counting "
         "dataset.ignore_colors. It replaces dataset.mask_values and dataset.reduce_zero_label.",
     )

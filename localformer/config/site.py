@@ -28,9 +28,8 @@ def setting(key: str) -> object:
 def read_site() -> Json:
     path = site_path()
     if not path.exists() and not os.environ.get("LOCALFORMER_SITE"):
-        if near := [
-            p.name for p in Path().glob("[sS]*") if re.fullmatch(r"site\.ya?ml(\.txt)?", p.name.lower())
-        ]:
+        names = (file.name for file in Path().glob("[sS]*"))
+        if near := [name for name in names if re.fullmatch(r"site\.ya?ml(\.txt)?", name.lower())]:
             raise UserError(f"Rename {near[0]} to site.yaml. A file of any other name is not read.")
         return {}
     try:

@@ -35,10 +35,8 @@ def shortfall(dataset: DatasetConfig | ValidationData, data: Mapping[str, Any]) 
     if getattr(dataset, "holdout", 0):
         counts = {"training": (data["train"] + data["val"], whole.train)}
     else:
-        counts = {
-            "training": (data.get("train", whole.train), whole.train),
-            "validation": (data["val"], whole.val),
-        }
+        train = data.get("train", whole.train)
+        counts = {"training": (train, whole.train), "validation": (data["val"], whole.val)}
     wrong = [
         f"{found:,} {split} images of {known:,}" for split, (found, known) in counts.items() if found != known
     ]

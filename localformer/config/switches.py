@@ -115,13 +115,8 @@ def _is_switched_off(preset: Preset, option: Option, arguments: Arguments) -> bo
 
 def _families(option: Option, with_need: bool = False) -> str:
     """The models that have an option, as in "vit_*, mixer_*"."""
-    names = (
-        f"{preset.name.partition('_')[0]}_*"
-        for preset in PRESETS.values()
-        if option.name in declared(preset.options)
-        and not (
-            with_need
-            and (declared(preset.options)[option.name] != option or _is_switched_off(preset, option, {}))
-        )
-    )
-    return ", ".join(dict.fromkeys(names))
+    presets = [each for each in PRESETS.values() if option.name in declared(each.options)]
+    if with_need:
+        alike = (each for each in presets if declared(each.options)[option.name] == option)
+        presets = [each for each in alike if not _is_switched_off(each, option, {})]
+    return ", ".join(dict.fromkeys(f"{each.name.partition('_')[0]}_*" for each in presets))

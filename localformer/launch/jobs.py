@@ -103,26 +103,18 @@ def queued(submissions: Collection[Submission]) -> dict[Submission, Queued]:
     if not submissions or not shutil.which("squeue"):
         return {}
     names = ",".join({submission.name for submission in submissions})
-    command = [
-        "squeue",
-        "--noheader",
-        "--array",
-        "--all",
-        "--states=all",
-        f"--name={names}",
-        "--format=%j %K %i %T %e %r",
-    ]
-    in_seconds = os.environ | {"SLURM_TIME_FORMAT": "%s"}
+    every_job = ["squeue", "--noheader", "--array", "--all", "--states=all"]
+    command = [*every_job, f"--name={names}", "--format=%j %K %i %T %e %r"]
+    env = os.environ | {"SLURM_TIME_FORMAT": "%s"}  # in seconds
     try:
-        listing = subprocess.run(
-            command, capture_output=True, text=True, timeout=120, check=True, env=in_seconds
-        ).stdout
+        squeue = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True, env=env)
     except subprocess.SubprocessError as error:
         reason = str(getattr(error, "stderr", None) or error).strip()
         raise QueueError(f"Cannot ask SLURM which jobs are queued: {reason}. Try again later.") from error
+    rows = (line.split(maxsplit=5) for line in squeue.stdout.splitlines())
     jobs = {
         (name, int(index) if index.isdecimal() else 0): Queued(job, state, reason)
-        for name, index, job, state, end, reason in (line.split(maxsplit=5) for line in listing.splitlines())
+        for name, index, job, state, end, reason in rows
         if state not in ENDED
         or (state == "COMPLETED" and end.isdecimal() and time.time() - int(end) < FILE_DELAY_SECONDS)
     }
@@ -180,18 +172,13 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
     folders = [RunFolder(run.path if isinstance(run, Job) else run) for run in runs]
     submissions = [Submission.read(folder) for folder in folders]
     # The queue is read before the results, or a job that finished in between would look lost.
-    waiting = queued(
-        [each for each, run in zip(submissions, runs, strict=True) if each and not _is_done(run)]
-    )
+    undone = [each for each, run in zip(submissions, runs, strict=True) if each and not _is_done(run)]
+    waiting = queued(undone)
     states, redone = [], set[Path]()
     for run, folder, submission in zip(runs, folders, submissions, strict=True):
         job = waiting.get(submission) if submission else None
         try:
-            if (
-                isinstance(run, Job)
-                and not job
-                and (reason := _reason_to_redo(run, folder, snapshot, redone))
-            ):
+            if isinstance(run, Job) and not job and (reason := _reason_to_redo(run, snapshot, redone)):
                 redone.add(run.path)
                 states.append(State("missing", f"{reason} It will be made again.", is_redone=True))
             else:
@@ -201,8 +188,9 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
     return states
 
 
-def _reason_to_redo(job: Job, folder: RunFolder, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
+def _reason_to_redo(job: Job, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
     """Asks `decide`, as the job's own command would. Raises what that command would refuse."""
+    folder = RunFolder(job.path)
     # A finished evaluation is not started, so it is redone only with again=true.
     is_settled = not (isinstance(job.config, RunConfig) or job.config.again) and _is_done(job)
     if folder.is_claimed() or is_settled:

@@ -51,9 +51,7 @@ def complete(jobs: Sequence[Job], snapshot: Snapshot, request: Request | None = 
 
 
 def other_code_message(jobs: Sequence[Job], states: Sequence[State]) -> str | None:
-    changed = {
-        job.path: state.other_code for job, state in zip(jobs, states, strict=True) if state.other_code
-    }
+    changed = {job.path: code for job, state in zip(jobs, states, strict=True) if (code := state.other_code)}
     return mixed_code_message(changed, jobs[0].config) if changed else None
 
 
@@ -65,9 +63,7 @@ def refuse_other_code(jobs: Sequence[Job], states: Sequence[State]) -> None:
 
 def _ready(jobs: Sequence[Job], states: dict[Path, State], can_queue: bool) -> list[Job]:
     """The jobs that can be started: their dependency, if any, is done, is started with them, or is in SLURM's queue."""
-    coming = {
-        path for path, state in states.items() if state.name == "done" or (can_queue and state.slurm_job)
-    }
+    coming = {path for path, each in states.items() if each.name == "done" or (can_queue and each.slurm_job)}
     ready = []
     for job in jobs:
         if job.needs is None or job.needs in coming:

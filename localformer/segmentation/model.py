@@ -82,9 +82,8 @@ class LocalformerBackbone(nn.Module):
         source = read_saved(init) if init else None
         # No head and no final norm, because DDP fails on unused parameters.
         own = {**arguments, "num_classes": 0, "final_norm": False, "dynamic_img_size": True}
-        architecture = choose_architecture(
-            ModelConfig(name=model_name, extra=own), curve, img_size, 0, source
-        )
+        config = ModelConfig(name=model_name, extra=own)
+        architecture = choose_architecture(config, curve, img_size, 0, source)
         vit: Any = architecture.build()
         self.vit, self.architecture = vit, pinned(architecture, vit)
         if source is not None:
@@ -111,10 +110,8 @@ class LocalformerBackbone(nn.Module):
             f"The ablation {like.ablation} returned a model that gives no feature maps. Change the backbone in place.",
         )
         self._choose_blocks()
-        require(
-            len(self.out_indices) == 4,
-            f"UperNet taps four blocks, which {like.name} lacks here. Set head.blocks.",
-        )
+        if len(self.out_indices) != 4:
+            raise UserError(f"UperNet taps four blocks, which {like.name} lacks here. Set head.blocks.")
 
     def init_weights(self) -> None:
         """mmseg calls this after building. The weights are ready, and drawing them again would erase `init`."""
@@ -285,9 +282,8 @@ def first_model(
 ) -> tuple[Segmenter, SavedModel]:
     """The model before its first step, and its description."""
     dataset = config.dataset
-    backbone = choose_architecture(
-        config.model, of_seed(config.flatten.name, config.seed), dataset.image_size, 0, source
-    )
+    curve = of_seed(config.flatten.name, config.seed)
+    backbone = choose_architecture(config.model, curve, dataset.image_size, 0, source)
     loaded = as_loaded(backbone, source)
     model = Segmenter(loaded, len(classes), config.head, config.test)
     preprocessing = Preprocessing(
@@ -302,29 +298,20 @@ def first_model(
         "scale": dataset.scale,
         "labelling": asdict(Labelling.of(dataset)),
     }
-    return model, SavedModel(
-        "",
-        "segmentation",
-        model.backbone.architecture,
-        preprocessing,
-        classes,
-        {},
-        segmenter=details,
-        new_layers=new_layers,
-    )
+    metadata = SavedModel("", "segmentation", model.backbone.architecture, preprocessing, classes, {})
+    return model, replace(metadata, segmenter=details, new_layers=new_layers)
 
 
 def _start_from(source: SavedModel, model: Segmenter, classes: list[str]) -> list[str]:
     """Returns the new layers of the backbone."""
     if source.task != "segmentation":
         return transfer(source, model.backbone.vit, model.backbone.architecture, [])
-    inner = {
-        key.removeprefix(BACKBONE): value for key, value in source.weights.items() if key.startswith(BACKBONE)
-    }
+    theirs = {key: value for key, value in source.weights.items() if key.startswith(BACKBONE)}
+    inner = {key.removeprefix(BACKBONE): value for key, value in theirs.items()}
     source_backbone = replace(source, weights=inner, classes=[])
     new_layers = transfer(source_backbone, model.backbone.vit, model.backbone.architecture, [])
     kept = {key: value for key, value in model.state_dict().items() if key.startswith(BACKBONE)}
-    weights = {key: value for key, value in source.weights.items() if not key.startswith(BACKBONE)} | kept
+    weights = {key: value for key, value in source.weights.items() if key not in theirs} | kept
     if classes != source.classes:
         log.warning(
             f"The heads' last layers are new: {len(classes)} classes, where the weights had {len(source.classes)}."

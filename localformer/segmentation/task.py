@@ -76,11 +76,8 @@ class Segmentation(Task):
         views = []
         for place, index in enumerate(index_batch.indices, index_batch.first):
             image, labels = self.decoded[index] if self.decoded else self.pairs.train.pair(index)
-            views.append(
-                self.random_view(
-                    image, labels, generator(index_batch.seed, Stream.VIEW, index_batch.step, place)
-                )
-            )
+            rng = generator(index_batch.seed, Stream.VIEW, index_batch.step, place)
+            views.append(self.random_view(image, labels, rng))
         return torch.from_numpy(np.stack(views))
 
     def task_loss(self, model: nn.Module, batch: tuple[Tensor, Tensor], per_image: bool) -> Tensor:
@@ -114,9 +111,8 @@ def _check_batch(config: SegmentationConfig, images: int, ranks: Ranks) -> None:
     """Batch norm needs two images per micro-batch, and SyncBN needs the same number of micro-batches on every rank."""
     batch, micro = min(config.train.batch_size, images), config.train.micro_batch_size
     if batch >= ranks.world:
-        shares = [
-            Sampler(images, batch, micro, 0, 1, rank, ranks.world).slices for rank in range(ranks.world)
-        ]
+        sampler = Sampler(images, batch, micro, seed=0, repeats=1, rank=0, world=ranks.world)
+        shares = [replace(sampler, rank=rank).slices for rank in range(ranks.world)]
         if all(len(share) == len(shares[0]) and min(map(len, share)) >= 2 for share in shares):
             return
     raise UserError(

@@ -109,10 +109,8 @@ An image classifier, exported with the Localformer package. It reads images of {
 
 def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -> float:
     """Returns the largest difference from `model`."""
-    if (
-        saved.source.startswith("timm:local-dir:")
-        and out.resolve() == Path(saved.source.split(":", 2)[2]).resolve()
-    ):
+    place = saved.source.removeprefix("timm:local-dir:")
+    if place != saved.source and out.resolve() == Path(place).resolve():
         raise UserError(f"{out} holds the model that is being exported. Choose a new folder as out.")
     files = [out / name for name in FILES]
     if output.is_users(card := out / "README.md") and not output.overwrite:
@@ -173,28 +171,26 @@ def _opened(folder: Path) -> nn.Module:
 
 
 def _card(saved: SavedModel, model: nn.Module) -> str:
-    facts = [f"Arguments: {json.dumps(saved.architecture.arguments)}"]
-    if saved.architecture.ablation:
-        facts.append(
-            f"Ablation: {saved.architecture.ablation} {json.dumps(saved.architecture.ablation_args)}"
-        )
+    architecture = saved.architecture
+    facts = [f"Arguments: {json.dumps(architecture.arguments)}"]
+    if architecture.ablation:
+        facts.append(f"Ablation: {architecture.ablation} {json.dumps(architecture.ablation_args)}")
     if saved.imports:
         facts.append(f"It also needs these modules to be imported: {', '.join(saved.imports)}")
     if (result := RunFolder(Path(saved.source).parent).read_result() if saved.dataset else None) is not None:
         scores, data = saved.scores or result.details, result.facts.data or {}
         facts.append(f"Trained for {scores['step']:,} steps on {data['train']:,} images")
-        facts.append(
-            f"Seed {result.training.seed}, at commit {result.details.get('commit') or 'unknown'} of Localformer"
-        )
+        commit = result.details.get("commit") or "unknown"
+        facts.append(f"Seed {result.training.seed}, at commit {commit} of Localformer")
         if result.config.command:
             facts.append(f"Command: {result.config.command}")
         facts.append(f"Validation, in percent: {format_scores(scores)}")
         if "chosen_on" in scores:
             facts.append("These weights were chosen on that validation set")
     return CARD.format(
-        name=markdown(saved.architecture.name),
+        name=markdown(architecture.name),
         size=size_label(saved.preprocessing.shape),
-        usage=WITH_TIMM if loads_weights(model) and not saved.architecture.ablation else WITH_LOAD,
+        usage=WITH_TIMM if loads_weights(model) and not architecture.ablation else WITH_LOAD,
         facts="\n".join(f"- {markdown(fact)}" for fact in facts),
         classes="In the order of the outputs: " + "; ".join(map(markdown, saved.classes)),
     )
@@ -248,21 +244,17 @@ def _converted(graph: Graph) -> Any:
     example = torch.zeros(2, 3, *graph.traced)  # a batch of 1 would be taken as fixed
     free = dict.fromkeys((0, 2, 3) if graph.grids else (0,), torch.export.Dim.DYNAMIC)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    translation = (lambda operator: _from_table(operator, graph.grids)) if graph.grids else _as_constant
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
             traced = torch.export.export(graph.module, (example,), dynamic_shapes=(free,))
-            ours: set[Any] = {
-                node.target for node in traced.graph.nodes if str(node.target).startswith("localformer.")
-            }
+            targets = (node.target for node in traced.graph.nodes)
+            ours: set[Any] = {each for each in targets if str(each).startswith("localformer.")}
             return torch.onnx.export(
                 traced,
                 input_names=["images"],
                 output_names=["logits"],
-                custom_translation_table={
-                    each: _from_table(each, graph.grids) if graph.grids else _as_constant(each)
-                    for each in ours
-                },
+                custom_translation_table={each: translation(each) for each in ours},
                 verbose=False,
             )
     except Exception as error:  # the exporter has many kinds

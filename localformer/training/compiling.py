@@ -53,12 +53,9 @@ def try_compiling(trial: Callable[[], None], ranks: Ranks) -> CompileFailure | N
             attempt()
         except Exception as error:
             details = explain(error)
-            if OUT_OF_MEMORY in details:
-                failure = CompileFailure(
-                    f"The memory is full. {OUT_OF_MEMORY}", details, is_out_of_memory=True
-                )
-            else:
-                failure = CompileFailure(_missing(ranks.device) or _summary(error), details)
+            is_full = OUT_OF_MEMORY in details
+            cause = f"The memory is full. {OUT_OF_MEMORY}" if is_full else _missing(ranks.device)
+            failure = CompileFailure(cause or _summary(error), details, is_out_of_memory=is_full)
         if first := next(filter(None, ranks.gather(failure)), None):
             return first
     return None

@@ -229,9 +229,8 @@ class Trainer:
     def _rules(self) -> list[str]:
         """Where this run's settings train something else than they did up to format 6."""
         given = self.task.model, self.config.optimizer, self.task.metadata.new_layers
-        return (
-            [OWN_GROUPS] if treatments(*given, self.learner.asks_model) != treatments(*given, False) else []
-        )
+        differs = self.learner.asks_model and treatments(*given) != treatments(*given, asks_model=False)
+        return [OWN_GROUPS] if differs else []
 
     def _resume(self, saved: Checkpoint) -> None:
         # The run may have read its curves on more grids than that of its first step.
@@ -265,9 +264,7 @@ class Trainer:
         set_training_mode(self.task.model)
         if not (layers := [layer for layer in batch_norms(self.task.model) if layer.training]):
             return
-        size = self.micro_batch_size * (
-            self.ranks.world if isinstance(layers[0], torch.nn.SyncBatchNorm) else 1
-        )
+        size = self.micro_batch_size * (self.ranks.world if isinstance(layers[0], nn.SyncBatchNorm) else 1)
         before = self.record.facts.norm_batches or []
         if before and size != before[-1]:
             log.warning(
@@ -289,9 +286,8 @@ class Trainer:
         ):
             batches = progress.timed(stream)
             needs_scores = progress.lacks_scores(self.step) or (self.step == 0 and self.task.has_trained_head)
-            if self.ranks.max(
-                self.ranks.is_main_rank and needs_scores
-            ):  # only the main rank has read the metrics
+            # Only the main rank has read the metrics.
+            if self.ranks.max(self.ranks.is_main_rank and needs_scores):
                 progress.evaluated(self.step, self.evaluate())
                 self.peak = highest(progress.lines, self.peak, self.record.score_key)
             has_start = self.folder.checkpoint.exists() and self.folder.earlier_checkpoints()
@@ -413,13 +409,9 @@ class Trainer:
         if not self.ranks.is_main_rank:
             return
         state = {"model": self.task.model.state_dict(), **self.task.metadata.description()}
-        position = {
-            "step": self.step,
-            "losses": self.losses,
-            "grad_norms": self.grad_norms,
-            "terms": self.terms,
-        }
-        position |= {"peak": self.peak, "compiled": self.is_compiled, "wall_seconds": self._seconds()}
+        unlogged = {"losses": self.losses, "grad_norms": self.grad_norms, "terms": self.terms}
+        position = {"step": self.step, **unlogged, "peak": self.peak}
+        position |= {"compiled": self.is_compiled, "wall_seconds": self._seconds()}
         write_checkpoint(writing, state | self.learner.state_dict() | position | self.record.content())
 
     def _seconds(self) -> float:

@@ -47,10 +47,5 @@ class OtherWeights:
             self._write(self.folder.best, record, model, self.best)
 
     def _write(self, path: Path, record: RunRecord, model: nn.Module, scores: Json) -> None:
-        content = {
-            "model": model.state_dict(),
-            "scores": scores,
-            **self.metadata.description(),
-            **record.content(),
-        }
-        write_checkpoint(self.folder.removable.writing(path), content)
+        state = {"model": model.state_dict(), "scores": scores, **self.metadata.description()}
+        write_checkpoint(self.folder.removable.writing(path), state | record.content())

@@ -140,10 +140,11 @@ def _named_arguments(name: str, model: nn.Module) -> set[str]:
     return {argument for function in functions for argument in inspect.signature(function).parameters}
 
 
-def plain_vit(**arguments: object) -> Architecture:
+def plain_vit(weights: dict[str, Tensor], **arguments: object) -> Architecture:
     """A plain ViT, named after our vit_* model of the nearest width, which is the model that `init=` then needs."""
     size = min(VIT_SIZES, key=lambda size: abs(VIT_SIZES[size]["embed_dim"] - arguments["embed_dim"]))
-    return Architecture(f"vit_{size}", {"flatten": "zigzag", **arguments})
+    layer_scale = {"init_values": 1.0} if "blocks.0.ls1.gamma" in weights else {}
+    return Architecture(f"vit_{size}", {"flatten": "zigzag", **arguments, **layer_scale})
 
 
 def fold_layer_scale(weights: dict[str, Tensor]) -> None:

@@ -4,6 +4,7 @@ import json
 import pickle
 import re
 from contextlib import suppress
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -64,6 +65,7 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
         if not isinstance(patch, int):
             raise UserError(f"{source} has patches of {patch}, and our ViTs have square ones.")
         architecture = plain_vit(
+            weights,
             img_size=size,
             patch_size=patch,
             embed_dim=width,
@@ -77,8 +79,6 @@ def read_hub(repo: str, keep_layer_scale: bool = False) -> SavedModel:
             # DINOv2 has 37x37 positions, and is fed 224 pixels.
             dynamic_img_size=image_shape(size) != preprocessing.shape,
         )
-        if "blocks.0.ls1.gamma" in weights:
-            architecture = architecture.changed(init_values=1.0)
         if "reg_token" in weights:
             architecture = architecture.changed(reg_tokens=_place_registers(weights))
     except (json.JSONDecodeError, KeyError, SafetensorError) as error:
@@ -119,17 +119,16 @@ def _stored_processor(repo: str) -> Json:
 def _read_weights(repo: str) -> dict[str, Tensor]:
     """From one file or from shards, as safetensors or in torch's format."""
     errors = []
-    for name in ("model.safetensors", "pytorch_model.bin"):
-        for file in (name, f"{name}.index.json"):
-            try:
-                path = _fetch(repo, file)
-            except UserError as error:
-                errors.append(error)
-                continue
-            if file == name:
-                return _read_file(path)
-            shards = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
-            return {key: value for shard in shards for key, value in _read_file(_fetch(repo, shard)).items()}
+    for name, ending in product(("model.safetensors", "pytorch_model.bin"), ("", ".index.json")):
+        try:
+            path = _fetch(repo, name + ending)
+        except UserError as error:
+            errors.append(error)
+            continue
+        if not ending:
+            return _read_file(path)
+        shards = sorted(set(json.loads(path.read_bytes())["weight_map"].values()))
+        return {key: value for shard in shards for key, value in _read_file(_fetch(repo, shard)).items()}
     raise errors[0]
 
 
@@ -254,9 +253,8 @@ def read_processor(stored: Json, model_type: str, source: str) -> Preprocessing:
         raise refusal("has do_center_crop=False with a shortest_edge, and so gives each image its own size")
     if kept[0] > resized[0] or kept[0] * resized[1] != kept[1] * resized[0]:
         raise refusal(f"crops {resized} to a crop_size of {kept}, a larger size or another shape")
-    return Preprocessing(
-        as_setting(kept), kept[0] / resized[0], mean, std, interpolation, squash, round_down=True
-    )
+    crop = kept[0] / resized[0]
+    return Preprocessing(as_setting(kept), crop, mean, std, interpolation, squash, round_down=True)
 
 
 def _shape(size: Size | dict[str, int | None], is_square: bool) -> tuple[tuple[int, int], bool]:

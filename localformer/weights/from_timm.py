@@ -84,10 +84,8 @@ def read_timm(name: str, keep_layer_scale: bool = False, timm_image_size: Size |
     With `timm_image_size`, even a plain ViT stays timm's own model, and timm fits its weights to that image size.
     """
     model = _create(name)
-    if (
-        timm_image_size is not None
-        and as_setting(get_model_args(model).get("img_size", timm_image_size)) != timm_image_size
-    ):
+    own_size = timm_image_size and as_setting(get_model_args(model).get("img_size", timm_image_size))
+    if own_size != timm_image_size:
         model = _create(name, img_size=timm_image_size)
     source = f"timm:{name}"
     classes, wnids = _classes(model, source)
@@ -189,9 +187,8 @@ def _classes(model: Any, source: str) -> tuple[list[str], list[str]]:
         info = ImageNetInfo(subset)
     else:
         return [str(i) for i in outputs], []
-    described, named = (
-        list(map(DatasetInfoLabelMapper(info, kind), outputs)) for kind in ("description", "name")
-    )
+    described = list(map(DatasetInfoLabelMapper(info, "description"), outputs))
+    named = list(map(DatasetInfoLabelMapper(info, "name"), outputs))
     return described, named if named != described else []
 
 
@@ -238,6 +235,7 @@ def _as_ours(model: object, keep_layer_scale: bool) -> tuple[Architecture, dict[
         vit: Any = model
         block, shape = vit.blocks[0], vit.patch_embed.img_size
         architecture = plain_vit(
+            weights,
             img_size=as_setting(shape),
             patch_size=vit.patch_embed.patch_size[0],
             embed_dim=vit.embed_dim,
@@ -249,8 +247,6 @@ def _as_ours(model: object, keep_layer_scale: bool) -> tuple[Architecture, dict[
             fc_norm="fc_norm.weight" in weights,
             norm_eps=block.norm1.eps,
         )
-        if "blocks.0.ls1.gamma" in weights:
-            architecture = architecture.changed(init_values=1.0)
         ours = architecture.build().eval()
         ours.load_state_dict(weights)
         probe = torch.randn(1, 3, *shape, generator=torch.Generator().manual_seed(0))

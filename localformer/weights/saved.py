@@ -126,10 +126,10 @@ class SavedModel:
 
     def description(self) -> Json:
         """The part of a checkpoint that `from_checkpoint` reads, less the weights."""
-        parts = {"architecture": asdict(self.architecture), "preprocessing": asdict(self.preprocessing)}
         description: Json = {
             "task": self.task,
-            **parts,
+            "architecture": asdict(self.architecture),
+            "preprocessing": asdict(self.preprocessing),
             "new_layers": self.new_layers,
             "classes": self.classes,
         }
@@ -139,9 +139,9 @@ class SavedModel:
             "unrecorded_runs": self.trained_on.unrecorded,
             "trained_on_benchmarks": self.trained_on.benchmarks,
             "trained_on_unknown": self.trained_on.is_unknown,
+            "segmenter": self.segmenter,
         }
-        description |= {key: value for key, value in others.items() if value}
-        return description | {"segmenter": self.segmenter} if self.segmenter else description
+        return description | {key: value for key, value in others.items() if value}
 
 
 def _check_registered(architecture: Architecture, imports: list[str], source: str) -> None:

@@ -20,6 +20,7 @@ from localformer.weights.rebuilding import log_differences, read_saved
 from localformer.weights.saved import SavedModel, fill
 
 log = logging.getLogger(__name__)
+AGGREGATOR = "*aggregator.*"  # the names of its weights
 
 
 def read_init(init: str | None, config: ModelConfig, image_size: Size) -> SavedModel | None:
@@ -101,10 +102,8 @@ def _inherited(config: ModelConfig, source: SavedModel) -> Arguments:
 
 
 def _adds_aggregator(source: SavedModel, model: nn.Module) -> bool:
-    ours, theirs = (
-        any("aggregator." in key for key in keys) for keys in (model.state_dict(), source.weights)
-    )
-    return abilities(model).takes_vit_weights and ours and not theirs
+    ours, theirs = (fnmatch.filter(keys, AGGREGATOR) for keys in (model.state_dict(), source.weights))
+    return abilities(model).takes_vit_weights and bool(ours) and not theirs
 
 
 def pinned(architecture: Architecture, model: Any) -> Architecture:
@@ -143,19 +142,15 @@ def transfer(
             if classes
             else "The classification head is dropped."
         )
-    if _adds_aggregator(source, model):
-        _renew(weights, fresh, "*aggregator.*")
-        start = (
-            " It is residual, with a gain that starts at zero."
-            if architecture.arguments.get("residual")
-            else ""
-        )
-        log.warning(f"The token aggregator is new.{start}")
+    if adds_aggregator := _adds_aggregator(source, model):
+        _renew(weights, fresh, AGGREGATOR)
+        start = " It is residual, with a gain that starts at zero."
+        log.warning(f"The token aggregator is new.{start if architecture.arguments.get('residual') else ''}")
     if abilities(model).has_position_table:
         _follow_pooling(weights, fresh)
         _resize_table(weights, before, model)
     fill(model, weights, source.source, _advice(before, architecture))
-    return ["aggregator"] if _adds_aggregator(source, model) else []
+    return ["aggregator"] if adds_aggregator else []
 
 
 def _advice(theirs: Architecture, ours: Architecture) -> str:
@@ -184,22 +179,19 @@ def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> Non
     for old, new in (("norm", "fc_norm"), ("fc_norm", "norm")):
         if f"{old}.weight" in weights and f"{old}.weight" not in fresh:
             moved = {f"{new}.{part}": weights.pop(f"{old}.{part}") for part in ("weight", "bias")}
-            kept = f"{new}.weight" in fresh
-            weights.update(moved if kept else {})
-            log.warning(
-                "The pooling changes, and the final norm moves with it."
-                if kept
-                else "The final norm is dropped."
-            )
+            if f"{new}.weight" in fresh:
+                weights.update(moved)
+                log.warning("The pooling changes, and the final norm moves with it.")
+            else:
+                log.warning("The final norm is dropped.")
             return
 
 
 def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any) -> None:
     old, new = source.skeleton.patch_embed.grid_size, model.patch_embed.grid_size
     if old != new:
-        weights["pos_embed"] = resize_positions(
-            weights["pos_embed"], old, new, model.resize, model.curve, model.antialias
-        )
+        table = weights["pos_embed"]
+        weights["pos_embed"] = resize_positions(table, old, new, model.resize, model.curve, model.antialias)
         log.info(
             f"The position table is resized from {size_label(old)} to {size_label(new)}, by {model.resize}."
         )
