@@ -13,15 +13,16 @@ from localformer.config.schema import RunConfig
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
 from localformer.launch.findings import read_measurements
-from localformer.launch.jobs import Job, describe, result_of, survey, tally
+from localformer.launch.jobs import Job, describe, survey, tally
 from localformer.launch.schedule import complete, other_code_message, refuse_other_code
 from localformer.launch.slurm import sbatch_script
 from localformer.provenance.source import Snapshot
 from localformer.reports.sheet import Sheet
 from localformer.reports.writing import as_text, write_sheet
 from localformer.runs.finding import run_folders
+from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import SCORES
-from localformer.runs.reuse import refuse
+from localformer.runs.reuse import matching_result, refuse
 from localformer.user_modules import import_modules
 from paper import matched
 from paper.ablations import Trials, with_ablations
@@ -248,7 +249,11 @@ def _train(
 ) -> tuple[list[str], float | None]:
     """Finish the jobs that fit the `allowed` GPU-hours. Returns those that failed, and the hours that are left."""
     for job, state in zip(jobs, survey(jobs, snapshot), strict=True):
-        if state.name == "done" and isinstance(job.config, RunConfig) and (result := result_of(job.config)):
+        if (
+            state.name == "done"
+            and isinstance(job.config, RunConfig)
+            and (result := matching_result(job.config, RunFolder(job.path)))
+        ):
             refuse(plan.today.changed_inputs(result, job.config), job.path)  # as the job's own command would
     request = slurm_request(options.overrides) if options.run == "slurm" else None
     if request or allowed is not None:

@@ -64,6 +64,24 @@ def shallower(model):
 
 
 @localformer.ablation
+def shuffled(model):
+    order = torch.randperm(model.embed_dim)
+    model.patch_embed.register_forward_hook(lambda layer, inputs, tokens: tokens[..., order])
+
+
+@localformer.ablation
+def tied_without_positions(model):
+    model.blocks.append(model.blocks[0])
+    model.pos_embed = None
+
+
+@localformer.ablation
+def from_weights(model):
+    scale = float(model.patch_embed.proj.weight.detach().abs().max())
+    model.patch_embed.register_forward_hook(lambda layer, inputs, tokens: tokens + scale * tokens.roll(1, -1) * 99)
+
+
+@localformer.ablation
 def unused_layer(model):
     model.spare = nn.Linear(2, 2)
 """
@@ -107,7 +125,7 @@ def test_it_changes_any_model_and_load_rebuilds_it(model):
     assert slopes == {0.3}
 
 
-@pytest.mark.parametrize("name", ["no_norm", "leaky", "wrapped"])
+@pytest.mark.parametrize("name", ["no_norm", "wrapped", "shuffled", "tied_without_positions"])
 def test_every_command_rebuilds_it_and_none_imports_it_unasked(name):
     train(*RUN, f"model.ablation={name}", "run_dir=run")
     stop_at(2, *RUN, f"model.ablation={name}", "run_dir=resumed")
@@ -131,6 +149,12 @@ def test_every_command_rebuilds_it_and_none_imports_it_unasked(name):
     with pytest.raises(UserError, match=f"There is no ablation {name}"):
         localformer.load("timm:local-dir:hub")
     assert "ideas" not in sys.modules
+
+
+def test_each_seed_draws_its_own_numbers_in_an_ablation():
+    for seed in (0, 1):
+        train(*RUN, "model.ablation=unused_layer", f"seed={seed}", f"run_dir={seed}")
+    assert not torch.equal(*(checkpoint(run)["model"]["spare.weight"] for run in ("0", "1")))
 
 
 def test_an_onnx_export_has_it():
@@ -183,6 +207,7 @@ def test_under_init_it_follows_the_loading_and_its_weights_keep_it(entry, words,
         ("+model.ablation_args.slope=1", "needs model.ablation"),
         ("model.ablation=leaky model.ablation_args.slope=1", "add it with +model.ablation_args.slope"),
         ("model.ablation=leaky +model.ablation_args.slop=1", "unexpected keyword argument 'slop'"),
+        ("model.ablation=from_weights", "that a checkpoint would lose"),
         ("model.ablation=no_norm model=vit_nano", "in line 10 of"),
     ],
 )

@@ -27,8 +27,8 @@ from localformer.runs.decision import StoredRun, reason_to_redo
 from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
-from localformer.runs.rescue import find_rescue, rescued
 from paper.layout import Arm, Evaluation, Training
+from paper.rescues import find_rescue, rescued
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
 RUN_PATHS = ("runs_dir", "run_dir", "init", "checkpoint", "continue_from")

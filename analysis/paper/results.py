@@ -1,5 +1,6 @@
 """Which result stands for each seed of a table's arm: the user's own of one version, or else our record."""
 
+import glob
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,7 @@ from localformer.errors import UserError
 from localformer.launch.jobs import Job
 from localformer.reports.cells import dead_seeds
 from localformer.reports.notes import unpooled_note
-from localformer.runs.again import with_earlier_runs
+from localformer.runs.again import KEPT
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord, distinct
 from localformer.runs.reuse import matching_result
@@ -111,3 +112,8 @@ class Results:
 
 def _pools(result: RunRecord, seeds: Seeds) -> bool:
     return not any(each.pooling_differences(result) for each in distinct(seeds.values()))
+
+
+def with_earlier_runs(path: Path) -> list[Path]:
+    """The folder `path`, and then its earlier runs that were moved aside."""
+    return [path, *sorted(path.parent.glob(f"{glob.escape(path.name)}{KEPT}[0-9]*"))]

@@ -145,7 +145,9 @@ def first_model(
     if source is not None and source.task != "classification":
         raise UserError(f"init={config.init} is a {source.task} model. Give a classifier or public weights.")
     curve = of_seed(config.flatten.name, config.seed)
-    architecture = choose_architecture(config.model, curve, dataset.image_size, len(classes), source)
+    architecture = choose_architecture(
+        config.model, curve, dataset.image_size, len(classes), source, config.seed
+    )
     loaded = as_loaded(architecture, source)
     model = loaded.build()
     # Our models' sizes are checked early.
@@ -166,6 +168,7 @@ def first_model(
     architecture = pinned(architecture, model)
     if not loaded.ablation:
         model = architecture.ablate(model)
+    architecture.check_rebuilds(model)
     metadata = SavedModel("", "classification", architecture, preprocessing, classes, {})
     return model, replace(metadata, new_layers=new_layers)
 

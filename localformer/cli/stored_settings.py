@@ -20,7 +20,7 @@ from localformer.runs.decision import StoredRun, mixed_code_message
 from localformer.runs.finding import begun_run, begun_runs, resumed_folder, run_path, trained_curve
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
-from localformer.runs.rescue import CONTINUED_WITH
+from localformer.runs.reuse import CONTINUED_WITH
 
 # Settings that are not copied from a stored run, because they describe its owner's setup.
 OWN_SETUP = ("runs_dir", "run_dir", "overwrite", "again", "imports", "command", "launcher", "slurm", "wandb")

@@ -162,10 +162,6 @@ def describe(path: Path, state: State) -> str:
     return f"{state.name:<9} {path}" + "".join(f"\n{'':10}{line}" for line in state.detail.splitlines())
 
 
-def result_of(config: JobConfig) -> RunRecord | None:
-    return matching_result(config, RunFolder(run_path(config)))
-
-
 def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list[State]:
     """The state of each job or run folder. Stored code is compared with `snapshot`, by default the current code."""
     snapshot = snapshot or Snapshot()

@@ -139,7 +139,10 @@ class Localformer(VisionTransformer):
 
     def _pos_embed(self, x: Tensor) -> Tensor:
         """Patch embeddings in raster order -> [B, prefix + N, C] in curve order, positions added."""
-        table, order, grid = cast(Tensor, self.pos_embed), self.token_order, self.patch_embed.grid_size
+        order, grid = self.token_order, self.patch_embed.grid_size
+        table: Tensor | None = self.pos_embed
+        if table is None:  # an ablation has dropped it, as timm allows
+            table = x.new_zeros(1, self.num_prefix_tokens + order.shape[0], x.shape[-1], dtype=torch.float32)
         if self.dynamic_img_size:  # x is [B, H, W, C], of any size
             old_grid, grid = grid, (x.shape[1], x.shape[2])
             table = resize_positions(table, old_grid, grid, "grid", self.curve, self.antialias)

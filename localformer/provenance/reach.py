@@ -16,38 +16,25 @@ from localformer.user_modules import parse
 
 TOP_LEVEL = "its top level"
 # Importing one of these changes no result. Any other library might.
-LIBRARIES = {*sys.stdlib_module_names, "torch", "torchvision", "timm", "numpy", "localformer"}
+LIBRARIES = {
+    *sys.stdlib_module_names,
+    *("torch", "torchvision", "timm", "numpy", "scipy", "einops", "PIL", "matplotlib", "localformer"),
+}
 # Decorators and functions that affect nothing but the definition in which they stand.
 PURE = {
-    *(
-        "register_model",
-        "curve",
-        "ablation",
-        "generate_default_cfgs",
-        "dataclass",
-        "field",
-        "partial",
-        "dict",
-    ),
-    *(
-        "cache",
-        "lru_cache",
-        "no_grad",
-        "ignore",
-        "property",
-        "cached_property",
-        "staticmethod",
-        "classmethod",
-    ),
+    *("register_model", "curve", "ablation", "generate_default_cfgs", "dataclass", "field", "partial"),
+    *("cache", "lru_cache", "contextmanager", "no_grad", "inference_mode", "ignore", "getLogger", "Path"),
+    *("property", "cached_property", "staticmethod", "classmethod", "dict", "tensor", "sqrt"),
 }
 # Code that has one of these words may use a definition without mentioning its name.
 COMPUTED = "a computed name"
 REFLECTION = {
-    *(COMPUTED, "globals", "locals", "vars", "getmembers", "attrgetter", "instantiate", "metaclass"),
-    *("__dict__", "__globals__", "__subclasses__", "__init_subclass__", "ABLATIONS", "CURVES"),
+    *(COMPUTED, "globals", "locals", "instantiate", "metaclass", "default_cfgs", "ABLATIONS", "CURVES"),
+    *("__import__", "import_module", "__globals__", "__subclasses__", "__init_subclass__"),
 }
-# These look a name up, and take it as the argument of this index.
-LOOKUPS = {"getattr": 1, "create_model": 0, "model_entrypoint": 0}
+# With these it may too, if it also mentions one of the user's modules.
+INSPECTION = {"getattr", "vars", "getmembers", "attrgetter", "__dict__"}
+LOOKUPS = ("create_model", "model_entrypoint")  # of a model by its name
 
 
 class Reach(NamedTuple):
@@ -64,25 +51,39 @@ def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: fr
         body = parse(text, file).body
         found = {TOP_LEVEL: list[ast.AST](body)} if file in whole else _parts(body, own_modules)
         parts |= {(file, name): nodes for name, nodes in found.items()}
-    reached = [part for part in parts if names is None or part[1] in (TOP_LEVEL, *names)]
+    modules = {word for file, _ in files for word in file.removesuffix(".py").split("/")}
+    reached: list[tuple[str, str]] = []
     words = set(names or ())
-    for file, name in reached:  # the list grows
-        variables, others, texts = _mentions(parts[file, name])
-        has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
-        words |= variables | others | texts
-        reached += [
-            (home, word)
-            for (home, word), nodes in parts.items()
-            if (home, word) not in reached
-            and (
-                not REFLECTION.isdisjoint(words)
-                or (word in variables and (home == file or has_star))
-                or (word in others and home != file)
-                or (word in texts and not _is_curve(nodes))  # the run records the order that a curve gave
-            )
-        ]
-    counted = {part: meaning(parts[part]) for part in reached if part[0] not in whole}
-    return Reach(counted, words if names is not None and REFLECTION.isdisjoint(words) else None)
+
+    def is_opaque() -> bool:
+        return names is None or bool(words & REFLECTION or (words & INSPECTION and words & modules))
+
+    # What the top level reaches may read a curve at import, before the run records its orders.
+    for roots, has_orders in (((TOP_LEVEL, "__getattr__"), False), (names or (), True)):
+        waiting = [part for part in parts if part[1] in roots]
+        while waiting:
+            reached.append(part := waiting.pop())
+            variables, others, texts = _mentions(parts[part])
+            words |= variables | others | texts
+            file = part[0]
+            has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
+            waiting += [
+                (home, word)
+                for (home, word), nodes in parts.items()
+                if (home, word) not in (*reached, *waiting)
+                and (
+                    (word in variables and (home == file or has_star))
+                    or (word in others and (home != file or variables & modules))
+                    or (word in texts and not (has_orders and _is_curve(nodes)))
+                )
+            ]
+    counted = {part: meaning(parts[part]) for part in parts if is_opaque() or part in reached}
+    for name in names or ():  # of several files that register one name, the last one wins
+        for index, part in enumerate([part for part in counted if part[1] == name][1:]):
+            counted[part] += f" after {index + 1} other(s)"
+    return Reach(
+        {part: text for part, text in counted.items() if part[0] not in whole}, None if is_opaque() else words
+    )
 
 
 def _parts(body: list[ast.stmt], own_modules: Collection[str]) -> dict[str, list[ast.AST]]:
@@ -147,6 +148,10 @@ def _only_binds(statement: ast.stmt) -> bool:
         if statement.keywords or not all(bound_name(each) and _only_binds(each) for each in members):
             return False
         evaluated = [*statement.bases, *statement.decorator_list]
+    elif any(
+        isinstance(node, ast.Subscript) for node in ast.walk(getattr(statement, "value", None) or ast.Pass())
+    ):
+        return False  # it may read what another statement changes
     calls = [node for part in evaluated for node in ast.walk(part) if isinstance(node, ast.Call)]
     return {*map(_called, [*calls, *getattr(statement, "decorator_list", ())])} <= PURE
 
@@ -168,10 +173,13 @@ class _Mentions(NamedTuple):
 
 def _mentions(nodes: list[ast.AST]) -> _Mentions:
     found, waiting = _Mentions(set(), set(), set()), list(nodes)
+    lookups = 0  # of a model whose name is not written out
     for node in waiting:  # the list grows
         waiting += [] if is_docstring(node) else ast.iter_child_nodes(node)
         match node:
             case ast.Attribute(value=ast.Name(id="sys"), attr="modules") | ast.Name(id="eval" | "exec"):
+                found.others.add(COMPUTED)
+            case ast.Call(func=ast.Name(id="vars"), args=[]):
                 found.others.add(COMPUTED)
             case ast.Name(id=word):
                 found.variables.add(word)
@@ -181,7 +189,10 @@ def _mentions(nodes: list[ast.AST]) -> _Mentions:
                 found.others.update(word.split("."))
             case ast.Constant(value=str(text)):
                 found.texts.add(text.partition(".")[0])  # without timm's tag
-            case ast.Call(args=arguments) if (index := LOOKUPS.get(_called(node))) is not None:
-                if not any(isinstance(each, ast.Constant) for each in arguments[index : index + 1]):
-                    found.others.add(COMPUTED)
+        match node:
+            case ast.Name(id=word) | ast.Attribute(attr=word) | ast.alias(name=word, asname=str()):
+                lookups += word in LOOKUPS
+            case ast.Call(args=[ast.Constant(), *_]):
+                lookups -= _called(node) in LOOKUPS
+    found.others.update([COMPUTED] * lookups)
     return found

@@ -117,7 +117,7 @@ class Snapshot:
 
     def of_files(self, config: JobConfig, users: dict[str, bytes], whole: Collection[str]) -> Source:
         """`users` are the user's files by their labels. Of those not in `whole`, only what the job reaches counts."""
-        parts, words = reach(tuple(sorted(users.items())), frozenset(whole), _names(config))
+        parts, words = reach(tuple(users.items()), frozenset(whole), _names(config))
         presets = [each for name, each in PRESETS.items() if words is None or name in words]
         left_out = (*NO_EFFECT, *NO_EFFECT_ON_TASK[config.task], *self._other_families(presets, words))
         files = {

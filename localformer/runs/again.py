@@ -1,6 +1,5 @@
 """Moving an earlier run aside when `again=true` trains it anew."""
 
-import glob
 from itertools import count
 from pathlib import Path
 
@@ -39,8 +38,3 @@ def _evaluations(run: RunFolder) -> set[Path]:
     inner = (path.parent for path in run.path.glob("*/config.yaml") if is_stored(path))
     records = {path: record for path in inner if (record := RunFolder(path).read_record())}
     return {path for path, each in records.items() if each.source("checkpoint").parent.name == run.path.name}
-
-
-def with_earlier_runs(path: Path) -> list[Path]:
-    """The folder `path`, and then its earlier runs that were moved aside."""
-    return [path, *sorted(path.parent.glob(f"{glob.escape(path.name)}{KEPT}[0-9]*"))]

@@ -83,3 +83,14 @@ def refuse_other_scores(folder: RunFolder, stored: Facts, data: Json) -> None:
     changed = {each.kind for each in stored.differences(Facts(data))}
     other = "weights" if Kind.WEIGHTS in changed else "images"
     require(not changed, f"{folder.path} holds the scores of other {other}. Choose another run_dir.")
+
+
+# What `continue_from` may change. Any other setting is part of the model, the optimizer's state or the steps taken.
+RESCUED_WITH = (
+    *("continue_from", "optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr"),
+    *("optimizer.clip_norm", "train.precision"),
+)
+CONTINUED_WITH = (
+    *RESCUED_WITH,
+    *("train.epochs", "train.max_steps", "train.warmup_", "train.ema", "augment.", "optimizer.decay"),
+)

@@ -283,7 +283,7 @@ def first_model(
     """The model before its first step, and its description."""
     dataset = config.dataset
     curve = of_seed(config.flatten.name, config.seed)
-    backbone = choose_architecture(config.model, curve, dataset.image_size, 0, source)
+    backbone = choose_architecture(config.model, curve, dataset.image_size, 0, source, config.seed)
     loaded = as_loaded(backbone, source)
     model = Segmenter(loaded, len(classes), config.head, config.test)
     preprocessing = Preprocessing(
@@ -292,6 +292,7 @@ def first_model(
     new_layers = [] if source is None else _start_from(source, model, classes)
     if not loaded.ablation:
         model.backbone.ablate(backbone)
+    model.backbone.architecture.check_rebuilds(model.backbone.vit)
     details = {
         "head": asdict(config.head),
         "test": asdict(config.test),

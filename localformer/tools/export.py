@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import save_model
+from safetensors.torch import save_file
 from timm.data import resolve_model_data_config
 from torch import Tensor, nn
 
@@ -128,7 +128,9 @@ def export_hub(saved: SavedModel, model: nn.Module, out: Path, output: Output) -
             folder = Path(scratch)
             for name, text in texts.items():
                 (folder / name).write_text(text, encoding="utf-8")
-            save_model(model, str(weights := folder / "model.safetensors"))
+            # Copies, because safetensors would drop all but one name of tied weights, and timm needs them all.
+            state = {key: value.contiguous().clone() for key, value in model.state_dict().items()}
+            save_file(state, weights := folder / "model.safetensors")
             shutil.copymode(folder / "config.json", weights)  # safetensors lets only the owner read it
             gap = largest_difference(_opened(folder), model, [saved.preprocessing.shape])
             output.remove(reversed(files))

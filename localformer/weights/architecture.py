@@ -18,9 +18,10 @@ from localformer.config.families import PRESETS, SWITCHES
 from localformer.config.families.localformer import VIT_SIZES
 from localformer.config.options import Arguments, with_windows
 from localformer.config.schema import WindowConfig
+from localformer.config.sizes import image_shape
 from localformer.config.switches import NEUTRAL
 from localformer.curves.generators import own_generators
-from localformer.errors import UserError, suggest
+from localformer.errors import UserError, require, suggest
 from localformer.models.registry import Abilities, abilities
 
 DEFAULT_CURVE = "zigzag"
@@ -36,6 +37,7 @@ class Architecture:
     arguments: Arguments
     ablation: str | None = None
     ablation_args: Arguments = field(default_factory=dict)
+    ablation_seed: int = 0  # so that the ablation draws the same numbers whenever the model is rebuilt
 
     def build(self) -> nn.Module:
         try:
@@ -50,7 +52,27 @@ class Architecture:
         return self.ablate(model)
 
     def ablate(self, model: nn.Module) -> nn.Module:
-        return ablate(model, self.ablation, self.ablation_args)
+        with own_generators(self.ablation_seed):
+            return ablate(model, self.ablation, self.ablation_args)
+
+    @torch.no_grad()
+    def check_rebuilds(self, model: nn.Module) -> None:
+        """Refuse an ablated model that its checkpoint would not bring back. A rebuilt one is ablated before loading."""
+        if self.ablation is None:
+            return
+        with own_generators():
+            rebuilt, images = self.build(), torch.randn(1, 3, *image_shape(self.arguments["img_size"]))
+        ours, theirs = (
+            {key: value.shape for key, value in each.state_dict().items()} for each in (model, rebuilt)
+        )
+        if fits := ours == theirs:
+            rebuilt.load_state_dict(model.state_dict())
+        require(
+            fits
+            and torch.allclose(_probed(model, images), _probed(rebuilt, images), atol=1e-5, equal_nan=True),
+            f"The ablation {self.ablation} computes something from the model's weights that a checkpoint would lose. "
+            "Keep it in a parameter or in a persistent buffer, whose shape does not depend on the weights.",
+        )
 
     @cached_property
     def unablated(self) -> "Architecture":
@@ -121,6 +143,16 @@ class Architecture:
     def with_windows(self, windows: WindowConfig) -> "Architecture":
         """Settings that are None in `windows` stay unchanged. A window of 0 restores full attention."""
         return replace(self, arguments=with_windows(self.arguments, asdict(windows)))
+
+
+def _probed(model: nn.Module, images: Tensor) -> Tensor:
+    """The output and the last features, since a head may start at zero."""
+    with own_generators(seed=0):
+        model.eval()
+        features = model.forward_features(images) if hasattr(model, "forward_features") else None  # type: ignore[operator]
+        outputs = [each.flatten() for each in (model(images), features) if isinstance(each, Tensor)]
+    model.train()
+    return torch.cat(outputs)
 
 
 def _without_storage(

@@ -138,7 +138,8 @@ def rebuild_classifier(
     resize: str | None = None,
 ) -> nn.Module:
     architecture, preprocessing = rearranged(saved, flatten, windows), saved.preprocessing
-    if saved.architecture.abilities.takes_vit_weights:  # drawing weights only to replace them takes seconds
+    # Drawing weights only to replace them takes seconds. An ablation may read them, though.
+    if not architecture.ablation and saved.architecture.abilities.takes_vit_weights:
         architecture = architecture.changed(weight_init="skip")
     size = image_size or preprocessing.image_size
     check_size(saved, size)

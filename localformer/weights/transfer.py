@@ -38,7 +38,12 @@ def _usual(config: ModelConfig) -> Architecture:
 
 
 def choose_architecture(
-    config: ModelConfig, curve: str, image_size: Size, num_classes: int, source: SavedModel | None
+    config: ModelConfig,
+    curve: str,
+    image_size: Size,
+    num_classes: int,
+    source: SavedModel | None,
+    seed: int = 0,
 ) -> Architecture:
     """Each argument comes from the settings if given, then from `source`, then from the model's own defaults."""
     for key, own in (("num_classes", num_classes), ("in_chans", 3)):
@@ -49,7 +54,11 @@ def choose_architecture(
     inherited = {} if source is None else _inherited(config, source)
     others = {"flatten": curve, "img_size": image_size, "num_classes": num_classes, **config.extra}
     arguments = model_arguments(config.name, config.given_switches(), others, inherited)
-    architecture = Architecture(config.name, arguments, config.ablation, config.ablation_args)
+    architecture = Architecture(config.name, arguments)
+    if config.ablation:
+        # Not the run's own seed, whose numbers the model's first layers have drawn.
+        drawn = source.architecture.ablation_seed if source and source.architecture.ablation else seed ^ 2**31
+        architecture = Architecture(config.name, arguments, config.ablation, config.ablation_args, drawn)
     if architecture.arguments.get("window") and curve == "zigzag":
         log.warning(
             "Along zigzag, a window is a thin strip. For a pretrained ViT on large images, use flatten=hilbert. "
@@ -189,7 +198,7 @@ def _follow_pooling(weights: dict[str, Tensor], fresh: dict[str, Tensor]) -> Non
 
 def _resize_table(weights: dict[str, Tensor], source: Architecture, model: Any) -> None:
     old, new = source.skeleton.patch_embed.grid_size, model.patch_embed.grid_size
-    if old != new:
+    if old != new and "pos_embed" in weights:
         table = weights["pos_embed"]
         weights["pos_embed"] = resize_positions(table, old, new, model.resize, model.curve, model.antialias)
         log.info(

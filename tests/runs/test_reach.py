@@ -57,11 +57,12 @@ PARTS = "def gain():\n    return 2\n\n\ndef other():\n    return 3\n"
 MINE = ("model=timm", "model.name=mine", "flatten=own")
 ABLATED = ("model=vit_nano", "model.ablation=cut")
 UNUSED = """
-import math
+import logging, math
 import torch.nn.functional as F
 from dataclasses import dataclass
 
 DEPTH = 4
+log = logging.getLogger(__name__)
 
 
 @dataclass
@@ -155,6 +156,9 @@ def test_a_statement_that_may_change_any_run_counts(statement):
         "getattr(__import__('ideas'), name)()",
         "timm.create_model(name)",
         "eval(name)",
+        "partial(timm.create_model, num_classes=1)(name)",
+        "default_cfgs[name]",
+        "getattr(parts, name)",
         "sys.modules[__name__].spare()",
     ],
 )
@@ -163,8 +167,30 @@ def test_everything_counts_where_a_name_is_computed(call):
     assert code(ABLATED, ideas.replace("return 1", "return 2")) != code(ABLATED, ideas)
 
 
+def test_an_ablation_may_look_up_a_layer_by_its_name():
+    ideas = IDEAS.replace("nn.Identity()", "getattr(model, name)")
+    assert code(ABLATED, ideas + UNUSED) == code(ABLATED, ideas)
+
+
+def test_the_last_of_two_files_with_one_name_is_known():
+    parts = f"{PARTS}import localformer\n@localformer.ablation\ndef cut(model): pass"
+    ideas = IDEAS.replace("from parts import gain as scale", "")
+    orders = ("imports=[ideas.py,parts.py]", "imports=[parts.py,ideas.py]")
+    assert len({code((*ABLATED, each), ideas, parts) for each in orders}) == 2
+
+
+def test_the_place_of_a_statement_that_reads_a_table_counts():
+    first, second = "GAIN = LAYERS['a']\n", "LAYERS['a'] = 2\n"
+    assert code(ABLATED, IDEAS + first + second) != code(ABLATED, IDEAS + second + first)
+
+
 def test_a_curve_counts_by_its_text_only_where_no_order_is_recorded():
     called = IDEAS.replace("nn.Identity()", "own(2, 2)")
     named = IDEAS.replace("def own", "def shuffle")
-    for words, ideas in ((ABLATED, called), (("model=vit_nano", "flatten=shuffle"), named)):
+    at_import = f"{IDEAS}def read():\n    return localformer.order('own', 2, 2)\nORDER = read()"
+    for words, ideas in (
+        (ABLATED, called),
+        (ABLATED, at_import),
+        (("model=vit_nano", "flatten=shuffle"), named),
+    ):
         assert code(words, ideas.replace("height * width)", "height * width).flip(0)")) != code(words, ideas)

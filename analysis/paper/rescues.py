@@ -8,6 +8,7 @@ from localformer.config.schema import RunConfig
 from localformer.runs.finding import has_finished_well, run_path, stored_record
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
+from localformer.runs.reuse import RESCUED_WITH
 
 
 def find_rescue(config: RunConfig) -> RunRecord | None:
@@ -40,14 +41,3 @@ def rescued(config: RunConfig, rescue: RunConfig) -> RunConfig:
         optimizer=rescue.optimizer,
         train=replace(config.train, precision=rescue.train.precision),
     )
-
-
-# What `continue_from` may change. Any other setting is part of the model, the optimizer's state or the steps taken.
-RESCUED_WITH = (
-    *("continue_from", "optimizer.lr", "optimizer.warmup_lr", "optimizer.min_lr"),
-    *("optimizer.clip_norm", "train.precision"),
-)
-CONTINUED_WITH = (
-    *RESCUED_WITH,
-    *("train.epochs", "train.max_steps", "train.warmup_", "train.ema", "augment.", "optimizer.decay"),
-)
