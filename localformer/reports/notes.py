@@ -19,13 +19,15 @@ HOW_TO_READ = (
 )
 
 
-def caption(title: str, results: Sequence[RunRecord]) -> str:
+def caption(title: str, results: Sequence[RunRecord], names_model: bool = False) -> str:
     """For a table in a paper: the data, the seeds, and what the interval is."""
     seeds = sorted({each.training.seed for each in results if isinstance(each.config, RunConfig)})
     if not seeds:
         return f"{title}."
+    models = {each.config.model.name for each in results if isinstance(each.config, RunConfig)}
+    of_model = f" of {readable(*models)}" if names_model and len(models) == 1 else ""
     return (
-        f"{title}, scored in percent on {readable(scored_images(results))}. A score is the mean ± standard deviation "
+        f"{title}{of_model}, scored in percent on {readable(scored_images(results))}. A score is the mean ± standard deviation "
         f"over n seeds ({first_few(seeds, 12, ', ')}). A difference is paired by seed, with its 95% t interval "
         "in brackets."
     )
