@@ -125,6 +125,11 @@ def table(path):
     return {(line["block"], line["row"], line["column"]): line for line in rows(path)}
 
 
+def unpadded(path):
+    """A Markdown file, without the spaces that align its columns."""
+    return re.sub(" +", " ", Path(path).read_text())
+
+
 def written(path):
     """The newest file of a table. Its name has a suffix if ARGS changed the results."""
     path = Path(path)

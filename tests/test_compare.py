@@ -123,7 +123,7 @@ def test_a_table_says_its_images_and_its_latex_suits_a_paper(add):
     assert all(images in text for images in said for text in (markdown, latex))
     assert all(
         part in " ".join(latex.split())
-        for part in ("Order & Top-1", "53.00 $\\pm$ 3.61 &", "has n=3", "1 unfinished")
+        for part in ("Order & Model & Top-1", "53.00 $\\pm$ 3.61 &", "has n=3", "1 unfinished")
     )
     assert not any(part in latex for part in ("flatten", "dataset.", "(n=3"))
 

@@ -75,7 +75,7 @@ def check_make(*words):
 
     for line in dry.stdout.replace("\\\n", " ").splitlines():
         program, *arguments = shlex.split(line)
-        if program == ":" or arguments[:2] == ["-m", "pytest"]:
+        if program == ":" or "pytest" in arguments[:3]:
             continue
         if arguments[0].endswith("with_words.py"):
             end = arguments.index("--")
@@ -131,7 +131,14 @@ def test_a_command_is_understood(words, capsys):
 @each_page
 def test_settings_exist(page):
     keys = {key for schema in COMMANDS.values() for key, _ in leaves(asdict(schema()))}
-    keys |= {"model.extra", "optimizer.groups", "model.preprocess", "model.classes", "train.log"}
+    keys |= {
+        "model.extra",
+        "model.ablation_args",
+        "optimizer.groups",
+        "model.preprocess",
+        "model.classes",
+        "train.log",
+    }
     groups = "|".join({key.partition(".")[0] for key in keys if "." in key})
     assert (
         set(re.findall(rf"`\+?((?:{groups})\.[a-z_]+)", page.read_text())) - {"slurm.json", "train.py"}

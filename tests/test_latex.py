@@ -51,7 +51,13 @@ def test_a_comparison_has_readable_rows_and_the_users_names_stay_text(trained, c
     command("compare", "runs", "--baseline=hilbert,null", "--names", f"no_norm={NAME}", "snake=unused")
     assert "no row of comparison has snake" in capsys.readouterr().err
     page = compiled("runs/comparison.tex")
-    for part in ("360 test images of digits", "n seeds (0, 1, 2)", "95% t interval", "Order Ablation Top-1"):
+    for part in (
+        "runs of Localformer-nano",
+        "360 test images of digits",
+        "n seeds (0, 1, 2)",
+        "95% t interval",
+        "Order Ablation Top-1",
+    ):
         assert part in page
     assert "Hilbert none 81.00" in page and "Hilbert 50% of $x" in page and r"\input{a}} #3" in page
     assert "images/s" not in page.lower()

@@ -92,7 +92,9 @@ def compare(given: Namespace, groups: list[Group], unfinished: list[Run], left_o
     ]
     blocks = [with_costs(block(panel, marks), panel) for panel in panels]
     title, caution = "Comparison of runs", " ".join(shortfalls(counted))
-    printed = Sheet(caption(title, counted), [*map(for_paper, blocks)], [ABOUT_GMACS], caution)
+    printed = Sheet(
+        caption(title, counted, names_model=True), [*map(for_paper, blocks)], [ABOUT_GMACS], caution
+    )
     report(Sheet(title, blocks, notes, caution, for_paper=printed), given.names, left_out, stem)
     alone = [Group({run.record.training.seed: run}) for run in unfinished]
     is_drawn = plot_curves(arrange([*groups, *alone], given.by) if alone else panels, references, stem)

@@ -22,6 +22,7 @@ from tests.support import (
     refusal,
     script,
     train,
+    unpadded,
 )
 
 
@@ -30,7 +31,7 @@ def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
     folder = image_folder("images")
     words = ("--photos", folder, "--cifar", folder, "--parts", "pipeline", "cifar", "--rounds=1", "--steps=1")
     script("scripts/benchmark.py", *words)
-    text = Path("results/benchmark-cpu.md").read_text()
+    text = unpadded("results/benchmark-cpu.md")
 
     def medians(row):
         line = re.search(rf"^\| {row}[^|]*(\|.*)", text, re.MULTILINE)[1]
@@ -48,14 +49,14 @@ def test_the_benchmark_reports_every_contender_with_its_hardware(monkeypatch):
 def test_the_memory_of_a_scan_grows_in_proportion_to_the_tokens(monkeypatch):
     monkeypatch.setattr("benchmarks.scan.TOKENS", (64, 256))
     script("scripts/benchmark.py", "--parts=scan", "--rounds=1")
-    rows = re.findall(r"^\| \d+ \|.*\| (\d+) \| \d+ \|$", Path("results/benchmark-scan.md").read_text(), re.M)
+    rows = re.findall(r"^\| \d+ \|.*\| (\d+) \| \d+ \|$", unpadded("results/benchmark-scan.md"), re.M)
     forward, forward_larger, _, training_larger = map(int, rows)
     assert forward == pytest.approx(forward_larger, rel=0.2)
     assert training_larger > 2 * forward_larger
 
 
 def test_the_page_of_orders_quotes_the_recorded_growth_of_a_scan():
-    forward = (REPO / "results/benchmarks/benchmark-scan.md").read_text().split("## ")[1]
+    forward = unpadded(REPO / "results/benchmarks/benchmark-scan.md").split("## ")[1]
     times = {tokens: int(time) for tokens, time in re.findall(r"^\| ([\d,]+) \| (\d+) ", forward, re.M)}
     least = min(times, key=times.get)
     quoted = f"least at {least}, and {times['16,384'] / times[least]:.1f} times that at 16,384"
@@ -68,7 +69,7 @@ def test_time_to_accuracy_runs_each_command_to_its_score():
     image_folder("cifar/train", 43, size=(32, 32))
     image_folder("cifar/val", 2, size=(32, 32))
     script("scripts/benchmark.py", "--cifar=cifar/train", "--parts=accuracy", "--epochs=1")
-    text = Path("results/benchmark-accuracy.md").read_text()
+    text = unpadded("results/benchmark-accuracy.md")
     rows = re.findall(r"^\| [^|]+ \| ([\d.]+) \(.*?\) \| (\d+) \(.*?\) \| (\S+)", text, re.M)
     (_, ours, _), *others = rows
     assert len(others) == 3

@@ -19,7 +19,7 @@ from benchmarks.windows.datasets import aerial
 from benchmarks.windows.measures import operator_calls
 from benchmarks.windows.probe import draw_pixels, features_at, fit_probe, overlaps
 from benchmarks.windows.report import blocks, mious
-from tests.support import refusal, rows, script, tiny_dinov2
+from tests.support import refusal, rows, script, tiny_dinov2, unpadded
 
 SMALL = ["--source=hf:dino", "--photos=photos", "--sizes", "24", "--counts", "2", "--window=8", "--keys=36"]
 CPU = torch.device("cpu")
@@ -99,7 +99,7 @@ def test_a_classifier_is_scored_by_imagenets_labels_under_each_kind_of_attention
     main(["--parts", "imagenet", "--imagenet=val", "--imagenet-count=9", "--classifier=mine"])
     assert asked == [("mine", None, None), ("mine", "hilbert", 64), ("mine", "zigzag", 64)]
     assert "| hilbert, window=64, pool=4 | 75.0 | +0.0 (+0.0 to +0.0) | 100.0 |" in (
-        Path("results/benchmark-windows-cpu.md").read_text()
+        unpadded("results/benchmark-windows-cpu.md")
     )
 
 

@@ -41,7 +41,7 @@ def install(source):
 
 def test_an_install_from_git_knows_its_commit():
     environment, commit = install("git")
-    code = "from localformer.runs.source import software; print(software()['commit'])"
+    code = "from localformer.provenance.software import software; print(software()['commit'])"
     assert run(sys.executable, "-c", code, env=environment).strip() == commit
 
 

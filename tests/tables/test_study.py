@@ -70,7 +70,7 @@ def test_the_records_give_the_committed_study_and_the_recommended_reading():
 
 def test_the_records_give_the_committed_benchmark_of_orders_and_its_page_quotes_it():
     assert printed("orders") == page("results/small/orders.md")
-    assert ("results/small/orders.png").stat().st_size
+    assert Path("results/small/orders.png").stat().st_size
     found, quoted = table("results/small/orders.csv"), re.findall(INTERVAL, page("docs/orders.md"))
     assert "To fill the missing cells" not in page("results/small/orders.md")
     mixers = ["Scan, at lr 8e-3", "Plain scan, at lr 2e-3", "Convolution, at lr 4e-3", "Windows, at lr 2e-3"]
