@@ -81,9 +81,8 @@ def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: fr
     for name in names or ():  # of several files that register one name, the last one wins
         for index, part in enumerate([part for part in counted if part[1] == name][1:]):
             counted[part] += f" after {index + 1} other(s)"
-    return Reach(
-        {part: text for part, text in counted.items() if part[0] not in whole}, None if is_opaque() else words
-    )
+    counted = {part: text for part, text in counted.items() if part[0] not in whole}
+    return Reach(counted, None if is_opaque() else words)
 
 
 def _parts(body: list[ast.stmt], own_modules: Collection[str]) -> dict[str, list[ast.AST]]:

@@ -50,14 +50,8 @@ NO_EFFECT = (
     *("training/context.py", "training/divergence.py", "training/meeting.py", "training/placement.py"),
     *("training/agreement.py", "training/processes.py", "machine.py", "user_modules.py"),
     # Reports.
-    *(
-        "reports/*",
-        "intervals.py",
-        "plotting.py",
-        "measures.py",
-        "training/progress.py",
-        "classification/reports.py",
-    ),
+    *("reports/*", "intervals.py", "plotting.py", "measures.py"),
+    *("training/progress.py", "classification/reports.py"),
     # Other commands.
     *("loading.py", "inputs.py", "tools/*"),
 )
@@ -111,9 +105,8 @@ class Snapshot:
         return self._with(config, executed_modules(self._user(config)))
 
     def _with(self, config: JobConfig, whole: dict[str, bytes]) -> Source:
-        return self.of_files(
-            config, whole | {each.label: each.source for each in self._user(config).modules}, whole
-        )
+        named = {each.label: each.source for each in self._user(config).modules}
+        return self.of_files(config, whole | named, whole)
 
     def of_files(self, config: JobConfig, users: dict[str, bytes], whole: Collection[str]) -> Source:
         """`users` are the user's files by their labels. Of those not in `whole`, only what the job reaches counts."""

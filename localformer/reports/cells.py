@@ -18,7 +18,7 @@ OTHER_CODE = "other code"
 OTHER_ORDER = "other order"
 ACCEPTED = "accepted change"
 ABOUT_ACCEPTED = "It rests on a change of the code that localformer-accept has declared harmless."
-NO_SPREAD = "Every seed gave the same difference, which shows no spread and so gives no interval. Add seeds."
+NO_SPREAD = "A difference has no interval if every seed gave the same one, which shows no spread. Add seeds."
 
 
 FAR = 4  # standard deviations
