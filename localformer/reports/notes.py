@@ -25,7 +25,7 @@ def caption(title: str, results: Sequence[RunRecord], names_model: bool = False)
     if not seeds:
         return f"{title}."
     models = {each.config.model.name for each in results if isinstance(each.config, RunConfig)}
-    of_model = f" of {readable(*models)}" if names_model and len(models) == 1 else ""
+    of_model = f" of {readable(models.pop())}" if names_model and len(models) == 1 else ""
     return (
         f"{title}{of_model}, scored in percent on {readable(scored_images(results))}. A score is the mean ± "
         f"standard deviation over n seeds ({first_few(seeds, 12, ', ')}). A difference is paired by seed, with its "
