@@ -35,10 +35,11 @@ REFLECTION = {
 # With these it may too, if it also mentions one of the user's modules.
 INSPECTION = {"getattr", "vars", "getmembers", "attrgetter", "__dict__"}
 LOOKUPS = ("create_model", "model_entrypoint")  # of a model by its name
+Part = tuple[str, str]  # a file, and the name of a definition in it or TOP_LEVEL
 
 
 class Reach(NamedTuple):
-    parts: dict[tuple[str, str], str]  # the meaning of each part that counts, by its file and its name
+    parts: dict[Part, str]  # the meaning of each part that counts
     words: set[str] | None  # the names that those parts mention. None if they may use any name
 
 
@@ -46,43 +47,44 @@ class Reach(NamedTuple):
 def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: frozenset[str] | None) -> Reach:
     """What a run reaches from its `names`, or from any name. All of the files in `whole` counts."""
     own_modules = {file.partition("/")[0].removesuffix(".py") for file, _ in files}
-    parts: dict[tuple[str, str], list[ast.AST]] = {}
+    parts: dict[Part, list[ast.AST]] = {}
     for file, text in files:
         body = parse(text, file).body
         found = {TOP_LEVEL: list[ast.AST](body)} if file in whole else _parts(body, own_modules)
         parts |= {(file, name): nodes for name, nodes in found.items()}
     modules = {word for file, _ in files for word in file.removesuffix(".py").split("/")}
-    reached: list[tuple[str, str]] = []
-    words = set(names or ())
-
-    def is_opaque() -> bool:
-        return names is None or bool(words & REFLECTION or (words & INSPECTION and words & modules))
-
     # What the top level reaches may read a curve at import, before the run records its orders.
-    for roots, has_orders in (((TOP_LEVEL, "__getattr__"), False), (names or (), True)):
-        waiting = [part for part in parts if part[1] in roots]
-        while waiting:
-            reached.append(part := waiting.pop())
-            variables, others, texts = _mentions(parts[part])
-            words |= variables | others | texts
-            file = part[0]
-            has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
-            waiting += [
-                (home, word)
-                for (home, word), nodes in parts.items()
-                if (home, word) not in (*reached, *waiting)
-                and (
-                    (word in variables and (home == file or has_star))
-                    or (word in others and (home != file or variables & modules))
-                    or (word in texts and not (has_orders and _is_curve(nodes)))
-                )
-            ]
-    counted = {part: meaning(parts[part]) for part in parts if is_opaque() or part in reached}
+    reached = _reached(parts, modules, (TOP_LEVEL, "__getattr__"), has_orders=False)
+    reached |= _reached(parts, modules, names or (), has_orders=True)
+    words = set(names or ()).union(*(words for part in reached for words in _mentions(parts[part])))
+    is_opaque = names is None or bool(words & REFLECTION or (words & INSPECTION and words & modules))
+    counted = {part: meaning(parts[part]) for part in parts if is_opaque or part in reached}
     for name in names or ():  # of several files that register one name, the last one wins
         for index, part in enumerate([part for part in counted if part[1] == name][1:]):
             counted[part] += f" after {index + 1} other(s)"
     counted = {part: text for part, text in counted.items() if part[0] not in whole}
-    return Reach(counted, None if is_opaque() else words)
+    return Reach(counted, None if is_opaque else words)
+
+
+def _reached(
+    parts: dict[Part, list[ast.AST]], modules: set[str], roots: Collection[str], has_orders: bool
+) -> set[Part]:
+    """The parts named `roots`, and all that they lead to. With `has_orders`, a curve's name leads nowhere."""
+    found = [part for part in parts if part[1] in roots]
+    for file, name in found:  # the list grows
+        variables, others, texts = _mentions(parts[file, name])
+        has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
+        found += [
+            (home, word)
+            for (home, word), nodes in parts.items()
+            if (home, word) not in found
+            and (
+                (word in variables and (home == file or has_star))
+                or (word in others and (home != file or variables & modules))
+                or (word in texts and not (has_orders and _is_curve(nodes)))
+            )
+        ]
+    return set(found)
 
 
 def _parts(body: list[ast.stmt], own_modules: Collection[str]) -> dict[str, list[ast.AST]]:

@@ -7,9 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from localformer.files import Json
-from localformer.user_modules import (
-    SNAPSHOT_INDEX,
-)
+from localformer.user_modules import SNAPSHOT_INDEX
 
 PACKAGES = ("localformer", "torch", "torchvision", "timm", "numpy", "pillow", "hydra-core", "transformers")
 
