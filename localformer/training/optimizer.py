@@ -104,6 +104,12 @@ def build_optimizer(
         log.warning(
             "This model has no group_matcher to name its layers, so optimizer.layer_decay has no effect."
         )
+    if config.name == "adamw" and config.momentum != OptimizerConfig().momentum:
+        log.warning(
+            "optimizer.momentum has no effect on AdamW, whose momentum is the first of optimizer.betas."
+        )
+    if config.name == "sgd" and config.betas != OptimizerConfig().betas:
+        log.warning("optimizer.betas has no effect on SGD, which takes optimizer.momentum.")
     alike: dict[Treatment, list[nn.Parameter]] = defaultdict(list)
     for name, treatment in treatments(model, config, new_layers, asks_model).items():
         alike[treatment].append(model.get_parameter(name))

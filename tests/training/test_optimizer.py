@@ -82,6 +82,24 @@ def test_layer_decay_lowers_the_rate_towards_the_input():
     assert [scales[id(model.get_parameter(name))] for name in names] == [1 / 32, 1 / 16, 1 / 2, 1]
 
 
+@pytest.mark.parametrize("name", ["adamw", "muon", "sgd"])
+@pytest.mark.parametrize("setting", ["optimizer.momentum=0.5", "optimizer.betas=[0.5,0.6]"])
+def test_a_setting_changes_the_updates_or_gets_a_warning(name, setting, caplog):
+    def trained(*words):
+        torch.manual_seed(0)
+        model = timm.create_model("vit_nano")
+        optimizer = build_optimizer(model, compose("train_cls", [f"optimizer={name}", *words]).optimizer)
+        for _ in range(2):
+            for parameter in model.parameters():
+                parameter.grad = torch.randn_like(parameter)
+            optimizer.step()
+        return torch.nn.utils.parameters_to_vector(model.parameters())
+
+    usual = trained()
+    assert "no effect" not in caplog.text
+    assert torch.equal(trained(setting), usual) == ("no effect" in caplog.text)
+
+
 def test_the_aggregators_gradient_has_the_strides_that_ddp_expects():
     model = timm.create_model("localformer_nano")
     weight = model.aggregator.depthwise.weight
