@@ -1,6 +1,7 @@
 import gc
 import os
 import signal
+import sys
 from contextlib import contextmanager
 from unittest import mock
 
@@ -26,6 +27,14 @@ def pytest_configure(config):
         mock.patch("localformer.training.processes.multiprocessing", speed.FROM_A_SERVER).start()
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each command would compile the package again
     os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "1"  # or torch compiles a probe for each instruction set
+
+
+@pytest.fixture
+def own_imports(monkeypatch):
+    """For a test whose commands import a user's modules in this process."""
+    for name in ("path", "meta_path"):
+        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # bytecode misses an edit within a second
 
 
 @pytest.fixture

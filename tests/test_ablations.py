@@ -92,9 +92,7 @@ IMAGES = torch.randn(2, 3, 8, 8, generator=torch.Generator().manual_seed(0))
 
 
 @pytest.fixture(autouse=True)
-def ideas(isolated, monkeypatch):
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
+def ideas(isolated, own_imports):
     Path("ideas.py").write_text(IDEAS)
     yield
     forget()

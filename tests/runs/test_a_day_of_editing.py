@@ -46,10 +46,7 @@ RUN = ("imports=[ideas]", *DIGITS, *TINY, "train.max_steps=3")
 
 
 @pytest.fixture(autouse=True)
-def own_imports(monkeypatch):
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # which misses an edit within a second
+def forgotten(own_imports):
     yield
     sys.modules.pop("ideas", None)
     for name in ("mine", "second"):

@@ -62,10 +62,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Overwriting")
 
 
 @pytest.fixture
-def ideas(monkeypatch):
+def ideas(own_imports):
     """A user's model, which imports another of their modules."""
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     Path("parts").mkdir()
     Path("parts/layers.py").write_text(LAYERS)
     Path("ideas.py").write_text(IDEAS)

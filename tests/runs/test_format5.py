@@ -1,7 +1,6 @@
 """What format 5 added: the orders that a run read, the files that it may delete, earlier runs, and exports' images."""
 
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,10 +14,8 @@ from tests.support import command, result, rows, train
 
 
 @pytest.fixture(autouse=True)
-def stored(isolated, monkeypatch):
+def stored(isolated, own_imports):
     shutil.copytree(Path(__file__).parent / "format5", ".", dirs_exist_ok=True)
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     yield
     CURVES.pop("rolled", None)
 

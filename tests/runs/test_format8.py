@@ -17,10 +17,8 @@ ABLATED = (*DIGITS, *TINY, "imports=[ideas.py]", "model.ablation=leaky", "+model
 
 
 @pytest.fixture(autouse=True)
-def stored(isolated, monkeypatch):
+def stored(isolated, own_imports):
     shutil.copytree(Path(__file__).parent / "format8", ".", dirs_exist_ok=True)
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
     sys.modules.pop("ideas", None)
     yield
     sys.modules.pop("ideas", None)

@@ -47,10 +47,7 @@ SMALL = " ".join([*TINY, "train.max_steps=2"])
 
 
 @pytest.fixture(autouse=True)
-def own_imports(monkeypatch):
-    for name in ("path", "meta_path"):
-        monkeypatch.setattr(sys, name, list(getattr(sys, name)))
-    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+def forgotten(own_imports):
     yield
     write("README", "")
     CURVES.pop("mine", None)
