@@ -25,7 +25,7 @@ from localformer.provenance.source import Snapshot
 from localformer.provenance.versions import OtherCode
 from localformer.runs.decision import Action, MixedCode, StoredRun, decide
 from localformer.runs.failures import explain
-from localformer.runs.finding import run_path
+from localformer.runs.finding import run_path, stored_record
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import format_progress, read_metrics
 from localformer.runs.record import RunRecord
@@ -174,26 +174,38 @@ def survey(runs: Sequence[Job | Path], snapshot: Snapshot | None = None) -> list
     for run, folder, submission in zip(runs, folders, submissions, strict=True):
         job = waiting.get(submission) if submission else None
         try:
-            if isinstance(run, Job) and not job and (reason := _reason_to_redo(run, snapshot, redone)):
+            stored = _stored(run, folder, snapshot)
+            if (
+                isinstance(run, Job)
+                and stored
+                and not job
+                and (reason := _reason_to_redo(run, stored, redone))
+            ):
                 redone.add(run.path)
                 states.append(State("missing", f"{reason} It will be made again.", is_redone=True))
             else:
-                states.append(_under_todays_code(_state(run, folder, job), run, folder, snapshot))
+                states.append(_under_todays_code(_state(run, folder, job), stored))
         except (UserError, OSError) as error:  # one damaged run must not hide the others
             states.append(State("failed", str(error)))
     return states
 
 
-def _reason_to_redo(job: Job, snapshot: Snapshot, redone: Collection[Path]) -> str | None:
+def _stored(run: Job | Path, folder: RunFolder, snapshot: Snapshot) -> StoredRun | None:
+    """None for a folder whose settings cannot be read."""
+    if isinstance(run, Job):
+        return StoredRun(run.config, folder, snapshot)
+    record = stored_record(folder)
+    return StoredRun(record.config, folder, snapshot) if record else None
+
+
+def _reason_to_redo(job: Job, stored: StoredRun, redone: Collection[Path]) -> str | None:
     """Asks `decide`, as the job's own command would. Raises what that command would refuse."""
-    folder = RunFolder(job.path)
     # A finished evaluation is not started, so it is redone only with again=true.
     is_settled = not (isinstance(job.config, RunConfig) or job.config.again) and _is_done(job)
-    if folder.is_claimed() or is_settled:
+    if stored.folder.is_claimed() or is_settled:
         return None
-    if job.needs in redone and folder.has_work():
+    if job.needs in redone and stored.has_work:
         return f"It needs {job.needs}, which is made again."
-    stored = StoredRun(job.config, folder, snapshot)
     with suppress(MixedCode):  # the state keeps the run's progress, and has `other_code`
         if decide(stored).action is Action.REDO:
             return stored.difference_from_today
@@ -254,18 +266,16 @@ def _failure(folder: RunFolder) -> str | None:
     return "Its SLURM job left the queue without a result."
 
 
-def _under_todays_code(state: State, run: Job | Path, folder: RunFolder, snapshot: Snapshot) -> State:
-    if not (state.is_live or folder.has_work()):
+def _under_todays_code(state: State, stored: StoredRun | None) -> State:
+    if not (stored and (state.is_live or stored.has_work)):
         return state
     try:
-        record = None if isinstance(run, Job) else folder.read_record()
-        config = run.config if isinstance(run, Job) else record and record.config
-        changed = StoredRun(config, folder, snapshot).other_code if config else None
+        changed = stored.other_code
     except UserError:  # the run's `imports` modules have moved. The job itself will report that
         return state
     if not changed:
         return state
     # A live job has its own copy of the code, and an evaluation starts anew by itself.
-    is_stuck = isinstance(config, RunConfig) and not (state.is_live or folder.result.exists())
+    is_stuck = isinstance(stored.config, RunConfig) and not (state.is_live or stored.folder.result.exists())
     label = f"It was {'begun' if is_stuck else 'made'} by earlier code. What differs: {changed}"
     return state._replace(detail=f"{state.detail}\n{label}".strip(), other_code=changed if is_stuck else None)
