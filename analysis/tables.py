@@ -1,14 +1,11 @@
 """`make tableN`, `make study`, `make orders`, `make tables` and `make status`."""
 
-import hashlib
-import re
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from localformer.cli.overrides import key_of
 from localformer.cli.settings import composing, slurm_request
-from localformer.config.checks import choices, serves
 from localformer.config.schema import RunConfig
 from localformer.errors import reporting_errors, require
 from localformer.files import claim_report, resolved
@@ -30,6 +27,7 @@ from paper.budget import Budget
 from paper.classification import table4, table7, table8
 from paper.costs import Estimator
 from paper.extrapolation import table6
+from paper.file_names import table_stem
 from paper.filling import fill
 from paper.layout import Layout
 from paper.model_counter import ModelCounter
@@ -54,72 +52,45 @@ def main() -> None:
             return _print_status(options)
         if options.run == "plan":
             return _print_plan(options)
-        snapshot, planned = Snapshot(), _plan(options)
-        overwrite = "overwrite=true" in options.overrides
-        with ExitStack() as claims:
-            for name in _names(options):
-                stem = _stem(name, options)
-                claims.enter_context(claim_report(stem, "tables", overwrite, option='ARGS="overwrite=true"'))
-            _make_tables(options, snapshot, *planned)
+        _make_tables(options)
 
 
-def _make_tables(
-    options: Options, snapshot: Snapshot, plan: Planner, layouts: dict[str, Layout], jobs: list[Job]
-) -> None:
+def _make_tables(options: Options) -> None:
+    snapshot, (plan, layouts, jobs) = Snapshot(), _plan(options)
+    tasks = {name: _task(layout, plan) for name, layout in layouts.items()}
+    names = [name for name in _names(options) if name in layouts or name in CURVE_TABLES]
+    stems = {name: table_stem(name, tasks.get(name), options) for name in names}
+    overwrite = "overwrite=true" in options.overrides
     failed, allowed = list[str](), options.budget
-    while options.trains and jobs:
-        failed, allowed = _train(options, plan, jobs, snapshot, allowed)
-        if IN_ROUNDS.keys().isdisjoint(layouts):
-            break
-        before, (plan, layouts, jobs) = layouts, _plan(options)
-        if layouts == before:
-            break
-    for name in _names(options):
-        if name in layouts or name in CURVE_TABLES:
-            sheet = (
-                _sheet(name, layouts[name], options, plan) if name in layouts else _curve_sheet(name, options)
-            )
-            sheet.names = options.names
-            write_sheet(sheet, stem := _stem(name, options))
-            print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
-            if name == "orders":
-                from drawing.differences import draw_orders  # matplotlib is slow to import
-
-                if draw_orders(sheet, stem, SCORES[layouts[name].sections[0].scores()[0].key]):
-                    print(f"Wrote {stem}.png and .pdf\n", flush=True)
-    require(not failed, "Not every run finished:\n" + "\n".join(failed))
+    with ExitStack() as claims:
+        for stem in stems.values():
+            claims.enter_context(claim_report(stem, "tables", overwrite, option='ARGS="overwrite=true"'))
+        while options.trains and jobs:
+            failed, allowed = _train(options, plan, jobs, snapshot, allowed)
+            if IN_ROUNDS.keys().isdisjoint(layouts):
+                break
+            before, (plan, layouts, jobs) = layouts, _plan(options)
+            if layouts == before:
+                break
+        for name, stem in stems.items():
+            _write(name, stem, layouts.get(name), options, plan)
+        require(not failed, "Not every run finished:\n" + "\n".join(failed))
 
 
-def _stem(name: str, options: Options) -> Path:
-    """A table of other data, of other settings or with ablations has files of its own."""
-    suffix = "" if name in CURVE_TABLES else _changes(name, options)
-    if name == "orders" and (dataset := options.dataset_of_orders):
-        roots = [word.partition("=")[2] for word in options.overrides if key_of(word) == "dataset.root"]
-        name += f"-{_folder_name(resolved(Path(roots[-1]).expanduser())) if roots else dataset}"
-    return options.out / options.scale / f"{name}{suffix}"
+def _write(name: str, stem: Path, layout: Layout | None, options: Options, plan: Planner) -> None:
+    sheet = _sheet(name, layout, options, plan) if layout else _curve_sheet(name, options)
+    sheet.names = options.names
+    write_sheet(sheet, stem)
+    print(f"{as_text(sheet)}\nWrote {stem}.md, .tex and .csv\n", flush=True)
+    if layout and name == "orders":
+        from drawing.differences import draw_orders  # matplotlib is slow to import
+
+        if draw_orders(sheet, stem, SCORES[layout.sections[0].scores()[0].key]):
+            print(f"Wrote {stem}.png and .pdf\n", flush=True)
 
 
-def _changes(name: str, options: Options) -> str:
-    """Ablations are named in full. Other settings are cut short, and a digest tells them apart."""
-    is_dense = name == "table5" or (
-        name == "orders" and not serves("train_cls", "dataset", options.dataset_of_orders or "")
-    )
-    words = options.departures("segmentation" if is_dense else "classification")
-    words += [word for word in options.overrides if key_of(word) == "dataset" and not is_dense]
-    words += [each for ablation in options.ablations for each in ablation.arguments]
-    words = sorted({word.lstrip("+") for word in words})
-    parts = list(dict.fromkeys(each.name for each in options.ablations))
-    if words:
-        short = "-".join(re.sub(r"\W+", "_", re.sub(r"^[\w.]*\.(?=\w+=)", "", word)) for word in words)
-        parts += [short[:40], hashlib.sha256(repr(words).encode()).hexdigest()[:6]]
-    return "".join(f"-{part}" for part in parts)
-
-
-def _folder_name(root: Path) -> str:
-    """Only a folder in the working folder goes by its name alone, so that no two folders share their tables."""
-    name, *others = (re.sub(r"\W+", "_", each.name) for each in (root, *Path().iterdir()))
-    is_unique = root.parent == resolved(Path()) and others.count(name) <= 1 and name not in choices("dataset")
-    return name if is_unique else f"{name}-{hashlib.sha256(bytes(root)).hexdigest()[:6]}"
+def _task(layout: Layout, plan: Planner) -> str:
+    return str(plan.own_settings(next(layout.arms())).task)
 
 
 def _names(options: Options) -> list[str]:
@@ -281,7 +252,7 @@ def _sheet(name: str, layout: Layout, options: Options, plan: Planner) -> Sheet:
     sheet = fill(layout, plan, papers, with_papers=name not in IN_ROUNDS)
     if name == "table5":
         add_sizes(sheet, layout, plan)
-    changed = options.departures(plan.own_settings(next(layout.arms())).task)
+    changed = options.departures(_task(layout, plan))
     cautions = [
         f"Changed from this scale's recipe: {' '.join(changed)}." if changed else "",
         "Seconds of training: this tests the code, and no claim." if options.scale == "smoke" else "",

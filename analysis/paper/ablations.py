@@ -2,10 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import product
 from typing import NamedTuple
 
-from localformer.cli.overrides import key_of
 from localformer.config.schema import RunConfig
 from localformer.errors import require
 from localformer.user_modules import import_modules
@@ -26,22 +24,6 @@ class Ablation(NamedTuple):
     @property
     def overrides(self) -> tuple[str, ...]:
         return (f"{KEY}={self.name}", *(f"+{ARGUMENTS}{each}" for each in self.arguments))
-
-
-def read_ablations(words: Sequence[str]) -> tuple[list[Ablation], list[str]]:
-    """The ablations that these overrides ask for, and the other overrides. Commas sweep, as under -m."""
-    given = {key_of(word): word.partition("=")[2] for word in words if key_of(word).startswith(KEY)}
-    names = [name.strip() for name in given.pop(KEY, "null").strip("[]").split(",") if name.strip() != "null"]
-    require(names or not given, f"{min(given, default='')} needs {KEY}=NAME in ARGS.")
-    swept = (
-        [
-            f"{key.removeprefix(ARGUMENTS)}={value}"
-            for value in ([text] if text[:1] in "[{'\"" else text.split(","))
-        ]
-        for key, text in sorted(given.items())
-    )
-    found = [Ablation(name, tuple(arguments)) for name, *arguments in product(dict.fromkeys(names), *swept)]
-    return found, [word for word in words if not key_of(word).startswith(KEY)]
 
 
 @dataclass

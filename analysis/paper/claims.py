@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 from localformer.cli.settings import composing
 from localformer.errors import UserError
-from localformer.reports.cells import difference_cell
+from localformer.reports.cells import difference_cell, mean_cell
 from localformer.runs.folder import RunFolder
 from localformer.runs.metrics import Line, read_metrics
 from paper import matched, reported
@@ -175,10 +174,11 @@ def _gain(scores: list[Score], plan: Planner) -> Gain:
             if (record := read_record(config)) is None:
                 raise UserError(f"results/records lacks this run, which a claim rests on: {config.command}")
             by_seed[seed] = record
-    cell: Any = difference_cell(*(values_by_seed(score, results[score.arm]) for score in scores))
+    first, second = (values_by_seed(score, results[score.arm]) for score in scores)
+    gain: Any = difference_cell(first, second)
+    baseline: Any = mean_cell(second)
     epochs = plan.own_settings(lineage(scores[0].arm)[0]).train.epochs
-    baseline = fmean(each.value for each in values_by_seed(scores[1], results[scores[1].arm]).values())
-    return Gain(cell.value, cell.low95, cell.high95, cell.n, epochs, baseline)
+    return Gain(gain.value, gain.low95, gain.high95, gain.n, epochs, baseline.value)
 
 
 def _metrics(score: Score, plan: Planner) -> list[list[Line]]:

@@ -85,7 +85,7 @@ def table2(extra: Sequence[str] = ()) -> Sheet:
         Block("Dilation on a grid of side 2^n", LABELS, [f"n={n}" for n in ORDERS], rows),
         Block(
             "Scale robustness: dilation at n over dilation at n+1",
-            LABELS[:1],
+            ["Curve"],
             [f"n={n}" for n in ORDERS[:-1]],
             ratios,
         ),

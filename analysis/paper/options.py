@@ -3,7 +3,9 @@
 import argparse
 import re
 import shlex
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from itertools import product
 from pathlib import Path
 
 from localformer.cli.overrides import COMMANDS, TRAININGS, key_of
@@ -12,7 +14,7 @@ from localformer.config.checks import choices
 from localformer.config.identity import leaves, role
 from localformer.errors import UserError, check_choice, require
 from localformer.reports.names import read_names
-from paper.ablations import Ablation, read_ablations
+from paper.ablations import ARGUMENTS, KEY, Ablation
 from paper.layout import SCALES
 
 CURVE_TABLES = ("table1", "table2", "table3")
@@ -149,7 +151,7 @@ def read_options(targets: list[str]) -> Options:
         "orders" in given.targets or not (mixers or orders), "MIXERS and ORDERS are only for make orders."
     )
     overrides, curves, models = _overrides(given.args, scale, given.targets, bool(given.data))
-    ablations, overrides = read_ablations(overrides)
+    ablations, overrides = _ablations(overrides)
     require(not (ablations and "study" in given.targets), "The study takes no ablation. Use make table7.")
     return Options(
         list(dict.fromkeys(given.targets)),
@@ -226,3 +228,17 @@ def _overrides(
 def listed(override: str) -> list[str]:
     """The items of key=[a,b] or of key=a,b."""
     return [item.strip(" '\"") for item in override.partition("=")[2].strip("[]").split(",")]
+
+
+def _ablations(words: Sequence[str]) -> tuple[list[Ablation], list[str]]:
+    """The ablations that these overrides ask for, and the other overrides. Commas sweep, as under -m."""
+    given = {key_of(word): word for word in words if key_of(word).startswith(KEY)}
+    names = [name for name in listed(given.pop(KEY, f"{KEY}=null")) if name != "null"]
+    require(names or not given, f"{min(given, default='')} needs {KEY}=NAME in ARGS.")
+    swept = []
+    for key, word in sorted(given.items()):
+        text = word.partition("=")[2]
+        values = [text] if text[:1] in "[{'\"" else text.split(",")
+        swept.append([f"{key.removeprefix(ARGUMENTS)}={value}" for value in values])
+    found = [Ablation(name, tuple(arguments)) for name, *arguments in product(dict.fromkeys(names), *swept)]
+    return found, [word for word in words if not key_of(word).startswith(KEY)]

@@ -28,7 +28,7 @@ from localformer.runs.finding import run_path
 from localformer.runs.folder import RunFolder
 from localformer.runs.record import Kind, RunRecord
 from paper.layout import Arm, Evaluation, Training
-from paper.rescues import find_rescue, rescued
+from paper.rescues import find_rescue, rescue_start
 
 Command = tuple[str, tuple[str, ...]]  # its name and its overrides
 RUN_PATHS = ("runs_dir", "run_dir", "init", "checkpoint", "continue_from")
@@ -158,7 +158,7 @@ class Planner:
         ):
             changed = rescue.differences(RunRecord(config), Kind.SETTING)
             changes = [f"{each.key}={each.there}" for each in changed if each.key != "continue_from"]
-            start = shown(Path(str(rescued(config, rescue.training).continue_from)))
+            start = shown(rescue_start(config, rescue.training))
             words += [f"continue_from={start}", *changes]
             config = _settings(arm.command, words)
             self.rescues[run_path(config)] = (

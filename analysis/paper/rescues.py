@@ -26,18 +26,23 @@ def find_rescue(config: RunConfig) -> RunRecord | None:
         if stored is None or stored.source("continue_from").parent.name != folder.path.name:
             continue
         if all(each.key in RESCUED_WITH for each in stored.differences(wanted, Kind.SETTING)):
-            last = find_rescue(rescued(config, stored.training)) or stored
-            has_failed = RunFolder(run_path(rescued(config, last.training))).failure.exists()
+            last = find_rescue(_rescued(config, stored.training)) or stored
+            has_failed = RunFolder(run_path(_rescued(config, last.training))).failure.exists()
             found.append((has_failed, -last.training.optimizer.lr, len(found), last))
     return min(found)[-1] if found else None
 
 
-def rescued(config: RunConfig, rescue: RunConfig) -> RunConfig:
-    """`config` with the checkpoint, the optimizer settings and the precision of `rescue`."""
+def rescue_start(config: RunConfig, rescue: RunConfig) -> Path:
+    """The checkpoint that `rescue` continues from, in today's `runs_dir`."""
     start = Path(str(rescue.continue_from))
+    return run_path(config).parent / start.parent.name / start.name
+
+
+def _rescued(config: RunConfig, rescue: RunConfig) -> RunConfig:
+    """`config` with the checkpoint, the optimizer settings and the precision of `rescue`."""
     return replace(
         config,
-        continue_from=str(run_path(config).parent / start.parent.name / start.name),
+        continue_from=str(rescue_start(config, rescue)),
         optimizer=rescue.optimizer,
         train=replace(config.train, precision=rescue.train.precision),
     )
