@@ -8,11 +8,11 @@ import localformer
 import localformer.models
 
 
-def twins(name, curve):
+def twins(name, curve, **switches):
     """A model on zigzag, and the one on `curve` that starts with the same weights."""
     for each in ("zigzag", curve):
         torch.manual_seed(0)
-        yield timm.create_model(name, flatten=each, num_classes=10).double()
+        yield timm.create_model(name, flatten=each, num_classes=10, **switches).double()
 
 
 def gap_after_training(*models):
@@ -29,8 +29,9 @@ def gap_after_training(*models):
 
 
 @pytest.mark.parametrize("curve", ["hilbert", "random"])
-def test_two_vits_stay_one_function(curve):
-    assert gap_after_training(*twins("vit_nano", curve)) < 1e-8
+@pytest.mark.parametrize("sincos_start", [False, True])
+def test_two_vits_stay_one_function(curve, sincos_start):
+    assert gap_after_training(*twins("vit_nano", curve, sincos_start=sincos_start)) < 1e-8
 
 
 @pytest.mark.parametrize("curve", ["hilbert", "random"])
@@ -46,3 +47,21 @@ def test_two_mixers_stay_one_function_once_relabelled(curve):
 
 def test_the_aggregator_breaks_the_symmetry():
     assert gap_after_training(*twins("localformer_nano", "hilbert")) > 1e-2
+
+
+def test_an_aggregator_with_a_kernel_of_one_keeps_it():
+    assert gap_after_training(*twins("localformer_nano", "hilbert", kernel=1)) < 1e-8
+
+
+@pytest.mark.parametrize("tokens", ["patches", "runs"])
+@pytest.mark.parametrize("curve", ["zigzag", "hilbert"])
+def test_a_sine_cosine_start_gives_each_token_the_centre_of_the_pixels_that_it_reads(curve, tokens):
+    model = timm.create_model("vit_nano", flatten=curve, tokens=tokens, sincos_start=True)
+    torch.nn.init.constant_(model.patch_embed.proj.weight, 0)
+    torch.nn.init.constant_(model.patch_embed.proj.bias, 0)
+    model.patch_embed.proj.weight.data[0, 0] = model.patch_embed.proj.weight.data[1, 1] = 1 / 16
+    rows, columns = torch.meshgrid(torch.arange(32) / 4, torch.arange(32) / 4, indexing="ij")
+    centres = model.patch_embed(torch.stack([rows, columns, rows])[None])[0, :, :2]
+    # The table has 16 frequencies for each axis, first as sines and then as cosines. The highest is 1.
+    expected = torch.cat([centres.sin(), centres.cos()], dim=1)
+    torch.testing.assert_close(model.pos_embed[0, -64:, ::16], expected)
