@@ -56,7 +56,7 @@ def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: fr
     # What the top level reaches may read a curve at import, before the run records its orders.
     reached = _reached(parts, modules, (TOP_LEVEL, "__getattr__"), has_orders=False)
     reached |= _reached(parts, modules, names or (), has_orders=True)
-    words = set(names or ()).union(*(words for part in reached for words in _mentions(parts[part])))
+    words = set(names or ()).union(*reached.values())
     is_opaque = names is None or bool(words & REFLECTION or (words & INSPECTION and words & modules))
     counted = {part: meaning(parts[part]) for part in parts if is_opaque or part in reached}
     for name in names or ():  # of several files that register one name, the last one wins
@@ -68,11 +68,15 @@ def reach(files: tuple[tuple[str, bytes], ...], whole: frozenset[str], names: fr
 
 def _reached(
     parts: dict[Part, list[ast.AST]], modules: set[str], roots: Collection[str], has_orders: bool
-) -> set[Part]:
-    """The parts named `roots`, and all that they lead to. With `has_orders`, a curve's name leads nowhere."""
-    found = [part for part in parts if part[1] in roots]
+) -> dict[Part, set[str]]:
+    """The parts named `roots` and all that they lead to, each with the words that it mentions.
+
+    With `has_orders`, a curve's name leads nowhere.
+    """
+    found, words = [part for part in parts if part[1] in roots], {}
     for file, name in found:  # the list grows
         variables, others, texts = _mentions(parts[file, name])
+        words[file, name] = variables | others | texts
         has_star = "*" in _mentions(parts[file, TOP_LEVEL]).others
         found += [
             (home, word)
@@ -84,7 +88,7 @@ def _reached(
                 or (word in texts and not (has_orders and _is_curve(nodes)))
             )
         ]
-    return set(found)
+    return words
 
 
 def _parts(body: list[ast.stmt], own_modules: Collection[str]) -> dict[str, list[ast.AST]]:
