@@ -14,7 +14,6 @@ from localformer.reports.sheet import NOTHING, Block, Cell, Sheet
 from localformer.text import latex
 
 Row = list[str | Cell]
-LONGEST_TEXT = 36  # characters; a longer one is wrapped
 
 
 class Fit(NamedTuple):
@@ -23,6 +22,7 @@ class Fit(NamedTuple):
     characters: int  # that fit into a line, in a two-column article
     rows: int  # that fit into a page, with a caption and notes
     stacks: bool = False  # an interval stands below its value
+    longest_text: int = 36  # characters; a longer one is wrapped
 
 
 FITS = (
@@ -30,6 +30,8 @@ FITS = (
     Fit("table*", "footnotesize", 110, 40),
     Fit("table*", "scriptsize", 124, sys.maxsize),
     Fit("table*", "scriptsize", 124, sys.maxsize, stacks=True),
+    Fit("table*", "scriptsize", 124, sys.maxsize, longest_text=22),
+    Fit("table*", "scriptsize", 124, sys.maxsize, stacks=True, longest_text=22),
 )
 
 
@@ -55,7 +57,7 @@ def as_latex(whole: Sheet, label: str) -> str:
         if len(bodies) > 1:
             rule = r"\hline " if rows else ""
             rows.append([rf"{rule}\rlap{{\emph{{{latex(readable(block.title, names))}}}}}"])
-        rows += [[_cell(cell, marks) for cell in line] for row in body for line in _lines(row, fit)]
+        rows += [[_cell(cell, marks, fit) for cell in line] for row in body for line in _lines(row, fit)]
     sides = ["left" if name in (*labels, "from") else "right" for name in columns]
     has_others = any(cell.n not in (usual_n, None) for cell in numbers)
     about_n = f" Each cell has n={usual_n}{', unless it is marked' * has_others}." if usual_n else ""
@@ -103,17 +105,20 @@ def _fits(rows: Sequence[Row], fit: Fit) -> bool:
     longest = (
         max(len(getattr(cell, "text", cell)) for cell in column) for column in zip(*lines, strict=True)
     )
-    return len(lines) <= fit.rows and sum(min(each, LONGEST_TEXT) + 1.5 for each in longest) <= fit.characters
+    return (
+        len(lines) <= fit.rows
+        and sum(min(each, fit.longest_text) + 1.5 for each in longest) <= fit.characters
+    )
 
 
-def _cell(cell: str | Cell, marks: Sequence[str]) -> str:
+def _cell(cell: str | Cell, marks: Sequence[str], fit: Fit) -> str:
     if isinstance(cell, Cell):
         letters = ",".join(_letter(mark, marks) for mark in cell.marks)
         return re.sub(r"-(?=\d)", "$-$", latex(cell.text)) + (
             rf"\rlap{{$^{{{letters}}}$}}" if letters else ""
         )
-    if len(cell) > LONGEST_TEXT:
-        return rf"\parbox[t]{{{LONGEST_TEXT // 2}em}}{{\raggedright {latex(cell)}\strut}}"
+    if len(cell) > fit.longest_text:
+        return rf"\parbox[t]{{{fit.longest_text // 2}em}}{{\raggedright {latex(cell)}\strut}}"
     return latex(cell)
 
 
