@@ -89,7 +89,7 @@ table5: ## semantic segmentation
 table6: ## resolution extrapolation
 table7: ## the order and the aggregator, one at a time
 table8: ## Mixer, FPN-MLP and Swin
-study: ## the headline, and other readings of the models: screened, then confirmed
+study: ## other readings of the models: screened, then confirmed
 orders: ## which order suits a scan, a convolution and windows; it also takes DATA=folder, MIXERS and ORDERS
 tables: ## all tables
 status: ## every run in RUNS and in the tables: its state, epoch, latest score and time left

@@ -35,6 +35,14 @@ def read_csv(name: str) -> list[dict[str, str]]:
     return list(csv.DictReader((RESULTS / name).read_text().splitlines()))
 
 
+def with_spread(line: dict[str, str]) -> str:
+    return f"{float(line['value']):.2f} ± {float(line['std']):.2f} (n={line['n']})"
+
+
+def with_interval(line: dict[str, str]) -> str:
+    return "{:+z.2f} [{:+z.2f}, {:+z.2f}]".format(*(float(line[key]) for key in ("value", "low95", "high95")))
+
+
 def accuracy() -> Iterator[Row]:
     for labels in (
         "ours, Muon, 6 epochs",
@@ -67,8 +75,7 @@ def muon() -> Iterator[Row]:
         for line in read_csv("small/table4.csv")
         if (line["block"], line["row"], line["column"]) == VIT_CELL
     )
-    table4 = f"{float(vit['value']):.2f} ± {float(vit['std']):.2f} (n={vit['n']})"
-    yield {2: table4, 3: over_seeds(recipe_scores("cifar10-jpeg", "vit_nano", "muon"))}
+    yield {2: with_spread(vit), 3: over_seeds(recipe_scores("cifar10-jpeg", "vit_nano", "muon"))}
     for root in ("aerial_crops", "camvid_crops", "aerial"):
         arms = (recipe_scores(root, "localformer_nano", optimizer) for optimizer in ("adamw", "muon"))
         yield dict(enumerate(map(over_seeds, arms), start=2))
@@ -143,8 +150,7 @@ def verdicts() -> Iterator[Row]:
         papers = dict.fromkeys(f"{float(claim[key]):+.2f}" for key in ("papers_least", "papers_greatest"))
         ours = baselines = ""
         if claim["value"]:
-            value, low, high = (f"{float(claim[key]):+z.2f}" for key in ("value", "low95", "high95"))
-            ours = f"{value} [{low}, {high}], {claim['epochs']} epochs"
+            ours = f"{with_interval(claim)}, {claim['epochs']} epochs"
             baselines = f"{float(claim['baseline']):.2f}; {claim['papers_baselines']}"
         yield {
             1: " to ".join(papers),
@@ -154,6 +160,15 @@ def verdicts() -> Iterator[Row]:
             5: claim["verdict"],
         }
     yield {}
+
+
+def headline() -> Iterator[Row]:
+    lines = [line for line in read_csv("matched/table7.csv") if line["column"] == "Top-1"]
+    gains = {line["row"]: line for line in lines if line["block"] == "CIFAR-10: differences"}
+    for line in lines:
+        if line["block"] == "CIFAR-10":
+            gain = gains.get(f"{line['row']}, ViT-nano, zigzag")
+            yield {1: with_spread(line), 2: with_interval(gain) if gain else ""}
 
 
 # Each table by its page and its first heading.
@@ -166,6 +181,7 @@ TABLES: dict[tuple[str, str], Callable[[], Iterator[Row]]] = {
     ("large-images.md", "Attention"): costs_of_windows,
     ("pretrained.md", "Size"): resizing,
     ("verdicts.md", "The paper claims"): verdicts,
+    ("verdicts.md", "Model"): headline,
 }
 
 

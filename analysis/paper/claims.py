@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from decimal import Decimal
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from localformer.cli.settings import composing
 from localformer.errors import UserError
@@ -19,7 +19,6 @@ from paper.layout import Arm, Score, Section
 from paper.plan import Planner, lineage
 from paper.records import read_record, record_folder
 from paper.results import Seeds
-from paper.study import study_layout
 
 
 class Evidence(NamedTuple):
@@ -66,8 +65,12 @@ def _over_zigzag(*names: str) -> list[tuple[str, str]]:
     return [(f"{name}_hilbert", name) for name in names]
 
 
-def _in_table8(model: str) -> Evidence:
-    return Evidence("CIFAR-10", (f"{model}-nano, hilbert", f"{model}-nano, zigzag"))
+def _along_curves(model: str, section: str = "CIFAR-10", scale: str = "small") -> Evidence:
+    return Evidence(section, (f"{model}-nano, hilbert", f"{model}-nano, zigzag"), scale=scale)
+
+
+def _over_matched_vit(curve: str) -> Evidence:
+    return Evidence("CIFAR-10", (f"Localformer-nano, {curve}", "ViT-nano, zigzag"), scale="matched")
 
 
 def _in_table6(column: str) -> Evidence:
@@ -76,40 +79,23 @@ def _in_table6(column: str) -> Evidence:
 
 
 _RESIZED = "CIFAR-10, top-1 of ViT-nano and Localformer-nano"
-_VIT, _HILBERT, _ZIGZAG = "ViT, zigzag", "identity start, hilbert", "identity start, zigzag"
-_HEADLINE = "The headline: the test set"
-HEADLINE = Evidence(_HEADLINE, (_HILBERT, _VIT))
-ALONG_ZIGZAG = Evidence(_HEADLINE, (_ZIGZAG, _VIT))
 CLAIMS = (
-    Claim("A Localformer beats a ViT on CIFAR-10", _over_vits("t2"), HEADLINE),
-    Claim("It beats a ViT on ImageNet", _over_vits("t16", "s14", "b16_token", "b16", "l14"), None),
-    Claim(
-        "Hilbert order alone helps a ViT",
-        _over_zigzag("vit_t2"),
-        Evidence("CIFAR-10", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
-    ),
-    Claim(
-        "The same, if our tokens are runs of pixels",
-        _over_zigzag("vit_t2"),
-        Evidence("CIFAR-10, tokens are runs", ("ViT-nano, hilbert", "ViT-nano, zigzag")),
-    ),
-    Claim(
-        "The aggregator alone helps",
-        [("localformer_t2_zigzag", "vit_t2")],
-        ALONG_ZIGZAG,
-    ),
+    Claim("A Localformer beats a ViT on CIFAR-10", _over_vits("t2"), _over_matched_vit("hilbert")),
+    Claim("The aggregator alone helps", [("localformer_t2_zigzag", "vit_t2")], _over_matched_vit("zigzag")),
     Claim(
         "Hilbert order helps the aggregator",
         [("localformer_t2", "localformer_t2_zigzag")],
-        Evidence(_HEADLINE, (_HILBERT, _ZIGZAG)),
+        _along_curves("Localformer", scale="matched"),
     ),
+    Claim("Hilbert order helps FPN-MLP", _over_zigzag("fpn_mlp"), _along_curves("FPN-MLP", scale="matched")),
     Claim(
-        "Hilbert order helps FPN-MLP",
-        _over_zigzag("fpn_mlp"),
-        _in_table8("FPN-MLP")._replace(scale="matched"),
+        "Hilbert order helps a ViT on runs of pixels",
+        _over_zigzag("vit_t2"),
+        _along_curves("ViT", "CIFAR-10, tokens are runs"),
     ),
-    Claim("Hilbert order helps a Mixer", _over_zigzag("mixer_b4", "mixer_b8"), _in_table8("Mixer")),
-    Claim("Hilbert order helps Swin", _over_zigzag("swin_s3_t"), _in_table8("Swin")),
+    Claim("Hilbert order helps a ViT on patches", _over_zigzag("vit_t2"), _along_curves("ViT")),
+    Claim("Hilbert order helps a Mixer", _over_zigzag("mixer_b4", "mixer_b8"), _along_curves("Mixer")),
+    Claim("Hilbert order helps Swin", _over_zigzag("swin_s3_t"), _along_curves("Swin")),
     Claim(
         "A Localformer copes better with larger images",
         _over_vits("s14_336", "b16_384"),
@@ -121,6 +107,7 @@ CLAIMS = (
         _over_vits("s14_336", "b16_384"),
         _in_table6("Tuned at 48"),
     ),
+    Claim("A Localformer beats a ViT on ImageNet", _over_vits("t16", "s14", "b16_token", "b16", "l14"), None),
 )
 
 
@@ -152,18 +139,19 @@ def findings() -> Findings:
     """From the project's records alone. No run of the user's can change them."""
     with TemporaryDirectory() as no_runs, composing("train_cls"):
         plan = Planner(lambda _: [], Path(no_runs))
-        study = study_layout("small", lambda arm: read_record(plan.job(arm, 0).config))
-        layouts = (study, table6("small"), table7("small"), table8("small"))
+        layouts = {
+            "small": [table6("small"), table7("small"), table8("small")],
+            "matched": [matched.table7(), matched.table8()],
+        }
         sections = {
-            "small": [section for layout in layouts for section in layout.sections],
-            "matched": list(matched.table8().sections),
+            scale: [section for table in tables for section in table.sections]
+            for scale, tables in layouts.items()
         }
         claims = [
             (claim, claim.evidence and _gain(claim.evidence.scores(sections), plan)) for claim in CLAIMS
         ]
-        (hilbert, vit), (zigzag, _) = HEADLINE.scores(sections), ALONG_ZIGZAG.scores(sections)
-        arms = {"ViT": vit, "Localformer, Hilbert": hilbert, "Localformer, zigzag": zigzag}
-        return Findings(claims, {name: _metrics(score, plan) for name, score in arms.items()})
+        headline = sections["matched"][0].rows
+        return Findings(claims, {row.name: _metrics(cast(Score, row.scores[0]), plan) for row in headline})
 
 
 def _gain(scores: list[Score], plan: Planner) -> Gain:

@@ -1,7 +1,7 @@
 """Tables 7 and 8 at SCALE=matched: nanos that train until they are about as accurate as the paper's CIFAR-10 models."""
 
 from paper.arms import DATA, model_name
-from paper.classification import COLUMNS, SECOND_READING
+from paper.classification import COLUMNS
 from paper.layout import Layout, Row, Score, Section, Training
 
 # The paper's augmentation, the padded crop and the flip, with Muon. Every CPU can emulate bf16, so seeds always pool.
@@ -38,18 +38,13 @@ def table7() -> Layout:
         _row("localformer", "zigzag", 5),
         _row("localformer", "zigzag", 5, "model.kernel=1", label="ViT-nano with the aggregator's LayerNorm"),
     ]
-    on_runs = [_row("vit", curve, 3, "model.tokens=runs") for curve in ("zigzag", "hilbert")]
-    sections = [
-        _section(DATA["small"], rows, [(1, 0), (2, 0), (1, 2), (3, 0), (2, 3)]),
-        _section(f"{DATA['small']}, tokens are runs", on_runs, [(1, 0)]),
-    ]
+    section = _section(DATA["small"], rows, [(1, 0), (2, 0), (1, 2), (3, 0), (2, 3)])
     notes = [
         "These nanos have 8 blocks and 4 heads. The row with the aggregator's LayerNorm is our control: a Localformer "
         "whose aggregator has a kernel of 1, and so mixes no tokens.",
         SAME_FUNCTION.format("a ViT"),
-        SECOND_READING,
     ]
-    return Layout("Table 7: the order and the aggregator", sections, notes)
+    return Layout("Table 7: the order and the aggregator", [section], notes)
 
 
 def table8() -> Layout:

@@ -1,9 +1,9 @@
-"""`make study`: the headline comparison, other readings of the aggregator and of FPN-MLP, and controls.
+"""`make study`: other readings of the aggregator and of FPN-MLP, and controls.
 
 Every arm is screened at three rates on held-out training images. A fixed rule then chooses, and the choice is
 confirmed on the test set with seeds that the screening did not use. The chosen reading is also screened and
-confirmed along zigzag, which shows whether it needs the curve. For the headline, both of these and the ViT go
-through both steps again, in longer runs with the paper's augmentation.
+confirmed along zigzag, which shows whether it needs the curve. Both of these and the ViT then go
+through both steps again, in longer runs with the paper's padded crop.
 """
 
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ RATES = {
 WINDOWS = {"paper": 64, "small": 16, "smoke": 4}  # a quarter of the tokens
 LONGER = {"small": "train.epochs=30", "smoke": "train.epochs=6"}  # at paper scale, every run is long
 # With LONGER, the paper's padded crop, which the nano recipe leaves out. Not every CPU has bf16.
-HEADLINE = {"small": ("augment.padding=4", "train.precision=fp32"), "smoke": ("augment.padding=1",)}
+WITH_CROP = {"small": ("augment.padding=4", "train.precision=fp32"), "smoke": ("augment.padding=1",)}
 
 
 VIT = Variant("ViT", "vit", "zigzag")
@@ -68,18 +68,18 @@ def study_layout(scale: str, result: ResultOf, is_forecast: bool = False) -> Lay
             f"The screening chose the interpretation '{chosen.label}' at learning rate {sweep.best_rate(chosen)}, and "
             f"{sweep.best_rate(VIT)} for the ViT."
         )
-    if chosen and scale in HEADLINE:
-        headline = _headline(
+    if chosen and scale in WITH_CROP:
+        with_crop = _with_crop(
             replace(sweep, rates=sweep.rates[-2:], screened={}), chosen, sweep.runs(VIT, *READINGS)
         )
-        sections, notes = [*headline.sections, *sections], [*notes, *headline.notes]
+        sections, notes = [*with_crop.sections, *sections], [*notes, *with_crop.notes]
     return Layout("Study: does the curve help?", sections, [*notes, *sweep.cautions()])
 
 
-def _headline(sweep: RateSweep[Variant], chosen: Variant, after: list[Training]) -> Layout:
+def _with_crop(sweep: RateSweep[Variant], chosen: Variant, after: list[Training]) -> Layout:
     """Its runs are long, so `sweep` has only the two higher rates."""
     scale = sweep.scale
-    title, changes = "The headline", (LONGER[scale], *HEADLINE[scale])
+    title, changes = "Longer, with the padded crop", (LONGER[scale], *WITH_CROP[scale])
     arms = [
         arm._replace(switches=(*arm.switches, *changes))
         for arm in (VIT, chosen, chosen._replace(curve="zigzag"))
@@ -91,8 +91,8 @@ def _headline(sweep: RateSweep[Variant], chosen: Variant, after: list[Training])
         pairs = [(hilbert, vit), (zigzag, vit), (hilbert, zigzag)]
         sections.append(confirmation(title, runs, pairs, [*after, *sweep.runs(*arms)]))
     notes = [
-        f"The headline has {' '.join(changes)}. The other longer runs have only {LONGER[scale]}.",
-        *(f"In the headline: {caution}" for caution in sweep.cautions()),
+        f"Runs with the padded crop have {' '.join(changes)}. The other longer runs have only {LONGER[scale]}.",
+        *(f"With the padded crop: {caution}" for caution in sweep.cautions()),
     ]
     return Layout(title, sections, notes)
 

@@ -46,7 +46,7 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     def top1(config):
         """The residual reading is the best, and along Hilbert it alone likes the high rate."""
         high = config.optimizer.lr > 2e-3
-        if config.augment.padding:  # the headline, in which each model likes the other rate
+        if config.augment.padding:  # the longer runs, in which each model likes the other rate
             return 80 + (high != bool(config.model.residual))
         if config.model.residual and config.flatten.name == "hilbert":
             return 70 if high else 40
@@ -64,10 +64,10 @@ def test_the_choice_follows_the_held_out_scores_and_is_confirmed_on_fresh_seeds(
     screened = {config.seed for config in started if config.dataset.holdout}
     confirmed = {config.seed for config in started if not config.dataset.holdout}
     assert (screened, confirmed) == ({0}, {10, 11, 12, 13, 14})
-    headline = [config for config in started if config.augment.padding]
-    assert [config.train.epochs for config in headline] == [6] * 15
+    with_crop = [config for config in started if config.augment.padding]
+    assert [config.train.epochs for config in with_crop] == [6] * 15
     choices = (("vit_nano", 4e-3), ("localformer_nano", 1e-3))
-    assert {(c.model.name, c.optimizer.lr, c.seed) for c in headline if not c.dataset.holdout} == {
+    assert {(c.model.name, c.optimizer.lr, c.seed) for c in with_crop if not c.dataset.holdout} == {
         (*choice, seed) for choice in choices for seed in (10, 11, 12)
     }
 

@@ -16,6 +16,7 @@ from tests.support import REPO, metrics, rows, script, table, tables
 INTERVAL = r"[+-]\d+\.\d\d \[[+-]\d+\.\d\d, [+-]\d+\.\d\d\]"
 NUMBER = r"[+-]?\b\d+\.\d\d\b"
 TABLES = ["table4", "table6", "table7", "table8"]
+MATCHED = ["table7", "table8"]
 RECORDS = REPO / "results/records/cifar10_folder"
 
 
@@ -53,10 +54,11 @@ def test_the_records_give_the_committed_table_with_every_seed_of_the_default_mod
         assert line["n"] == ("3" if side_question else "5"), line
 
 
-def test_the_records_give_the_whole_matched_table():
-    tables("table8", "--scale=matched")
-    text = Path("results/matched/table8.md").read_text()
-    assert text == page("results/matched/table8.md")
+@pytest.mark.parametrize("name", MATCHED)
+def test_the_records_give_the_whole_matched_table(name):
+    tables(name, "--scale=matched")
+    text = Path(f"results/matched/{name}.md").read_text()
+    assert text == page(f"results/matched/{name}.md")
     assert "not run" not in text and "other code" not in text
 
 
@@ -145,19 +147,19 @@ def test_a_verdict_follows_from_its_interval(low, high, expected):
     assert verdict(Gain((low + high) / 2, low, high, n=3, epochs=4, baseline=50)).startswith(expected)
 
 
-def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps():
-    study, block = table(REPO / "results/small/study.csv"), "The headline: the test set: differences"
-    line = study[block, "identity start, hilbert, ViT, zigzag", "Top-1"]
+def test_the_readme_gives_the_headline_and_says_whether_the_curve_helps(claims):
+    found = {line["claim"]: line for line in rows(claims)}
+    aggregator, curve = found["The aggregator alone helps"], found["Hilbert order helps the aggregator"]
     findings = page("README.md").partition("## What we found")[2].partition("##")[0]
-    headline, curve, fpn_mlp = re.findall(INTERVAL, findings)
-    assert quotes(headline, line)
-    assert quotes(curve, study[block, "identity start, hilbert, identity start, zigzag", "Top-1"])
-    assert fpn_mlp in page("results/matched/table8.md").replace("\\", "")
-    assert f"{line['n']} seeds" in findings
-    assert quotes(
-        re.search(r"the ViT's ([\d.]+)", findings)[1],
-        study["The headline: the test set", "ViT, zigzag", "Top-1"],
+    lines = (aggregator, curve, found["Hilbert order helps FPN-MLP"])
+    for text, line in zip(re.findall(INTERVAL, findings), lines, strict=True):
+        assert quotes(text, line)
+    assert f"{aggregator['n']} seeds" in findings
+    assert (
+        f"scores {float(aggregator['baseline']):.2f} and the paper's {aggregator['papers_baselines']}"
+        in findings
     )
+    assert f"the paper reports +{curve['papers_least']}" in findings
 
 
 def test_the_readmes_other_figures_are_those_of_the_records():
@@ -207,7 +209,7 @@ def test_every_figure_of_the_verdicts_and_diagnostics_is_from_the_records(claims
     phrases = [*representations(), " against ".join(f"{last_epochs_loss(run):.2f}" for run in flip_only)]
     # The tests above check these against the records.
     shown = "".join(page(f"results/small/{name}.md") for name in (*TABLES, "study"))
-    shown += page("results/matched/table8.md")
+    shown += "".join(page(f"results/matched/{name}.md") for name in MATCHED)
     shown = (shown + printed("study", f"--runs={REPO / 'results/repeats'}")).replace("\\", "")
     papers = {f"{float(line[k]):+.2f}" for line in rows(claims) for k in ("papers_least", "papers_greatest")}
     text = page("docs/verdicts.md") + page("docs/diagnostics.md").partition("## Our interpretations")[0]
