@@ -91,7 +91,7 @@ CLAIMS = (
     Claim(
         "Hilbert order helps a ViT on runs of pixels",
         _over_zigzag("vit_t2"),
-        _along_curves("ViT", "CIFAR-10, tokens are runs"),
+        _along_curves("ViT", "CIFAR-10, tokens are runs", scale="matched"),
     ),
     Claim("Hilbert order helps a ViT on patches", _over_zigzag("vit_t2"), _along_curves("ViT")),
     Claim("Hilbert order helps a Mixer", _over_zigzag("mixer_b4", "mixer_b8"), _along_curves("Mixer")),

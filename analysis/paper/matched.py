@@ -1,7 +1,7 @@
 """Tables 7 and 8 at SCALE=matched: nanos that train until they are about as accurate as the paper's CIFAR-10 models."""
 
 from paper.arms import DATA, model_name
-from paper.classification import COLUMNS
+from paper.classification import COLUMNS, SECOND_READING
 from paper.layout import Layout, Row, Score, Section, Training
 
 # The paper's augmentation, the padded crop and the flip, with Muon. Every CPU can emulate bf16, so seeds always pool.
@@ -15,16 +15,21 @@ _VIT = (
     *("+model.extra.depth=8", "+model.extra.num_heads=4", "model.sincos_start=true"),
     *("train.epochs=40", "train.warmup_epochs=1.2"),
 )
-FAMILIES = {"vit": _VIT, "localformer": _VIT, "mixer": _SHORTER, "fpn_mlp": _SHORTER}
+_ON_RUNS = (*_VIT, "model.tokens=runs")
+_ON_256_TOKENS = ("model.patch_size=2", "model.sincos_start=true")
 SAME_FUNCTION = (
     "On patches, {} along hilbert is the same function as along zigzag, with its weights relabelled. "
     "tests/models/test_symmetry.py shows that, so we do not train it."
 )
 
 
-def _row(family: str, curve: str, seeds: int, *switches: str, label: str | None = None) -> Row:
-    arm = Training((f"model={family}_nano", f"flatten={curve}", *RECIPE, *FAMILIES[family], *switches), seeds)
+def _row(family: str, curve: str, settings: tuple[str, ...], seeds: int = 3, label: str | None = None) -> Row:
+    arm = Training((f"model={family}_nano", f"flatten={curve}", *RECIPE, *settings), seeds)
     return Row((label or model_name(family, "nano"), curve), [Score(arm, key) for key in COLUMNS])
+
+
+def _along_both(family: str, settings: tuple[str, ...]) -> list[Row]:
+    return [_row(family, curve, settings) for curve in ("zigzag", "hilbert")]
 
 
 def _section(title: str, rows: list[Row], pairs: list[tuple[int, int]]) -> Section:
@@ -32,23 +37,35 @@ def _section(title: str, rows: list[Row], pairs: list[tuple[int, int]]) -> Secti
 
 
 def table7() -> Layout:
+    control = "ViT-nano with the aggregator's LayerNorm"
     rows = [
-        _row("vit", "zigzag", 5),
-        _row("localformer", "hilbert", 5),
-        _row("localformer", "zigzag", 5),
-        _row("localformer", "zigzag", 5, "model.kernel=1", label="ViT-nano with the aggregator's LayerNorm"),
+        _row("vit", "zigzag", _VIT, seeds=5),
+        _row("localformer", "hilbert", _VIT, seeds=5),
+        _row("localformer", "zigzag", _VIT, seeds=5),
+        _row("localformer", "zigzag", (*_VIT, "model.kernel=1"), seeds=5, label=control),
     ]
-    section = _section(DATA["small"], rows, [(1, 0), (2, 0), (1, 2), (3, 0), (2, 3)])
+    sections = [
+        _section(DATA["small"], rows, [(1, 0), (2, 0), (1, 2), (3, 0), (2, 3)]),
+        _section(f"{DATA['small']}, tokens are runs", _along_both("vit", _ON_RUNS), [(1, 0)]),
+        _section(
+            f"{DATA['small']}, 256 tokens, 4 epochs", _along_both("localformer", _ON_256_TOKENS), [(1, 0)]
+        ),
+    ]
     notes = [
-        "These nanos have 8 blocks and 4 heads. The row with the aggregator's LayerNorm is our control: a Localformer "
-        "whose aggregator has a kernel of 1, and so mixes no tokens.",
+        "The nanos on 64 tokens have 8 blocks and 4 heads, and train for 40 epochs. Those on the paper's 256 tokens "
+        "have the nano's usual size, and their 4 epochs leave them far short of the paper's accuracy.",
+        "The row with the aggregator's LayerNorm is our control: a Localformer whose aggregator has a kernel of 1, "
+        "and so mixes no tokens.",
         SAME_FUNCTION.format("a ViT"),
+        SECOND_READING,
+        "Our records of the Localformer along zigzag, and of the ViT on runs along zigzag, end more than one point "
+        "short of the paper's. We tried only the recipe and the size that were chosen for the ViT on patches.",
     ]
-    return Layout("Table 7: the order and the aggregator", [section], notes)
+    return Layout("Table 7: the order and the aggregator", sections, notes)
 
 
 def table8() -> Layout:
-    rows = [_row("fpn_mlp", "zigzag", 3), _row("fpn_mlp", "hilbert", 3), _row("mixer", "zigzag", 3)]
+    rows = [*_along_both("fpn_mlp", _SHORTER), _row("mixer", "zigzag", _SHORTER)]
     notes = [
         SAME_FUNCTION.format("a Mixer"),
         "FPN-MLP is our interpretation (docs/diagnostics.md). Its branches line up under hilbert, not under zigzag.",

@@ -187,6 +187,9 @@ def test_the_readmes_costs_are_those_of_the_plan(capsys):
                 int(gigabytes), abs=0.5
             )
     assert re.search(r"- In all: .*", readme)[0] in planned(capsys, "table7", "--data=cifar10")[0]
+    matched = planned(capsys, "table7", "table8", "--scale=matched", "--args=dataset=cifar10")[0]
+    hours = float(re.search(r"([\d.]+) hours of a CPU core", matched)[1])
+    assert f"| {hours:.0f} core-hours |" in readme
 
 
 def test_a_small_plan_is_in_hours_of_a_core_at_the_speed_of_our_records(capsys):
